@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.25)
+project(twinpath VERSION 0.1.0 LANGUAGES CXX)
+
+option(TWINPATH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TWINPATH_WERROR "Treat compiler warnings as errors" OFF)
+set(TWINPATH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Optimised CACHE STRING "Build type" FORCE)
+endif()
+# Assertions guard data, so the optimised build keeps them.
+set(CMAKE_CXX_FLAGS_OPTIMISED "-O2 -g1")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
+                    -Wnon-virtual-dtor -Wno-missing-field-initializers)
+if(TWINPATH_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TWINPATH_SANITIZE)
+  add_compile_options(-fsanitize=${TWINPATH_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TWINPATH_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(fmt REQUIRED)
+
+# A library that sees the headers of its own top-level folder and of the libraries it links, and
+# no others: an include that runs against the layers does not compile.
+function(twinpath_library name)
+  cmake_parse_arguments(ARG "" "FOLDER" "SOURCES;USES;PRIVATELY_USES" ${ARGN})
+  set(include_root ${PROJECT_BINARY_DIR}/include/${ARG_FOLDER})
+  file(MAKE_DIRECTORY ${include_root})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${ARG_FOLDER} ${include_root}/${ARG_FOLDER} SYMBOLIC)
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${include_root})
+  target_link_libraries(${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATELY_USES})
+endfunction()
+
+add_subdirectory(transport)
+add_subdirectory(hca_emu)
+add_subdirectory(initiator)
+add_subdirectory(mpio)
+add_subdirectory(tools)
+
+if(TWINPATH_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

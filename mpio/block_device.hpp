@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+
+#include "transport/io/bytes.hpp"
+#include "transport/io/intrusive_list.hpp"
+#include "transport/io/pinned.hpp"
+#include "transport/io/time.hpp"
+
+namespace twinpath::mpio {
+
+enum class Operation { read, write, flush, trim, write_zeroes };
+
+enum class IoStatus {
+    ok,
+    invalid_request,  // misaligned, or past the end
+    read_only,
+    no_space,
+    device_error,
+    no_path,  // the no-path timeout ran out
+    shut_down,
+};
+
+// The errno that a block device gives for a status; 0 for ok.
+int to_errno(IoStatus status);
+
+// Derive from this and keep it alive, with its buffer, until on_complete(). The device queues the
+// caller's own objects, so it allocates nothing and cannot run out of room.
+class Request : public ListHook, Pinned {
+public:
+    // Called exactly once, never from inside submit(). No HCA touches the buffer any more, and
+    // the request may be destroyed or submitted again.
+    virtual void on_complete(IoStatus status) = 0;
+
+    Operation operation = Operation::read;
+    uint64_t offset = 0;          // in bytes, and like the length a multiple of the block size
+    uint64_t length = 0;          // 0 for a flush
+    std::byte* buffer = nullptr;  // read and write only
+    bool force_unit_access = false;
+    bool may_deallocate = false;  // write_zeroes only
+
+    // The device's own, between submit() and on_complete().
+    struct Progress {
+        uint64_t bytes_issued = 0;
+        uint32_t open_fragments = 0;
+        IoStatus status = IoStatus::ok;
+        Instant submitted_at;
+    } progress;
+
+protected:
+    ~Request() = default;
+};
+
+struct Geometry {
+    uint64_t size = 0;  // in bytes
+    uint32_t block_size = 512;
+    bool read_only = false;
+    bool can_trim = false;
+};
+
+// An asynchronous disk. Requests may be of any size. Those in flight together are not ordered,
+// and a flush covers the writes that completed before it was submitted.
+class BlockDevice : Pinned {
+public:
+    virtual ~BlockDevice() = default;
+
+    virtual const std::string& wwid() const = 0;
+    virtual Geometry geometry() const = 0;
+    virtual void submit(Request& request) = 0;
+};
+
+}  // namespace twinpath::mpio

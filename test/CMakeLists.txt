@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+twinpath_library(twinpath_test_support FOLDER test
+  SOURCES support/pattern.cpp
+  USES twinpath_transport GTest::gmock)
+target_precompile_headers(twinpath_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+
+function(twinpath_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_USES} twinpath_test_support GTest::gmock_main)
+  # Compiling takes far longer than running, and the code under test is optimised either way.
+  target_compile_options(${name} PRIVATE -O0)
+  target_precompile_headers(${name} REUSE_FROM twinpath_test_support)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120 LABELS unit)
+endfunction()
+target_compile_options(twinpath_test_support PRIVATE -O0)
+
+add_subdirectory(transport)

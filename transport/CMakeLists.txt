@@ -1,0 +1,20 @@
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET GLOBAL liburing>=2.3)
+find_package(Boost 1.74 REQUIRED)
+
+twinpath_library(twinpath_transport FOLDER transport
+  SOURCES
+    io/address.cpp
+    io/event_loop.cpp
+    io/log.cpp
+    io/mailbox.cpp
+    io/page_buffer.cpp
+    io/result.cpp
+    io/scheduler.cpp
+    io/sim_scheduler.cpp
+    io/text.cpp
+    verbs/context.cpp
+    verbs/descriptions.cpp
+    verbs/dma.cpp
+    verbs/memory_region.cpp
+  USES PkgConfig::uring Boost::headers fmt::fmt Threads::Threads
+  PRIVATELY_USES spdlog::spdlog)

@@ -1,0 +1,164 @@
+#include "transport/io/event_loop.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+namespace twinpath {
+namespace {
+
+constexpr unsigned kSubmissionEntries = 1024;
+constexpr unsigned kCompletionEntries = 4096;
+
+int open_ring(io_uring& ring, unsigned flags) {
+    io_uring_params params{};
+    params.flags = flags | IORING_SETUP_CQSIZE;
+    params.cq_entries = kCompletionEntries;
+    return io_uring_queue_init_params(kSubmissionEntries, &ring, &params);
+}
+
+bool is_last(uint32_t cqe_flags) {
+    return (cqe_flags & IORING_CQE_F_MORE) == 0;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<EventLoop>> EventLoop::create() {
+    std::unique_ptr<EventLoop> loop(new EventLoop);
+    // Completions are handled in batches when the loop asks for them, and never interrupt it.
+    const int result = open_ring(loop->ring_, IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
+                                                  IORING_SETUP_DEFER_TASKRUN);
+    if (result < 0) {
+        return system_error(-result, "cannot use io_uring",
+                            "Twinpath needs Linux 6.1 or later with the sysctl "
+                            "kernel.io_uring_disabled at 0, and a container must allow the "
+                            "io_uring system calls");
+    }
+    loop->ring_open_ = true;
+    loop->finished_.reserve(kCompletionEntries);
+    loop->read_clock();
+    return loop;
+}
+
+EventLoop::~EventLoop() {
+    if (ring_open_) {
+        io_uring_queue_exit(&ring_);
+    }
+}
+
+void EventLoop::run_until(const std::function<bool()>& done) {
+    while (!done()) {
+        submit_and_wait();
+        read_clock();
+        reap();
+        // After a stall, what peers sent meanwhile must be seen before any deadline is judged.
+        dispatch_finished();
+        run_deferred_work();
+        if (fire_due_timers()) {
+            run_deferred_work();
+        }
+    }
+    io_uring_submit(&ring_);
+}
+
+bool EventLoop::run_until(const std::function<bool()>& done, Duration limit) {
+    read_clock();
+    Timer deadline(*this, [] {});
+    deadline.arm_after(limit);
+    run_until([&] { return done() || !deadline.armed(); });
+    return done();
+}
+
+void EventLoop::run_for(Duration duration) {
+    run_until([] { return false; }, duration);
+}
+
+void EventLoop::read_clock() {
+    set_now(Instant(std::chrono::steady_clock::now().time_since_epoch()));
+}
+
+void EventLoop::submit_and_wait() {
+    if (has_deferred_work() || !finished_.empty()) {
+        io_uring_submit_and_get_events(&ring_);
+        return;
+    }
+    const std::optional<Instant> deadline = next_deadline();
+    if (!deadline) {
+        io_uring_submit_and_wait(&ring_, 1);
+        return;
+    }
+    read_clock();
+    const Duration wait = std::max(*deadline - now(), Duration::zero());
+    __kernel_timespec timeout{.tv_sec = wait / 1s, .tv_nsec = (wait % 1s).count()};
+    io_uring_cqe* first = nullptr;
+    io_uring_submit_and_wait_timeout(&ring_, &first, 1, &timeout, nullptr);
+}
+
+void EventLoop::reap() {
+    io_uring_cqe* cqe = nullptr;
+    unsigned head = 0;
+    unsigned count = 0;
+    io_uring_for_each_cqe(&ring_, head, cqe) {
+        ++count;
+        auto* operation = static_cast<IoOperation*>(io_uring_cqe_get_data(cqe));
+        if (operation == nullptr) {
+            continue;
+        }
+        if (is_last(cqe->flags)) {
+            --operation->in_kernel_;
+        }
+        finished_.push_back({operation, cqe->res, cqe->flags});
+    }
+    io_uring_cq_advance(&ring_, count);
+}
+
+void EventLoop::dispatch_finished() {
+    // By index: a handler that cancels an operation reaps, and so appends to the list.
+    size_t next = 0;
+    while (next < finished_.size()) {
+        const Finished finished = finished_[next++];
+        if (finished.operation == nullptr) {
+            continue;
+        }
+        if (is_last(finished.flags)) {
+            --finished.operation->undelivered_;
+        }
+        finished.operation->handler_(finished.result, finished.flags);
+    }
+    finished_.clear();
+}
+
+io_uring_sqe* EventLoop::next_sqe() {
+    io_uring_sqe* sqe = io_uring_get_sqe(&ring_);
+    while (sqe == nullptr) {
+        io_uring_submit(&ring_);
+        reap();
+        sqe = io_uring_get_sqe(&ring_);
+    }
+    return sqe;
+}
+
+void EventLoop::cancel_and_wait(IoOperation& operation) {
+    if (operation.in_kernel_ > 0) {
+        io_uring_sqe* sqe = next_sqe();
+        io_uring_prep_cancel(sqe, &operation, IORING_ASYNC_CANCEL_ALL);
+        io_uring_sqe_set_data(sqe, nullptr);
+    }
+    while (operation.in_kernel_ > 0) {
+        io_uring_submit_and_wait(&ring_, 1);
+        reap();
+    }
+    for (Finished& finished : finished_) {
+        if (finished.operation == &operation) {
+            finished.operation = nullptr;
+        }
+    }
+}
+
+void IoOperation::cancel() {
+    if (pending()) {
+        loop_.cancel_and_wait(*this);
+        undelivered_ = 0;
+    }
+}
+
+}  // namespace twinpath

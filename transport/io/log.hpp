@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+// A thin front for spdlog, whose headers take seconds to compile. Not for the I/O path: count
+// events there. Pass text from a user or a peer through printable() first.
+namespace twinpath::log {
+
+enum class Level { debug, info, warning, error, off };
+
+void write(Level level, std::string_view message);
+
+// Sends the log to standard error, from `level` up, with `name` on each line.
+void configure(std::string_view name, Level level);
+
+template <typename... Args>
+void debug(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::debug, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::info, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void warning(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::warning, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void error(fmt::format_string<Args...> format, Args&&... args) {
+    write(Level::error, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace twinpath::log

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+
+#include "transport/io/flags.hpp"
+#include "transport/verbs/types.hpp"
+
+namespace twinpath::verbs {
+
+// Local reading is always allowed. Remote writes and atomics also need local_write.
+enum class Access : uint8_t {
+    local_write = 1,
+    remote_read = 2,
+    remote_write = 4,
+    remote_atomic = 8,
+};
+
+// One piece of a scatter/gather list.
+struct LocalSegment {
+    uint64_t address = 0;
+    uint32_t length = 0;
+    LKey key{};
+};
+
+struct RemoteAddress {
+    uint64_t address = 0;
+    RKey key{};
+};
+
+// The provider's side of a MemoryRegion.
+class KeyOwner {
+public:
+    // Does nothing if the region has gone already, as it has once its context is closed.
+    virtual void revoke(uint64_t handle) = 0;
+
+protected:
+    ~KeyOwner() = default;
+};
+
+// Registered memory. Once reset() or the destructor has returned, the keys are dead and the HCA
+// no longer touches the memory. It must not outlive its Device.
+class MemoryRegion {
+public:
+    struct Description {
+        uint64_t address = 0;  // of the first byte, as work requests name it
+        size_t length = 0;
+        LKey local_key{};
+        RKey remote_key{};
+    };
+
+    MemoryRegion() = default;
+    MemoryRegion(KeyOwner& owner, uint64_t handle, const Description& description)
+        : owner_(&owner), handle_(handle), description_(description) {}
+    MemoryRegion(MemoryRegion&& other) noexcept;
+    MemoryRegion& operator=(MemoryRegion&& other) noexcept;
+    ~MemoryRegion() { reset(); }
+
+    void reset();
+
+    explicit operator bool() const { return owner_ != nullptr; }
+    const Description& description() const { return description_; }
+
+    LocalSegment local(size_t offset, size_t length) const {
+        return {description_.address + offset, static_cast<uint32_t>(length),
+                description_.local_key};
+    }
+    RemoteAddress remote(size_t offset = 0) const {
+        return {description_.address + offset, description_.remote_key};
+    }
+
+private:
+    KeyOwner* owner_ = nullptr;
+    uint64_t handle_ = 0;
+    Description description_;
+};
+
+}  // namespace twinpath::verbs

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace twinpath::verbs {
+
+enum class Guid : uint64_t {};
+enum class LKey : uint32_t {};
+enum class RKey : uint32_t {};
+enum class QKey : uint32_t {};
+enum class QpNumber : uint32_t {};
+
+// An address in one HCA's DMA address space. It means nothing to any other HCA.
+enum class DmaAddress : uint64_t {};
+
+// A consumer's pointer, kept with a verbs object and handed back with its completions and events.
+using ConsumerContext = void*;
+
+// Sixteen hex digits.
+std::string to_string(Guid guid);
+
+// A packet sequence number. It wraps at 24 bits, so it has a distance and no order.
+class Psn {
+public:
+    constexpr Psn() = default;
+    constexpr explicit Psn(uint32_t value) : value_(value & 0xffffff) {}
+
+    constexpr uint32_t value() const { return value_; }
+    constexpr Psn operator+(uint32_t count) const { return Psn(value_ + count); }
+    constexpr Psn operator-(uint32_t count) const { return Psn(value_ - count); }
+    constexpr bool operator==(const Psn&) const = default;
+
+    // Negative if this one is behind `other`.
+    constexpr int32_t ahead_of(Psn other) const {
+        return static_cast<int32_t>((value_ - other.value_) << 8) >> 8;
+    }
+
+private:
+    uint32_t value_ = 0;
+};
+static_assert(Psn(1).ahead_of(Psn(0xffffff)) == 2);
+
+// The most payload that one packet carries.
+enum class Mtu : uint32_t { b256 = 256, b512 = 512, b1024 = 1024, b2048 = 2048, b4096 = 4096 };
+
+}  // namespace twinpath::verbs
