@@ -366,7 +366,9 @@ size_t encode(const Response& response, Bytes iu) {
         wire.response_data_length = sizeof(ResponseData);
         offset = store(iu, offset, ResponseData{.code = *response.code});
     }
-    wire.flags |= response.sense.empty() ? 0 : kSenseValid;
+    if (!response.sense.empty()) {
+        wire.flags |= kSenseValid;
+    }
     store(iu, 0, wire);
     return offset + copy_bytes(response.sense, iu.subspan(offset));
 }

@@ -179,8 +179,12 @@ std::vector<std::byte> encode(const LoginRequest& request) {
                      .initiator = to_wire(request.nexus.initiator),
                      .target = to_wire(request.nexus.target),
                      .immediate_offset = request.immediate_offset.value_or(0)};
-    wire.flags |= request.multichannel ? kMultichannel : 0;
-    wire.flags |= request.immediate_offset ? kImmediateData : 0;
+    if (request.multichannel) {
+        wire.flags |= kMultichannel;
+    }
+    if (request.immediate_offset) {
+        wire.flags |= kImmediateData;
+    }
     return serialise(wire, std::nullopt);
 }
 
@@ -190,7 +194,9 @@ std::vector<std::byte> encode(const LoginResponse& response) {
                       .max_initiator_iu = response.max_initiator_iu,
                       .max_target_iu = response.max_target_iu,
                       .flags = to_underlying(response.other_channels)};
-    wire.flags |= response.immediate_data ? kImmediateData : 0;
+    if (response.immediate_data) {
+        wire.flags |= kImmediateData;
+    }
     if (response.fencing) {
         return serialise(wire, response.fencing->cache_incarnation);
     }
