@@ -12,6 +12,7 @@ twinpath_library(twinpath_transport FOLDER transport
     io/scheduler.cpp
     io/sim_scheduler.cpp
     io/text.cpp
+    io/units.cpp
     srp/information_units.cpp
     srp/login.cpp
     verbs/context.cpp
