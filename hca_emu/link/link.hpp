@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,16 @@ namespace twinpath::emu {
 struct OutboundPacket {
     IpAddress destination;
     std::span<const ConstBytes> pieces;
+    // For fault injection: a bit of the packet to flip once its ICRC has been computed.
+    std::optional<size_t> damaged_bit = std::nullopt;
+
+    size_t size() const {
+        size_t total = 0;
+        for (const ConstBytes piece : pieces) {
+            total += piece.size();
+        }
+        return total;
+    }
 };
 
 // A UDP socket hides the IPv4 ID that the ICRC covers, so the strength of the check varies.
