@@ -1,0 +1,72 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "transport/io/event_loop.hpp"
+#include "transport/io/file_descriptor.hpp"
+
+namespace twinpath::tools {
+
+struct SpawnOptions {
+    std::vector<std::string> argv;         // a first word without a slash is looked up in PATH
+    std::vector<std::string> environment;  // "NAME=value", added to ours or replacing it
+    // Ours are inherited where these are empty. They stay the caller's to close.
+    std::optional<int> stdin_fd;
+    std::optional<int> stdout_fd;
+    std::optional<int> stderr_fd;
+    bool own_process_group = false;
+    std::optional<int> parent_death_signal;  // sent when the thread that started the child ends
+};
+
+// The file that `name` runs: itself if it has a slash, else the first match in PATH and then in
+// the colon-separated `more_directories`.
+Result<std::string> find_program(const std::string& name, std::string_view more_directories = {});
+
+// A child starts with no signal blocked and with SIGPIPE at its default.
+class ChildProcess : Pinned {
+public:
+    // Gets the status as a shell gives it: the exit code, or 128 plus the signal. It may destroy
+    // the ChildProcess.
+    using ExitHandler = std::function<void(int status)>;
+
+    static Result<std::unique_ptr<ChildProcess>> spawn(EventLoop& loop, const SpawnOptions& options,
+                                                       ExitHandler on_exit);
+
+    // Runs `body` in a copy of this process that holds no descriptor but the standard three, and
+    // exits with its result. It must not use the loop or the log. `argv` and `environment` do not
+    // apply.
+    static Result<std::unique_ptr<ChildProcess>> fork(EventLoop& loop, const SpawnOptions& options,
+                                                      const std::function<int()>& body,
+                                                      ExitHandler on_exit);
+
+    // Kills and reaps a child that still runs, without calling the handler.
+    ~ChildProcess();
+
+    pid_t pid() const { return pid_; }
+    bool running() const { return running_; }
+
+    // Goes to the whole group if the child has its own. Does nothing once the child has ended.
+    void send_signal(int signal) const;
+
+private:
+    ChildProcess(EventLoop& loop, pid_t pid, bool leads_group, ExitHandler on_exit);
+
+    static Result<std::unique_ptr<ChildProcess>> watch(EventLoop& loop, pid_t pid, bool leads_group,
+                                                       ExitHandler on_exit);
+    int reap();
+
+    pid_t pid_;
+    bool leads_group_;
+    bool running_ = true;
+    ExitHandler on_exit_;
+    FileDescriptor pidfd_;
+    IoOperation exit_poll_;
+};
+
+}  // namespace twinpath::tools

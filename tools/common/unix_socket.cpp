@@ -1,0 +1,151 @@
+#include "tools/common/unix_socket.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <thread>
+
+#include "transport/io/text.hpp"
+
+namespace twinpath::tools {
+namespace {
+
+constexpr Duration kAcceptRetryDelay = 100ms;
+
+// The kernel closes the io_uring of a killed process, and so its listener, a moment after the
+// process has gone.
+constexpr int kLivenessProbes = 5;
+constexpr Duration kLivenessProbeInterval = 50ms;
+
+Result<sockaddr_un> address_of(const std::string& path) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    if (path.empty() || path.find('\0') != std::string::npos) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(path) + " is not a socket path; give a file name"};
+    }
+    if (path.size() >= sizeof(address.sun_path)) {
+        return Error{Errc::invalid_argument,
+                     fmt::format("the socket path {} is too long; use at most {} bytes",
+                                 quoted_text(path), sizeof(address.sun_path) - 1)};
+    }
+    path.copy(address.sun_path, path.size());
+    return address;
+}
+
+const sockaddr* generic(const sockaddr_un& address) {
+    return reinterpret_cast<const sockaddr*>(&address);
+}
+
+Result<FileDescriptor> open_socket() {
+    FileDescriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!fd) {
+        return system_error(errno, "cannot create a socket", "raise the limit on open files");
+    }
+    return fd;
+}
+
+Result<void> remove_stale_socket(const std::string& path) {
+    struct stat status{};
+    if (lstat(path.c_str(), &status) < 0) {
+        return {};  // bind() reports whatever else is wrong with the path
+    }
+    if (!S_ISSOCK(status.st_mode)) {
+        return Error{Errc::in_use,
+                     quoted_text(path) + " exists and is not a socket; choose another path"};
+    }
+    for (int probe = 0; probe < kLivenessProbes; ++probe) {
+        const Result<FileDescriptor> connection = connect_unix(path);
+        if (!connection && (connection.error().code == Errc::unreachable ||
+                            connection.error().code == Errc::not_found)) {
+            unlink(path.c_str());
+            return {};
+        }
+        std::this_thread::sleep_for(kLivenessProbeInterval);
+    }
+    return Error{Errc::in_use, "the socket " + quoted_text(path) +
+                                   " is in use; stop its process, or choose another path"};
+}
+
+}  // namespace
+
+Result<FileDescriptor> connect_unix(const std::string& path) {
+    const Result<sockaddr_un> address = address_of(path);
+    TWINPATH_TRY(address);
+    Result<FileDescriptor> fd = open_socket();
+    TWINPATH_TRY(fd);
+    if (connect(fd->get(), generic(*address), sizeof(*address)) < 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot connect to " + quoted_text(path),
+                            "check the path, and that its process is running and yours");
+    }
+    fcntl(fd->get(), F_SETFL, 0);
+    return fd;
+}
+
+Result<std::unique_ptr<UnixListener>> UnixListener::create(EventLoop& loop, const std::string& path,
+                                                           ClientHandler on_client) {
+    const Result<sockaddr_un> address = address_of(path);
+    TWINPATH_TRY(address);
+    Result<FileDescriptor> fd = open_socket();
+    TWINPATH_TRY(fd);
+    TWINPATH_TRY(remove_stale_socket(path));
+    // bind() gives the file the socket's mode, so it is never open to others.
+    if (fchmod(fd->get(), S_IRUSR | S_IWUSR) < 0 ||
+        bind(fd->get(), generic(*address), sizeof(*address)) < 0 ||
+        listen(fd->get(), SOMAXCONN) < 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot listen on " + quoted_text(path),
+                            "choose a path in a directory that you can write to");
+    }
+    return std::unique_ptr<UnixListener>(
+        new UnixListener(loop, path, *std::move(fd), std::move(on_client)));
+}
+
+UnixListener::UnixListener(EventLoop& loop, std::string path, FileDescriptor socket,
+                           ClientHandler on_client)
+    : path_(std::move(path)),
+      own_file_(file_at_path()),
+      socket_(std::move(socket)),
+      on_client_(std::move(on_client)),
+      retry_(loop, [this] { await_client(); }),
+      poll_(loop, [this](int, uint32_t) { accept_client(); }) {
+    await_client();
+}
+
+UnixListener::~UnixListener() {
+    if (own_file_ && file_at_path() == own_file_) {
+        unlink(path_.c_str());
+    }
+}
+
+std::optional<UnixListener::FileIdentity> UnixListener::file_at_path() const {
+    struct stat status{};
+    if (lstat(path_.c_str(), &status) < 0) {
+        return std::nullopt;
+    }
+    return FileIdentity(status.st_dev, status.st_ino);
+}
+
+void UnixListener::await_client() {
+    poll_.start([this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLIN); });
+}
+
+void UnixListener::accept_client() {
+    FileDescriptor client(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!client && errno != EAGAIN) {
+        // Out of descriptors or memory. The client stays queued, so polling now would spin.
+        retry_.arm_after(kAcceptRetryDelay);
+        return;
+    }
+    await_client();
+    if (client) {
+        on_client_(std::move(client));
+    }
+}
+
+}  // namespace twinpath::tools

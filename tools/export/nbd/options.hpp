@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/export/exported_disk.hpp"
+
+namespace twinpath::exports::nbd {
+
+// What the server offers to a client that is negotiating.
+struct Catalogue {
+    std::vector<ExportedDisk*> disks;
+    ExportedDisk* default_disk = nullptr;
+    bool has_room = true;  // for another connection
+};
+
+// What to send in reply to an option, and what to do once it is sent.
+struct Answer {
+    enum class Then { negotiate, transmit, hang_up };
+
+    std::vector<std::byte> bytes;
+    Then then = Then::negotiate;
+    ExportedDisk* disk = nullptr;  // the one to serve, for Then::transmit
+};
+
+// `option` and `data` are as the client sent them.
+Answer answer_option(const Catalogue& catalogue, uint32_t client_flags, uint32_t option,
+                     ConstBytes data);
+
+}  // namespace twinpath::exports::nbd

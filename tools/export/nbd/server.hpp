@@ -1,0 +1,57 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <string>
+
+#include "tools/common/unix_socket.hpp"
+#include "tools/export/exported_disk.hpp"
+#include "tools/export/nbd/options.hpp"
+
+namespace twinpath::exports {
+
+namespace nbd {
+class Connection;
+class Handshake;
+}  // namespace nbd
+
+struct NbdLimits {
+    // Each has up to 128 requests and 32 MiB of data in flight. One whose client has left counts
+    // until the disk has completed its requests.
+    size_t max_connections = 64;
+    // A further client displaces the one that has been negotiating longest.
+    size_t max_handshakes = 64;
+    Duration handshake_timeout = 10s;
+};
+
+// Serves disks by the NBD protocol on a Unix socket. It may be destroyed at any time: requests
+// that a disk still has keep their buffers.
+class NbdServer : Pinned {
+public:
+    static Result<std::unique_ptr<NbdServer>> create(EventLoop& loop,
+                                                     const std::string& socket_path,
+                                                     const NbdLimits& limits = {});
+    ~NbdServer();
+
+    // Exports the disk by its WWID, and the default disk also by the empty name. The disk
+    // outlives the server.
+    void add_disk(ExportedDisk& disk, bool is_default);
+
+    size_t connection_count() const { return connections_.size(); }
+
+private:
+    NbdServer(EventLoop& loop, const NbdLimits& limits);
+
+    void greet(FileDescriptor client);
+    void serve(FileDescriptor client, ExportedDisk& disk);
+    void update_admission();
+
+    EventLoop& loop_;
+    NbdLimits limits_;
+    nbd::Catalogue catalogue_;
+    std::list<std::unique_ptr<nbd::Handshake>> handshakes_;
+    std::list<std::unique_ptr<nbd::Connection>> connections_;
+    std::unique_ptr<tools::UnixListener> listener_;
+};
+
+}  // namespace twinpath::exports
