@@ -1,7 +1,17 @@
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
+
 twinpath_library(twinpath_links FOLDER hca_emu
   SOURCES
+    ../wire/icrc.cpp
+    capture_file.cpp
+    datagram_receiver.cpp
     faulty_link.cpp
+    host_interface.cpp
     link_fault.cpp
     packet_queue.cpp
+    roce_link.cpp
+    roce_sender.cpp
+    roce_socket.cpp
     sim_link.cpp
-  USES twinpath_transport)
+  USES twinpath_transport
+  PRIVATELY_USES PkgConfig::isal)

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "hca_emu/link/link_counters.hpp"
+#include "hca_emu/wire/icrc.hpp"
 
 namespace twinpath::emu {
 namespace {
@@ -12,8 +13,6 @@ namespace {
 constexpr Duration kReorderLag = 200us;
 // A bandwidth limit queues this much and drops the rest, as a switch does.
 constexpr Duration kLongestBacklog = 50ms;
-// Switches may change this byte of the BTH, so the ICRC leaves it out.
-constexpr size_t kUncheckedByte = 4;
 
 }  // namespace
 
@@ -194,7 +193,7 @@ bool FaultyLink::is_lost(const Effects& effects, size_t size) {
 
 size_t FaultyLink::pick_bit_to_damage(size_t size) {
     const size_t bit = random_.below(size * CHAR_BIT);
-    return bit / CHAR_BIT == kUncheckedByte ? bit - CHAR_BIT : bit;
+    return bit / CHAR_BIT == kIcrcMaskedByte ? bit - CHAR_BIT : bit;
 }
 
 // When the packet gets through, if there is room for it to wait.

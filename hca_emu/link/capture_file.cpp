@@ -1,0 +1,133 @@
+#include "hca_emu/link/capture_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <chrono>
+
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::emu {
+namespace {
+
+constexpr size_t kBufferSize = 256 * kKiB;
+
+// A pcap may be in either byte order; readers tell which from the magic number.
+struct FileHeader {
+    Be32 magic = 0xa1b23c4d;  // times are in nanoseconds
+    Be16 major_version = 2;
+    Be16 minor_version = 4;
+    Reserved<8> reserved{};
+    Be32 longest_record = 256 * kKiB;
+    Be32 link_type = 101;  // raw IPv4 or IPv6
+};
+static_assert(sizeof(FileHeader) == 24);
+
+struct RecordHeader {
+    Be32 seconds;
+    Be32 nanoseconds;
+    Be32 captured_length;
+    Be32 original_length;
+};
+static_assert(sizeof(RecordHeader) == 16);
+
+RecordHeader stamp(size_t length) {
+    const Duration time = std::chrono::system_clock::now().time_since_epoch();
+    return {static_cast<uint32_t>(time / 1s), static_cast<uint32_t>((time % 1s).count()),
+            static_cast<uint32_t>(length), static_cast<uint32_t>(length)};
+}
+
+// Only the last part may have an odd length. Never 0, which to UDP means no checksum.
+uint16_t internet_checksum(std::initializer_list<ConstBytes> parts) {
+    uint64_t sum = 0;
+    for (const ConstBytes part : parts) {
+        for (size_t i = 0; i < part.size(); ++i) {
+            sum += std::to_integer<uint64_t>(part[i]) << (i % 2 == 0 ? 8 : 0);
+        }
+    }
+    return static_cast<uint16_t>(UINT16_MAX - sum % UINT16_MAX);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path) {
+    struct stat status{};
+    if (stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode)) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(path) + " is a pipe, whose reader could stall I/O; name a file"};
+    }
+    FileDescriptor file(
+        open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!file) {
+        const int cause = errno;
+        return system_error(cause, "cannot create the capture " + quoted_text(path),
+                            "name a file in a directory that you can write to");
+    }
+    return std::shared_ptr<CaptureFile>(new CaptureFile(path, std::move(file)));
+}
+
+CaptureFile::CaptureFile(std::string path, FileDescriptor file)
+    : path_(std::move(path)), file_(std::move(file)) {
+    buffer_.reserve(kBufferSize);
+    append(bytes_of(FileHeader{}));
+    write_buffer();
+}
+
+void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {
+    assert(payload.size() >= kIcrcSize);
+    const size_t packet_size = payload.size() - kIcrcSize;
+    UdpHeader udp = UdpHeader::around(datagram, packet_size);
+    const size_t most_needed = sizeof(RecordHeader) + sizeof(Ipv6Header) + udp.length.get();
+
+    const std::scoped_lock lock(mutex_);
+    if (buffer_.size() + most_needed > kBufferSize) {
+        write_buffer();
+    }
+    if (!file_) {
+        return;
+    }
+    if (datagram.source.address.is_v4()) {
+        Ipv4Header ip = Ipv4Header::around(datagram, packet_size);
+        ip.checksum = internet_checksum({bytes_of(ip)});
+        append(bytes_of(stamp(ip.total_length.get())));
+        append(bytes_of(ip));
+    } else {
+        const Ipv6Header ip = Ipv6Header::around(datagram, packet_size);
+        udp.checksum =
+            internet_checksum({bytes_of(ip.source), bytes_of(ip.destination), bytes_of(udp.length),
+                               bytes_of(Be16(ip.next_header)), bytes_of(udp), payload});
+        append(bytes_of(stamp(sizeof(ip) + udp.length.get())));
+        append(bytes_of(ip));
+    }
+    append(bytes_of(udp));
+    append(payload);
+}
+
+void CaptureFile::flush() {
+    const std::scoped_lock lock(mutex_);
+    write_buffer();
+}
+
+void CaptureFile::append(ConstBytes bytes) {
+    buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
+}
+
+void CaptureFile::write_buffer() {
+    ConstBytes left = buffer_;
+    while (file_ && !left.empty()) {
+        const ssize_t written = write(file_.get(), left.data(), left.size());
+        if (written > 0) {
+            left = left.subspan(written);
+        } else if (const int cause = written == 0 ? EIO : errno; cause != EINTR) {
+            log::warning("{}", system_error(cause, "cannot write the capture " + quoted_text(path_),
+                                            "capturing has stopped, and I/O goes on")
+                                   .message);
+            file_.close();
+        }
+    }
+    buffer_.clear();
+}
+
+}  // namespace twinpath::emu

@@ -1,0 +1,185 @@
+#include "hca_emu/link/roce_sender.hpp"
+
+#include <netinet/udp.h>
+
+#include <cerrno>
+#include <climits>
+
+namespace twinpath::emu {
+namespace {
+
+// Fits one IP packet, and with its link header stays below a device's usual limit of 64 KiB.
+constexpr size_t kLongestBatch = 65000;
+// Small enough to stay in the cache, and to let the peer start on a long message early.
+constexpr size_t kBufferSize = 2 * kLongestBatch;
+constexpr size_t kMaxBatches = 64;
+constexpr size_t kMaxBatchesAfterSplit = kMaxBatches + kMaxSegments;
+constexpr size_t kMaxUnsegmentedDestinations = 64;
+
+// EIO: the device has no checksum offload, or the route uses IPsec. The others can also mean that
+// the segments exceed the MTU, and a shorter last one may still fit.
+bool may_pass_singly(int error_number) {
+    return error_number == EIO || error_number == EINVAL || error_number == EMSGSIZE;
+}
+
+}  // namespace
+
+Bytes RoceSender::Batch::segment(size_t index) const {
+    const Bytes rest = bytes.subspan(index * segment_size);
+    return rest.first(std::min<size_t>(segment_size, rest.size()));
+}
+
+RoceSender::RoceSender(const RoceSocket& socket, LinkCounters& counters, CaptureFile* capture)
+    : socket_(socket),
+      counters_(counters),
+      capture_(capture),
+      buffer_(kBufferSize),
+      messages_(kMaxBatchesAfterSplit),
+      message_parts_(kMaxBatchesAfterSplit) {
+    batches_.reserve(kMaxBatchesAfterSplit);
+    unsegmented_destinations_.reserve(kMaxUnsegmentedDestinations);
+}
+
+bool RoceSender::try_queue(const OutboundPacket& packet) {
+    const size_t packet_size = packet.size();
+    if (packet_size < kShortestRocePacket || packet_size > kLongestRocePacket ||
+        packet.destination.is_v4() != socket_.address().is_v4()) {
+        ++counters_.send_errors;
+        return true;
+    }
+    const auto size = static_cast<uint16_t>(packet_size + kIcrcSize);
+    if (!extends_last_batch(packet.destination, size)) {
+        if (batches_.size() >= kMaxBatches || buffer_used_ + kLongestBatch > buffer_.size()) {
+            return false;
+        }
+        batches_.push_back({.destination = packet.destination,
+                            .bytes = Bytes(buffer_).subspan(buffer_used_, 0),
+                            .segment_size = size,
+                            .may_grow = can_segment(packet.destination)});
+    }
+    Batch& batch = batches_.back();
+    const Bytes payload = Bytes(buffer_).subspan(buffer_used_, size);
+    size_t copied = 0;
+    for (const ConstBytes piece : packet.pieces) {
+        copied += copy_bytes(piece, payload.subspan(copied));
+    }
+    const Datagram datagram = datagram_for(packet.destination, batch.segments);
+    store_icrc(payload, compute_icrc(datagram, payload.first(packet_size)));
+    if (const std::optional<size_t> bit = packet.damaged_bit) [[unlikely]] {
+        payload[*bit / CHAR_BIT % size] ^= std::byte{1} << (*bit % CHAR_BIT);
+    }
+    buffer_used_ += size;
+    batch.bytes = {batch.bytes.data(), batch.bytes.size() + size};
+    ++batch.segments;
+    batch.may_grow &= size == batch.segment_size && batch.segments < kMaxSegments;
+    return true;
+}
+
+bool RoceSender::flush() {
+    while (!batches_.empty()) {
+        for (size_t index = 0; index < batches_.size(); ++index) {
+            prepare_message(index);
+        }
+        const int sent =
+            sendmmsg(socket_.fd(), messages_.data(), static_cast<unsigned>(batches_.size()), 0);
+        if (sent < 0) {
+            if (errno == EAGAIN) {
+                return false;
+            }
+            handle_failure_of_first(errno);
+            continue;
+        }
+        for (const Batch& batch : std::span(batches_).first(sent)) {
+            note_sent(batch);
+        }
+        batches_.erase(batches_.begin(), batches_.begin() + sent);
+    }
+    buffer_used_ = 0;
+    return true;
+}
+
+bool RoceSender::extends_last_batch(const IpAddress& destination, size_t size) const {
+    if (batches_.empty()) {
+        return false;
+    }
+    const Batch& last = batches_.back();
+    return last.may_grow && size <= last.segment_size &&
+           last.bytes.size() + size <= kLongestBatch && last.destination == destination;
+}
+
+bool RoceSender::can_segment(const IpAddress& destination) const {
+    return std::ranges::find(unsegmented_destinations_, destination) ==
+           unsegmented_destinations_.end();
+}
+
+Datagram RoceSender::datagram_for(const IpAddress& destination, uint16_t segment) const {
+    return {{socket_.address(), kRoceUdpPort}, {destination, kRoceUdpPort}, segment};
+}
+
+void RoceSender::prepare_message(size_t index) {
+    const Batch& batch = batches_[index];
+    MessageParts& parts = message_parts_[index];
+    parts.name = Endpoint{batch.destination, kRoceUdpPort}.to_socket_address();
+    parts.data = {batch.bytes.data(), batch.bytes.size()};
+    msghdr& message = messages_[index].msg_hdr;
+    message = {.msg_name = parts.name.get(),
+               .msg_namelen = parts.name.length,
+               .msg_iov = &parts.data,
+               .msg_iovlen = 1};
+    if (batch.segments > 1) {
+        const cmsghdr header{.cmsg_len = CMSG_LEN(sizeof(batch.segment_size)),
+                             .cmsg_level = IPPROTO_UDP,
+                             .cmsg_type = UDP_SEGMENT};
+        std::memcpy(parts.control.data(), &header, sizeof(header));
+        std::memcpy(&parts.control[CMSG_LEN(0)], &batch.segment_size, sizeof(batch.segment_size));
+        message.msg_control = parts.control.data();
+        message.msg_controllen = parts.control.size();
+    }
+}
+
+void RoceSender::note_sent(const Batch& batch) {
+    ++batches_sent_;
+    counters_.packets_sent += batch.segments;
+    counters_.bytes_sent += batch.bytes.size() - batch.segments * kIcrcSize;
+    if (batch.was_refused_whole && can_segment(batch.destination)) [[unlikely]] {
+        if (unsegmented_destinations_.size() == kMaxUnsegmentedDestinations) {
+            unsegmented_destinations_.erase(unsegmented_destinations_.begin());
+        }
+        unsegmented_destinations_.push_back(batch.destination);
+    }
+    if (capture_ != nullptr) [[unlikely]] {
+        for (uint16_t index = 0; index < batch.segments; ++index) {
+            capture_->record(datagram_for(batch.destination, index), batch.segment(index));
+        }
+    }
+}
+
+void RoceSender::handle_failure_of_first(int error_number) {
+    const uint16_t segments = batches_.front().segments;
+    if (segments > 1 && may_pass_singly(error_number)) {
+        split_first();
+        return;
+    }
+    counters_.send_errors += segments;
+    batches_.erase(batches_.begin());
+}
+
+void RoceSender::split_first() {
+    const Batch whole = batches_.front();
+    batches_.insert(batches_.begin(), whole.segments - 1, Batch{});
+    for (uint16_t index = 0; index < whole.segments; ++index) {
+        const Bytes payload = whole.segment(index);
+        const ConstBytes packet = payload.first(payload.size() - kIcrcSize);
+        // Alone, each has ID 0. Applying only the difference keeps injected damage detectable.
+        const uint32_t difference = compute_icrc(datagram_for(whole.destination, index), packet) ^
+                                    compute_icrc(datagram_for(whole.destination, 0), packet);
+        store_icrc(payload, load_icrc(payload) ^ difference);
+        batches_[index] = {.destination = whole.destination,
+                           .bytes = payload,
+                           .segment_size = static_cast<uint16_t>(payload.size()),
+                           .segments = 1,
+                           .was_refused_whole = index == 0};
+    }
+}
+
+}  // namespace twinpath::emu

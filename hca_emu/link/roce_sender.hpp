@@ -1,0 +1,74 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <vector>
+
+#include "hca_emu/link/capture_file.hpp"
+#include "hca_emu/link/link.hpp"
+#include "hca_emu/link/link_counters.hpp"
+#include "hca_emu/link/roce_socket.hpp"
+
+namespace twinpath::emu {
+
+// Seals packets with their ICRC and sends them in order, many to a system call.
+//
+// It calls sendmmsg() and not io_uring. That stops at the first datagram for which there is no
+// room, so none overtakes another, and it frees the buffer while it is still in the cache.
+class RoceSender : Pinned {
+public:
+    // `capture` may be null.
+    RoceSender(const RoceSocket& socket, LinkCounters& counters, CaptureFile* capture);
+
+    // Returns false if there is no room until a flush() succeeds.
+    bool try_queue(const OutboundPacket& packet);
+
+    // Returns false if the socket's buffer filled up first.
+    bool flush();
+
+    uint64_t batches_sent() const { return batches_sent_; }
+
+private:
+    // Packets for one destination that lie end to end and go down the stack as one datagram, to
+    // be segmented (GSO). All have the same size, except that the last may be shorter.
+    struct Batch {
+        Bytes segment(size_t index) const;
+
+        IpAddress destination;
+        Bytes bytes;
+        uint16_t segment_size = 0;
+        uint16_t segments = 0;
+        bool may_grow = false;
+        bool was_refused_whole = false;  // if it now goes alone, segmentation was the trouble
+    };
+
+    // What an mmsghdr points to.
+    struct MessageParts {
+        SocketAddress name;
+        iovec data;
+        alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control;
+    };
+
+    bool extends_last_batch(const IpAddress& destination, size_t size) const;
+    bool can_segment(const IpAddress& destination) const;
+    Datagram datagram_for(const IpAddress& destination, uint16_t segment) const;
+
+    void prepare_message(size_t index);
+    void note_sent(const Batch& batch);
+    void handle_failure_of_first(int error_number);
+    void split_first();
+
+    const RoceSocket& socket_;
+    LinkCounters& counters_;
+    CaptureFile* capture_;
+
+    std::vector<std::byte> buffer_;
+    size_t buffer_used_ = 0;
+    std::vector<Batch> batches_;
+    std::vector<mmsghdr> messages_;
+    std::vector<MessageParts> message_parts_;
+    std::vector<IpAddress> unsegmented_destinations_;
+    uint64_t batches_sent_ = 0;
+};
+
+}  // namespace twinpath::emu
