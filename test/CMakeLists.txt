@@ -18,3 +18,4 @@ endfunction()
 target_compile_options(twinpath_test_support PRIVATE -O0)
 
 add_subdirectory(transport)
+add_subdirectory(hca_emu/link)

@@ -1,0 +1,9 @@
+twinpath_test(link_test
+  SOURCES
+    icrc_test.cpp
+    link_support.cpp
+    parsing_test.cpp
+    roce_link_test.cpp
+    roce_wire_test.cpp
+    sim_link_test.cpp
+  USES twinpath_links)

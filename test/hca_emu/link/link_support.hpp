@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "hca_emu/link/link.hpp"
+#include "test/support/pattern.hpp"
+#include "test/support/results.hpp"
+#include "transport/io/scheduler.hpp"
+
+namespace twinpath::test {
+
+IpAddress ip(std::string_view text);
+
+// A packet that starts with its number.
+Buffer numbered_packet(uint32_t number, size_t size);
+
+// The numbers from `first` up to, and not including, `end`.
+std::vector<uint32_t> sequence(uint32_t first, uint32_t end);
+
+bool send(emu::Link& link, const IpAddress& to, ConstBytes packet);
+uint64_t counter(const emu::Link& link, std::string_view name);
+
+// The ICRC that belongs at the end of a whole IP packet, worked out a bit at a time from the
+// packet's own headers. It shares no code with the product.
+Buffer reference_icrc(ConstBytes ip_packet);
+bool has_valid_icrc(ConstBytes ip_packet);
+
+// What a shell command prints, or nothing if it fails.
+std::optional<std::string> output_of(const std::string& command);
+
+// Notes all that a link reports.
+class Recorder final : public emu::LinkObserver {
+public:
+    struct Arrival {
+        IpAddress source;
+        Buffer bytes;
+        emu::Integrity integrity;
+        Instant time;
+    };
+
+    explicit Recorder(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+    void on_packet(const emu::InboundPacket& packet) override;
+    void on_writable() override { ++writable_calls; }
+    void on_carrier_change(bool up) override { carrier_changes.push_back(up); }
+
+    std::vector<uint32_t> numbers() const;
+
+    std::vector<Arrival> arrivals;
+    int writable_calls = 0;
+    std::vector<bool> carrier_changes;
+
+private:
+    Scheduler& scheduler_;
+};
+
+}  // namespace twinpath::test
