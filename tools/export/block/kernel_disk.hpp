@@ -61,10 +61,13 @@ private:
 
     KernelDisk(EventLoop& loop, ExportedDisk& disk, Options options, FileDescriptor lock);
 
+    void ask_keeper_to_release();
+    void stop_by_force();
     void run_helper(State state, const std::function<void()>& body);
     void on_helper_reply(const Result<std::string>& reply);
     void on_helper_exit();
-    void attach();
+    Result<void> mount_file();
+    void disconnect_file();
     void tear_down();
     void remove_remains();
     void check_for_stall();
@@ -79,7 +82,7 @@ private:
     FileDescriptor lock_;
     State state_ = State::created;
     std::string device_path_;
-    std::optional<Error> failure_;
+    Result<void> outcome_;  // the first failure of a start or of the removal
     Completion on_started_;
     std::vector<Completion> on_stopped_;
     std::vector<std::function<void()>> due_completions_;

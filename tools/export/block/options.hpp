@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "transport/io/file_descriptor.hpp"
 #include "transport/io/result.hpp"
 #include "transport/io/time.hpp"
 
@@ -21,5 +22,13 @@ struct KernelDiskOptions {
 
 // Finds what can be found wrong before a disk is at hand, and changes nothing.
 Result<void> check_kernel_disk_support(const KernelDiskOptions& options);
+
+// The options once checked, with their directories as the mount table spells them.
+Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options);
+
+// The lock lasts as long as the descriptor is open.
+Result<FileDescriptor> lock_runtime_dir(const KernelDiskOptions& options);
+
+std::string fuse_file_path(const KernelDiskOptions& options);
 
 }  // namespace twinpath::exports

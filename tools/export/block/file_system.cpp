@@ -1,0 +1,200 @@
+#include "tools/export/block/file_system.hpp"
+
+#include <blkid.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <memory>
+
+#include "tools/common/child_process.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::exports {
+namespace {
+
+constexpr size_t kBlankPrefix = 1 * kMiB;
+constexpr size_t kMaxMkfsMessage = 512;
+constexpr int kAmbivalentProbe = -2;
+
+struct Content {
+    enum class Kind { blank, file_system, other };
+
+    Kind kind = Kind::blank;
+    std::string description;  // of a file system, its type
+};
+
+struct FreeProbe {
+    void operator()(blkid_probe probe) const { blkid_free_probe(probe); }
+};
+using Probe = std::unique_ptr<blkid_struct_probe, FreeProbe>;
+
+Error unreadable_disk() {
+    return {Errc::io_error, "cannot read the disk to see what it holds; check its paths"};
+}
+
+Result<Probe> new_probe(const LoopDevice& device) {
+    Probe probe(blkid_new_probe());
+    if (!probe || blkid_probe_set_device(probe.get(), device.fd(), 0, 0) != 0) {
+        return unreadable_disk();
+    }
+    blkid_probe_set_superblocks_flags(probe.get(),
+                                      BLKID_SUBLKS_TYPE | BLKID_SUBLKS_USAGE | BLKID_SUBLKS_MAGIC);
+    blkid_probe_enable_partitions(probe.get(), 1);
+    blkid_probe_set_partitions_flags(probe.get(), BLKID_PARTS_MAGIC);
+    return probe;
+}
+
+std::string probed_value(const Probe& probe, const char* name) {
+    const char* value = nullptr;
+    return blkid_probe_lookup_value(probe.get(), name, &value, nullptr) == 0 ? value : "";
+}
+
+Result<Content> inspect(const LoopDevice& device, uint64_t disk_size) {
+    std::vector<char> prefix(std::min(kBlankPrefix, disk_size));
+    if (pread(device.fd(), prefix.data(), prefix.size(), 0) != std::ssize(prefix)) {
+        return unreadable_disk();
+    }
+    const Result<Probe> probe = new_probe(device);
+    TWINPATH_TRY(probe);
+    const int found = blkid_do_safeprobe(probe->get());
+    if (found == kAmbivalentProbe) {
+        return Content{Content::Kind::other, "several signatures"};
+    }
+    if (found < 0) {
+        return unreadable_disk();
+    }
+    if (const std::string type = probed_value(*probe, "TYPE"); !type.empty()) {
+        const bool mountable = probed_value(*probe, "USAGE") == "filesystem";
+        return Content{mountable ? Content::Kind::file_system : Content::Kind::other, type};
+    }
+    if (found == 0) {
+        return Content{Content::Kind::other, "a partition table"};
+    }
+    if (std::ranges::any_of(prefix, [](char byte) { return byte != 0; })) {
+        return Content{Content::Kind::other, "data of an unknown kind"};
+    }
+    return Content{};
+}
+
+// A signature that mkfs happens to leave would make the disk ambiguous from then on.
+Result<void> wipe_signatures(const LoopDevice& device) {
+    const Result<Probe> probe = new_probe(device);
+    TWINPATH_TRY(probe);
+    while (blkid_do_probe(probe->get()) == 0) {
+        if (blkid_do_wipe(probe->get(), 0) != 0) {
+            return Error{Errc::io_error, "cannot erase what the disk holds; check its paths"};
+        }
+    }
+    return {};
+}
+
+std::string output_in_one_line(const FileDescriptor& output) {
+    std::string text(kMaxMkfsMessage, '\0');
+    text.resize(std::max<ssize_t>(pread(output.get(), text.data(), text.size(), 0), 0));
+    text = text.substr(0, text.find("Usage:"));
+    std::ranges::replace(text, '\n', ' ');
+    text.erase(text.find_last_not_of(" .") + 1);
+    return printable(text);
+}
+
+Result<void> run_mkfs(const LoopDevice& device, const std::string& type) {
+    Result<std::vector<std::string>> command = mkfs_command(type);
+    TWINPATH_TRY(command);
+    command->push_back(device.path());
+    std::vector<char*> argv;
+    for (std::string& word : *command) {
+        argv.push_back(word.data());
+    }
+    argv.push_back(nullptr);
+
+    const FileDescriptor output(memfd_create("mkfs", MFD_CLOEXEC));
+    posix_spawn_file_actions_t actions{};
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
+    // mkfs holds the device too. Else, if we were killed, its name could pass to another disk.
+    posix_spawn_file_actions_adddup2(&actions, device.fd(), device.fd());
+    pid_t pid = 0;
+    const int cause = posix_spawn(&pid, argv.front(), &actions, nullptr, argv.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (cause != 0) {
+        return system_error(cause, "cannot run mkfs." + type, "check its installation");
+    }
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 || status != 0) {
+        return Error{Errc::io_error,
+                     fmt::format("mkfs.{} failed: {}; check the disk's size and its paths", type,
+                                 output_in_one_line(output))};
+    }
+    return {};
+}
+
+Result<std::string> format_disk(const LoopDevice& device, const std::string& type, bool read_only) {
+    if (read_only) {
+        return Error{Errc::permission_denied,
+                     "cannot format a read-only disk; attach it for writing"};
+    }
+    TWINPATH_TRY(wipe_signatures(device));
+    TWINPATH_TRY(run_mkfs(device, type));
+    return type;
+}
+
+}  // namespace
+
+Result<std::vector<std::string>> mkfs_command(const std::string& type) {
+    if (type != "ext4" && type != "xfs") {
+        return Error{Errc::invalid_argument, "cannot make a file system of type " +
+                                                 quoted_text(type) + "; use ext4 or xfs"};
+    }
+    const bool ext4 = type == "ext4";
+    const Result<std::string> program = tools::find_program("mkfs." + type, "/usr/sbin:/sbin");
+    if (!program) {
+        return Error{Errc::not_found, fmt::format("cannot find mkfs.{}; install {}", type,
+                                                  ext4 ? "e2fsprogs" : "xfsprogs")};
+    }
+    // No discard: it reaches the disk as zeroing, which some targets do block by block.
+    if (ext4) {
+        return std::vector<std::string>{*program, "-q", "-F", "-E", "nodiscard"};
+    }
+    return std::vector<std::string>{*program, "-q", "-f", "-K"};
+}
+
+Result<std::string> prepare_file_system(const LoopDevice& device, const KernelDiskOptions& options,
+                                        const mpio::Geometry& geometry) {
+    if (options.mkfs && options.overwrite) {
+        return format_disk(device, *options.mkfs, geometry.read_only);
+    }
+    const Result<Content> content = inspect(device, geometry.size);
+    TWINPATH_TRY(content);
+    switch (content->kind) {
+        case Content::Kind::blank:
+            if (options.mkfs) {
+                return format_disk(device, *options.mkfs, geometry.read_only);
+            }
+            return Error{Errc::not_found, "the disk is blank; add --mkfs ext4 to format it"};
+        case Content::Kind::file_system:
+            if (!options.mkfs || options.mkfs == content->description) {
+                return content->description;
+            }
+            break;
+        case Content::Kind::other:
+            break;
+    }
+    if (options.mkfs) {
+        return Error{Errc::in_use,
+                     fmt::format("the disk is not blank, it holds {}; add --overwrite "
+                                 "to destroy that and format it as {}",
+                                 printable(content->description), *options.mkfs)};
+    }
+    return Error{Errc::unsupported,
+                 fmt::format("the disk holds {}, which cannot be mounted; use --block, or --mkfs "
+                             "with --overwrite to destroy it",
+                             printable(content->description))};
+}
+
+}  // namespace twinpath::exports

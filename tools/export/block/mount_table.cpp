@@ -1,0 +1,89 @@
+#include "tools/export/block/mount_table.hpp"
+
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+#include <sstream>
+
+namespace twinpath::exports {
+namespace {
+
+// The kernel writes white space and backslashes in a path as \ooo.
+std::string unescape(std::string_view field) {
+    constexpr size_t kDigits = 3;
+    constexpr int kOctal = 8;
+    std::string text;
+    for (size_t i = 0; i < field.size(); ++i) {
+        auto character = static_cast<unsigned char>(field[i]);
+        if (character == '\\' && i + kDigits < field.size()) {
+            const char* digits = &field[i + 1];
+            std::from_chars(digits, digits + kDigits, character, kOctal);
+            i += kDigits;
+        }
+        text += static_cast<char>(character);
+    }
+    return text;
+}
+
+// "36 35 7:0 / /mnt rw,noatime shared:1 - ext4 /dev/loop0 rw"
+MountEntry parse_mount(const std::string& line) {
+    std::istringstream fields(line);
+    MountEntry entry;
+    unsigned major_number = 0;
+    unsigned minor_number = 0;
+    char colon = 0;
+    std::string root;
+    std::string path;
+    fields >> entry.id >> entry.parent_id >> major_number >> colon >> minor_number >> root >> path;
+    entry.device = makedev(major_number, minor_number);
+    entry.path = unescape(path);
+    for (std::string field; fields >> field;) {
+        if (field == "-") {
+            fields >> entry.type;
+            break;
+        }
+    }
+    return entry;
+}
+
+}  // namespace
+
+std::vector<MountEntry> read_mount_table() {
+    std::vector<MountEntry> table;
+    std::ifstream file("/proc/self/mountinfo");
+    for (std::string line; std::getline(file, line);) {
+        table.push_back(parse_mount(line));
+    }
+    return table;
+}
+
+std::optional<MountEntry> top_mount_at(const std::string& path) {
+    std::vector<MountEntry> stack = read_mount_table();
+    std::erase_if(stack, [&](const MountEntry& entry) { return entry.path != path; });
+    for (auto entry = stack.rbegin(); entry != stack.rend(); ++entry) {
+        const auto covers_it = [&](const MountEntry& other) {
+            return other.parent_id == entry->id && other.id != entry->id;
+        };
+        if (std::ranges::none_of(stack, covers_it)) {
+            return *entry;
+        }
+    }
+    return std::nullopt;
+}
+
+std::string loop_backing_file(dev_t device) {
+    return read_first_line(
+        fmt::format("/sys/dev/block/{}:{}/loop/backing_file", major(device), minor(device)));
+}
+
+std::string read_first_line(const std::string& path) {
+    std::ifstream file(path);
+    std::string line;
+    std::getline(file, line);
+    return line;
+}
+
+}  // namespace twinpath::exports

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// What is mounted where, learnt from /proc and /sys alone: asking the mounts themselves would
+// fail on a stale one and wait on a stalled one.
+namespace twinpath::exports {
+
+struct MountEntry {
+    int id = 0;
+    int parent_id = 0;
+    dev_t device = 0;
+    std::string path;
+    std::string type;
+};
+
+// In the order of mounting.
+std::vector<MountEntry> read_mount_table();
+
+// The mount that `path` leads to, if one is mounted exactly there.
+std::optional<MountEntry> top_mount_at(const std::string& path);
+
+// The file behind a loop device. Empty for an unused loop device and for any other device.
+std::string loop_backing_file(dev_t device);
+
+// The first line of a small file, or nothing if it cannot be read.
+std::string read_first_line(const std::string& path);
+
+}  // namespace twinpath::exports

@@ -1,0 +1,336 @@
+#include "tools/export/nbd/connection.hpp"
+
+#include <poll.h>
+
+namespace twinpath::exports::nbd {
+namespace {
+
+using mpio::IoStatus;
+using mpio::Operation;
+
+// A large write is likely followed by another. Reading just its header lets its payload go
+// straight to its own buffer.
+constexpr size_t kLargeWrite = 64 * kKiB;
+
+// The kernel lowers this to net.core.wmem_max.
+constexpr int kSendBufferSize = 2 * kMiB;
+
+// Empty if the request is not valid on any disk.
+std::optional<Operation> operation_of(const RequestHeader& header) {
+    const CommandType type{header.type.get()};
+    const int allowed_flags = kForceUnitAccess | (type == CommandType::write_zeroes ? kNoHole : 0);
+    if ((header.flags.get() & ~allowed_flags) != 0) {
+        return std::nullopt;
+    }
+    const bool payload_fits = header.length.get() <= kMaxPayload;
+    switch (type) {
+        case CommandType::read:
+            return payload_fits ? std::optional(Operation::read) : std::nullopt;
+        case CommandType::write:
+            return payload_fits ? std::optional(Operation::write) : std::nullopt;
+        case CommandType::flush:
+            return Operation::flush;
+        case CommandType::trim:
+            return Operation::trim;
+        case CommandType::write_zeroes:
+            return Operation::write_zeroes;
+        case CommandType::disconnect:
+            break;
+    }
+    return std::nullopt;
+}
+
+ReplyError reply_error(Operation operation, IoStatus status) {
+    switch (status) {
+        case IoStatus::ok:
+            return ReplyError::none;
+        case IoStatus::invalid_request:
+            // The protocol reports writing past the end as a full disk.
+            return operation == Operation::write || operation == Operation::write_zeroes
+                       ? ReplyError::no_space
+                       : ReplyError::invalid;
+        case IoStatus::read_only:
+            return ReplyError::not_permitted;
+        case IoStatus::no_space:
+            return ReplyError::no_space;
+        case IoStatus::device_error:
+        case IoStatus::no_path:
+        case IoStatus::shut_down:
+            break;
+    }
+    return ReplyError::io;
+}
+
+iovec to_iovec(ConstBytes bytes) {
+    return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+void Connection::Command::on_done(IoStatus status) {
+    --connection->commands_in_disk_;
+    reply.error = to_underlying(reply_error(operation, status));
+    connection->queue_reply(*this);
+}
+
+ConstBytes Connection::Command::reply_data() const {
+    return operation == Operation::read && reply.error.get() == 0 ? payload : Bytes{};
+}
+
+Result<std::unique_ptr<Connection>> Connection::create(EventLoop& loop, FileDescriptor socket,
+                                                       ExportedDisk& disk,
+                                                       std::function<void()> on_finished) {
+    Result<PageBuffer> payloads = PageBuffer::allocate(kMaxPayload);
+    TWINPATH_TRY(payloads);
+    setsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferSize, sizeof(kSendBufferSize));
+    return std::unique_ptr<Connection>(new Connection(
+        loop, std::move(socket), disk, *std::move(payloads), std::move(on_finished)));
+}
+
+Connection::Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& disk,
+                       PageBuffer payloads, std::function<void()> on_finished)
+    : socket_(std::move(socket)),
+      disk_(disk),
+      on_finished_(std::move(on_finished)),
+      arena_(std::move(payloads), kMaxCommands),
+      advance_(loop, [this] { advance(); }),
+      flush_replies_(
+          loop, [this] { start_send(); }, Deferred::Order::late),
+      receive_(loop, [this](int result, uint32_t) { on_received(result); }),
+      send_(loop, [this](int result, uint32_t) { on_sent(result); }),
+      hang_up_poll_(loop, [this](int events, uint32_t) { on_hang_up(events); }) {
+    for (Command& command : commands_) {
+        command.connection = this;
+        free_commands_.push_back(command);
+    }
+    hang_up_poll_.start(
+        [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLRDHUP); });
+    advance_.schedule();
+}
+
+void Connection::abandon(std::unique_ptr<Connection> connection) {
+    connection->on_finished_ = nullptr;
+    connection->close();
+    if (connection->commands_in_disk_ > 0) {
+        ExportedDisk& disk = connection->disk_;
+        disk.keep_until_idle(std::move(connection));
+    }
+}
+
+// Deferred, so that a hang-up in the same pass of the loop is seen before any request is.
+void Connection::advance() {
+    if (state_ == State::open && half_closed_ && client_has_left()) {
+        close();
+    }
+    if (state_ == State::open && !receive_.pending()) {
+        parse_input();
+    }
+    if (state_ == State::draining && commands_in_disk_ == 0 && replies_.empty()) {
+        close();
+    }
+    if (state_ == State::closed && commands_in_disk_ == 0 && on_finished_) {
+        std::exchange(on_finished_, nullptr)();
+    }
+}
+
+void Connection::close() {
+    state_ = State::closed;
+    receive_.cancel();
+    send_.cancel();
+    hang_up_poll_.cancel();
+    socket_.close();
+    advance_.schedule();
+}
+
+// Requests that a client leaves unread in the socket are dropped with it. If they ran when room
+// returned, they could land on what its successor has written meanwhile.
+void Connection::on_hang_up(int events) {
+    if (events < 0 || (events & (POLLHUP | POLLERR)) != 0) {
+        close();
+    } else {
+        // It still reads replies. io_uring would now end every poll at once, so advance() asks.
+        half_closed_ = true;
+    }
+}
+
+bool Connection::client_has_left() const {
+    pollfd query{.fd = socket_.get()};
+    return poll(&query, 1, 0) > 0;
+}
+
+ConstBytes Connection::unparsed() const {
+    return ConstBytes(input_).subspan(input_begin_, input_end_ - input_begin_);
+}
+
+void Connection::parse_input() {
+    for (;;) {
+        if (incoming_ != nullptr) {
+            consume_payload();
+            if (payload_to_come_ > 0) {
+                break;
+            }
+            execute(*std::exchange(incoming_, nullptr));
+        }
+        const std::optional<RequestHeader> header = load<RequestHeader>(unparsed());
+        if (!header) {
+            break;
+        }
+        if (header->magic.get() != kRequestMagic) {
+            close();
+            return;
+        }
+        if (CommandType{header->type.get()} == CommandType::disconnect) {
+            state_ = State::draining;
+            return;
+        }
+        if (!admit(*header)) {
+            return;  // until a reply has been sent
+        }
+        input_begin_ += sizeof(RequestHeader);
+    }
+    start_receive();
+}
+
+// Makes the request `incoming_`, if there is room for it.
+bool Connection::admit(const RequestHeader& header) {
+    if (free_commands_.empty()) {
+        return false;
+    }
+    const std::optional<Operation> operation = operation_of(header);
+    const uint32_t length = header.length.get();
+    Bytes payload;
+    if (length > 0 && (operation == Operation::read || operation == Operation::write)) {
+        payload = arena_.take(length);
+        if (payload.empty()) {
+            return false;
+        }
+    }
+
+    Command& command = take_front(free_commands_);
+    command.reply.cookie = header.cookie;
+    command.reply.error = to_underlying(operation ? ReplyError::none : ReplyError::invalid);
+    command.payload = payload;
+    command.operation = operation.value_or(Operation::flush);
+    command.offset = header.offset.get();
+    command.length = length;
+    command.buffer = payload.data();
+    command.force_unit_access = (header.flags.get() & kForceUnitAccess) != 0;
+    command.may_deallocate = (header.flags.get() & kNoHole) == 0;
+
+    incoming_ = &command;
+    payload_to_come_ = CommandType{header.type.get()} == CommandType::write ? length : 0;
+    last_was_large_write_ = payload.size() >= kLargeWrite && operation == Operation::write;
+    return true;
+}
+
+void Connection::consume_payload() {
+    const ConstBytes part = unparsed().first(std::min(payload_to_come_, unparsed().size()));
+    if (const Bytes missing = missing_payload(); !missing.empty()) {
+        copy_bytes(part, missing);
+    }
+    input_begin_ += part.size();
+    payload_to_come_ -= part.size();
+}
+
+// Empty also for a refused write, whose payload is read and dropped.
+Bytes Connection::missing_payload() const {
+    if (incoming_ == nullptr || incoming_->payload.empty()) {
+        return {};
+    }
+    return incoming_->payload.last(payload_to_come_);
+}
+
+void Connection::start_receive() {
+    const size_t partial_header = unparsed().size();
+    std::memmove(input_.data(), unparsed().data(), partial_header);
+    input_begin_ = 0;
+    input_end_ = partial_header;
+
+    const size_t limit = last_was_large_write_ ? sizeof(RequestHeader) : input_.size();
+    receive_parts_ = {to_iovec(missing_payload()),
+                      to_iovec(Bytes(input_).first(limit).subspan(input_end_))};
+    receive_message_ = {.msg_iov = receive_parts_.data(), .msg_iovlen = receive_parts_.size()};
+    receive_.start([this](io_uring_sqe* sqe) {
+        io_uring_prep_recvmsg(sqe, socket_.get(), &receive_message_, 0);
+    });
+}
+
+void Connection::on_received(int result) {
+    if (result < 0) {
+        close();
+        return;
+    }
+    if (result == 0) {
+        state_ = State::draining;
+    }
+    const size_t into_payload = std::min<size_t>(result, missing_payload().size());
+    payload_to_come_ -= into_payload;
+    input_end_ += result - into_payload;
+    advance_.schedule();
+}
+
+void Connection::execute(Command& command) {
+    if (command.reply.error.get() != 0) {
+        queue_reply(command);
+        return;
+    }
+    ++commands_in_disk_;
+    disk_.submit(command);
+}
+
+void Connection::queue_reply(Command& command) {
+    if (state_ == State::closed) {
+        advance_.schedule();
+        return;
+    }
+    replies_.push_back(command);
+    flush_replies_.schedule();
+}
+
+void Connection::start_send() {
+    if (state_ == State::closed || send_.pending() || replies_.empty()) {
+        return;
+    }
+    size_t count = 0;
+    size_t to_skip = first_reply_sent_;
+    for (const Command& command : replies_) {
+        for (const ConstBytes part : {bytes_of(command.reply), command.reply_data()}) {
+            const size_t skipped = std::min(to_skip, part.size());
+            to_skip -= skipped;
+            if (skipped < part.size()) {
+                send_parts_[count++] = to_iovec(part.subspan(skipped));
+            }
+        }
+    }
+    send_message_ = {.msg_iov = send_parts_.data(), .msg_iovlen = count};
+    send_.start([this](io_uring_sqe* sqe) {
+        io_uring_prep_sendmsg(sqe, socket_.get(), &send_message_, MSG_NOSIGNAL);
+    });
+}
+
+void Connection::on_sent(int result) {
+    if (result <= 0) {
+        close();
+        return;
+    }
+    first_reply_sent_ += result;
+    while (!replies_.empty()) {
+        const size_t size = sizeof(ReplyHeader) + replies_.front().reply_data().size();
+        if (first_reply_sent_ < size) {
+            flush_replies_.schedule();
+            break;
+        }
+        first_reply_sent_ -= size;
+        recycle(take_front(replies_));
+    }
+    advance_.schedule();
+}
+
+void Connection::recycle(Command& command) {
+    if (!command.payload.empty()) {
+        arena_.give_back(command.payload);
+    }
+    free_commands_.push_front(command);
+}
+
+}  // namespace twinpath::exports::nbd

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "tools/export/exported_disk.hpp"
+#include "tools/export/nbd/payload_arena.hpp"
+#include "tools/export/nbd/protocol.hpp"
+#include "transport/io/event_loop.hpp"
+#include "transport/io/file_descriptor.hpp"
+
+namespace twinpath::exports::nbd {
+
+// One client in the transmission phase. Its commands and its memory are its own: when they run
+// out it stops reading, which holds up this client and no other.
+class Connection : Pinned {
+public:
+    // `on_finished` runs once the socket is closed and the disk has returned every request. It may
+    // destroy the connection.
+    static Result<std::unique_ptr<Connection>> create(EventLoop& loop, FileDescriptor socket,
+                                                      ExportedDisk& disk,
+                                                      std::function<void()> on_finished);
+
+    // Closes the connection without calling back, and frees it when the disk is done with it.
+    static void abandon(std::unique_ptr<Connection> connection);
+
+private:
+    static constexpr size_t kMaxCommands = 128;
+    static constexpr size_t kInputSize = 256 * kKiB;
+
+    enum class State {
+        open,
+        draining,  // no more requests will come; the rest are answered
+        closed,
+    };
+
+    struct Command final : DiskRequest, ListHook {
+        void on_done(mpio::IoStatus status) override;
+        ConstBytes reply_data() const;
+
+        Connection* connection = nullptr;
+        ReplyHeader reply;
+        Bytes payload;
+    };
+
+    Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& disk, PageBuffer payloads,
+               std::function<void()> on_finished);
+
+    void advance();
+    void close();
+    void on_hang_up(int events);
+    bool client_has_left() const;
+
+    ConstBytes unparsed() const;
+    void parse_input();
+    bool admit(const RequestHeader& header);
+    void consume_payload();
+    Bytes missing_payload() const;
+    void start_receive();
+    void on_received(int result);
+
+    void execute(Command& command);
+    void queue_reply(Command& command);
+    void start_send();
+    void on_sent(int result);
+    void recycle(Command& command);
+
+    FileDescriptor socket_;
+    ExportedDisk& disk_;
+    std::function<void()> on_finished_;
+    State state_ = State::open;
+    bool half_closed_ = false;
+
+    PayloadArena arena_;
+    std::array<Command, kMaxCommands> commands_;
+    IntrusiveList<Command> free_commands_;
+    size_t commands_in_disk_ = 0;
+
+    std::array<std::byte, kInputSize> input_;
+    size_t input_begin_ = 0;
+    size_t input_end_ = 0;
+    Command* incoming_ = nullptr;  // has its header, and lacks `payload_to_come_` bytes
+    size_t payload_to_come_ = 0;
+    bool last_was_large_write_ = false;
+    std::array<iovec, 2> receive_parts_{};
+    msghdr receive_message_{};
+
+    IntrusiveList<Command> replies_;
+    size_t first_reply_sent_ = 0;  // in bytes
+    std::array<iovec, 2 * kMaxCommands> send_parts_{};
+    msghdr send_message_{};
+
+    Deferred advance_;
+    Deferred flush_replies_;
+    IoOperation receive_;
+    IoOperation send_;
+    IoOperation hang_up_poll_;
+};
+
+}  // namespace twinpath::exports::nbd

@@ -1,0 +1,73 @@
+#include "tools/export/nbd/server.hpp"
+
+#include "tools/export/nbd/connection.hpp"
+#include "tools/export/nbd/handshake.hpp"
+#include "transport/io/log.hpp"
+
+namespace twinpath::exports {
+
+Result<std::unique_ptr<NbdServer>> NbdServer::create(EventLoop& loop,
+                                                     const std::string& socket_path,
+                                                     const NbdLimits& limits) {
+    assert(limits.max_connections > 0 && limits.max_handshakes > 0);
+    std::unique_ptr<NbdServer> server(new NbdServer(loop, limits));
+    auto listener = tools::UnixListener::create(
+        loop, socket_path,
+        [self = server.get()](FileDescriptor client) { self->greet(std::move(client)); });
+    TWINPATH_TRY(listener);
+    server->listener_ = *std::move(listener);
+    return server;
+}
+
+NbdServer::NbdServer(EventLoop& loop, const NbdLimits& limits) : loop_(loop), limits_(limits) {}
+
+NbdServer::~NbdServer() {
+    for (std::unique_ptr<nbd::Connection>& connection : connections_) {
+        nbd::Connection::abandon(std::move(connection));
+    }
+}
+
+void NbdServer::add_disk(ExportedDisk& disk, bool is_default) {
+    if (std::ranges::find(catalogue_.disks, &disk) == catalogue_.disks.end()) {
+        catalogue_.disks.push_back(&disk);
+    }
+    if (is_default) {
+        catalogue_.default_disk = &disk;
+    }
+}
+
+void NbdServer::greet(FileDescriptor client) {
+    if (handshakes_.size() == limits_.max_handshakes) {
+        handshakes_.pop_front();
+    }
+    const auto entry = handshakes_.emplace(handshakes_.end());
+    *entry = std::make_unique<nbd::Handshake>(
+        loop_, std::move(client), catalogue_, limits_.handshake_timeout,
+        [this, entry](FileDescriptor socket, ExportedDisk* disk) {
+            handshakes_.erase(entry);
+            if (disk != nullptr && catalogue_.has_room) {
+                serve(std::move(socket), *disk);
+            }
+        });
+}
+
+void NbdServer::serve(FileDescriptor client, ExportedDisk& disk) {
+    const auto entry = connections_.emplace(connections_.end());
+    auto connection = nbd::Connection::create(loop_, std::move(client), disk, [this, entry] {
+        connections_.erase(entry);
+        update_admission();
+    });
+    if (!connection) {
+        log::warning("dropped an NBD client: {}", connection.error().message);
+        connections_.erase(entry);
+        return;
+    }
+    *entry = *std::move(connection);
+    update_admission();
+}
+
+void NbdServer::update_admission() {
+    catalogue_.has_room = connections_.size() < limits_.max_connections;
+}
+
+}  // namespace twinpath::exports
