@@ -21,3 +21,5 @@ twinpath_library(twinpath_transport FOLDER transport
     verbs/memory_region.cpp
   USES PkgConfig::uring Boost::headers fmt::fmt Threads::Threads
   PRIVATELY_USES spdlog::spdlog)
+
+add_subdirectory(ibverbs)

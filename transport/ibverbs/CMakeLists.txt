@@ -1,0 +1,13 @@
+pkg_check_modules(rdma REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
+
+twinpath_library(twinpath_ibverbs FOLDER transport
+  SOURCES
+    completion_queue.cpp
+    connection.cpp
+    context.cpp
+    device.cpp
+    memory.cpp
+    queue_pair.cpp
+    work_table.cpp
+  USES twinpath_transport
+  PRIVATELY_USES PkgConfig::rdma)
