@@ -1,0 +1,127 @@
+#include <sys/stat.h>
+
+#include <array>
+
+#include "test/tools/common/workspace.hpp"
+
+namespace twinpath::test {
+namespace {
+
+using tools::ChildProcess;
+
+class Child : public Workspace {
+protected:
+    // A pipe's reader sees its end only when every process that has the writer has gone.
+    Child() {
+        std::array<int, 2> ends{};
+        EXPECT_EQ(pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK), 0);
+        reader = FileDescriptor(ends[0]);
+        writer = FileDescriptor(ends[1]);
+    }
+
+    ssize_t read_pipe() const {
+        char byte = 0;
+        return read(reader.get(), &byte, 1);
+    }
+
+    FileDescriptor reader;
+    FileDescriptor writer;
+};
+
+TEST_F(Child, StatusIsAsAShellGivesIt) {
+    EXPECT_EQ(run(shell("exit 7")).status, 7);
+    EXPECT_EQ(run(shell("kill -TERM $$")).status, 128 + SIGTERM);
+}
+
+TEST_F(Child, ArgumentsPassThroughNoShell) {
+    EXPECT_EQ(run({.argv = {"echo", "$HOME; *"}}).output, "$HOME; *\n");
+}
+
+TEST_F(Child, EnvironmentIsAddedAndReplaced) {
+    EXPECT_EQ(
+        run({.argv = {"printenv", "PATH", "NEW"}, .environment = {"PATH=/x", "NEW=a=b"}}).output,
+        "/x\na=b\n");
+}
+
+TEST_F(Child, ReadsTheGivenInput) {
+    ASSERT_EQ(write(writer.get(), "text", 4), 4);
+    writer.close();
+    EXPECT_EQ(run({.argv = {"cat"}, .stdin_fd = reader.get()}).output, "text");
+}
+
+TEST_F(Child, StartsWithNoSignalBlockedAndDefaultSigpipe) {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGTERM);
+    sigprocmask(SIG_BLOCK, &blocked, nullptr);
+    const auto handler = std::signal(SIGPIPE, SIG_IGN);
+
+    EXPECT_EQ(run({.argv = {"grep", "SigBlk", "/proc/self/status"}}).output,
+              "SigBlk:\t0000000000000000\n");
+    EXPECT_EQ(run(shell("kill -PIPE $$")).status, 128 + SIGPIPE);
+
+    std::signal(SIGPIPE, handler);
+    sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
+}
+
+TEST_F(Child, ProgramThatCannotRunIsAPlainError) {
+    const auto spawn = [&](const std::string& program) {
+        return ChildProcess::spawn(*loop, {.argv = {program}}, [](int) { ADD_FAILURE(); });
+    };
+    EXPECT_TRUE(fails_with(spawn("twinpath-absent"), Errc::not_found, "'twinpath-absent'"));
+    EXPECT_TRUE(fails_with(spawn(path("absent")), Errc::not_found, "No such file"));
+    EXPECT_TRUE(fails_with(spawn(directory), Errc::permission_denied, "cannot run"));
+}
+
+TEST_F(Child, DestructorKillsTheWholeGroupAndReaps) {
+    tools::SpawnOptions options = shell("sleep 100 & echo; wait");
+    options.stdout_fd = writer.get();
+    auto child = must(ChildProcess::spawn(*loop, options, [](int) { ADD_FAILURE(); }));
+    const pid_t pid = child->pid();
+    writer.close();
+    wait_until([&] { return read_pipe() == 1; });
+
+    child.reset();
+
+    EXPECT_EQ(kill(pid, 0), -1);
+    wait_until([&] { return read_pipe() == 0; });
+}
+
+TEST_F(Child, HandlerMayDestroyASignalledChild) {
+    int status = 0;
+    std::unique_ptr<ChildProcess> child;
+    child = must(ChildProcess::spawn(*loop, {.argv = {"sleep", "100"}}, [&](int result) {
+        child.reset();
+        status = result;
+    }));
+    child->send_signal(SIGTERM);
+    wait_until([&] { return !child; });
+    EXPECT_EQ(status, 128 + SIGTERM);
+}
+
+TEST_F(Child, GetsItsSignalWhenItsParentDies) {
+    const auto spawn_and_die = [] {
+        const auto own_loop = must(EventLoop::create());
+        const auto sleeper = must(ChildProcess::spawn(
+            *own_loop, {.argv = {"sleep", "100"}, .parent_death_signal = SIGTERM}, {}));
+        return raise(SIGKILL);
+    };
+    int status = 0;
+    const auto parent = must(ChildProcess::fork(*loop, {.stdout_fd = writer.get()}, spawn_and_die,
+                                                [&](int result) { status = result; }));
+    writer.close();
+    wait_until([&] { return !parent->running() && read_pipe() == 0; });
+    EXPECT_EQ(status, 128 + SIGKILL);
+}
+
+TEST_F(Child, ForkedCopyHoldsNoneOfOurDescriptors) {
+    int status = 0;
+    const auto child = must(ChildProcess::fork(
+        *loop, {}, [&] { return fcntl(reader.get(), F_GETFD) < 0 ? 5 : 6; },
+        [&](int result) { status = result; }));
+    wait_until([&] { return !child->running(); });
+    EXPECT_EQ(status, 5);
+}
+
+}  // namespace
+}  // namespace twinpath::test

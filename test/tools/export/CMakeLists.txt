@@ -1,0 +1,10 @@
+pkg_check_modules(nbd REQUIRED IMPORTED_TARGET libnbd)
+
+twinpath_test(export_test
+  SOURCES
+    exported_disk_test.cpp
+    fake_device.cpp
+    kernel_disk_test.cpp
+    nbd_clients_test.cpp
+    nbd_wire_test.cpp
+  USES twinpath_export PkgConfig::nbd)

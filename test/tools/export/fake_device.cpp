@@ -1,0 +1,103 @@
+#include "test/tools/export/fake_device.hpp"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+namespace twinpath::test {
+namespace {
+
+constexpr Duration kLatency = 20us;
+
+}  // namespace
+
+using mpio::Operation;
+
+FakeDevice::FakeDevice(Scheduler& scheduler, const mpio::Geometry& geometry, std::string wwid,
+                       uint64_t seed)
+    : geometry_(geometry),
+      wwid_(std::move(wwid)),
+      random_(seed),
+      image_(memfd_create("disk", MFD_CLOEXEC)),
+      timer_(scheduler, [this] { complete_some(); }) {
+    EXPECT_EQ(ftruncate(image_.get(), static_cast<off_t>(geometry.size)), 0);
+}
+
+void FakeDevice::submit(mpio::Request& request) {
+    EXPECT_EQ(request.offset % geometry_.block_size, 0U);
+    EXPECT_EQ(request.length % geometry_.block_size, 0U);
+    EXPECT_EQ(request.length == 0, request.operation == Operation::flush);
+    EXPECT_TRUE(fits_within(request.offset, request.length, geometry_.size));
+    queue_.push_back(&request);
+    deepest_queue = std::max(deepest_queue, queue_.size());
+    if (!timer_.armed()) {
+        timer_.arm_after(kLatency);
+    }
+}
+
+void FakeDevice::resume() {
+    stalled_ = false;
+    timer_.arm_after(kLatency);
+}
+
+Buffer FakeDevice::contents(uint64_t offset, size_t length) const {
+    Buffer bytes(length);
+    EXPECT_EQ(pread(image_.get(), bytes.data(), length, static_cast<off_t>(offset)), length);
+    return bytes;
+}
+
+std::string FakeDevice::image_path() const {
+    return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(image_.get());
+}
+
+void FakeDevice::use_image(const std::string& path) {
+    image_ = FileDescriptor(open(path.c_str(), O_RDWR | O_CLOEXEC));
+}
+
+size_t FakeDevice::count(Operation operation) const {
+    return std::ranges::count(completed, operation, &Record::operation);
+}
+
+void FakeDevice::complete_some() {
+    if (stalled_ || queue_.empty()) {
+        return;
+    }
+    for (uint64_t left = 1 + random_.below(queue_.size()); left > 0; --left) {
+        std::swap(queue_[random_.below(queue_.size())], queue_.back());
+        mpio::Request& request = *queue_.back();
+        queue_.pop_back();
+        if (status_ == mpio::IoStatus::ok) {
+            apply(request);
+        }
+        completed.push_back({request.operation, request.offset, request.length,
+                             request.force_unit_access, request.may_deallocate});
+        request.on_complete(status_);
+    }
+    timer_.arm_after(kLatency);
+}
+
+void FakeDevice::apply(const mpio::Request& request) {
+    const auto offset = static_cast<off_t>(request.offset);
+    const auto length = static_cast<off_t>(request.length);
+    switch (request.operation) {
+        case Operation::read:
+            EXPECT_EQ(pread(image_.get(), request.buffer, length, offset), length);
+            break;
+        case Operation::write:
+            EXPECT_EQ(pwrite(image_.get(), request.buffer, length, offset), length);
+            break;
+        case Operation::trim:
+            EXPECT_EQ(pwrite(image_.get(), Buffer(length, kTrimmed).data(), length, offset),
+                      length);
+            break;
+        case Operation::write_zeroes:
+            EXPECT_EQ(
+                fallocate(image_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length),
+                0);
+            break;
+        case Operation::flush:
+            break;
+    }
+}
+
+}  // namespace twinpath::test

@@ -1,0 +1,371 @@
+#include "tools/export/block/kernel_disk.hpp"
+
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "test/tools/common/workspace.hpp"
+#include "test/tools/export/fake_device.hpp"
+#include "tools/export/block/mount_table.hpp"
+
+namespace twinpath::test {
+namespace {
+
+using exports::check_kernel_disk_support;
+using exports::KernelDisk;
+using mpio::Operation;
+using tools::ChildProcess;
+
+constexpr mpio::Geometry kGeometry{.size = 320 * kMiB, .block_size = 4096, .can_trim = true};
+
+// Only child processes use the disk, since this thread serves it.
+class Kernel : public Workspace {
+protected:
+    using Pending = std::optional<Result<void>>;
+
+    void SetUp() override {
+        mkdir(options.runtime_dir.c_str(), S_IRWXU);
+        mkdir(mount_dir.c_str(), S_IRWXU);
+        if (const Result<void> support = check_kernel_disk_support(options); !support) {
+            GTEST_SKIP() << support.error().message;
+        }
+        use_device(kGeometry);
+    }
+
+    void TearDown() override {
+        user.reset();
+        kernel_disk.reset();
+        EXPECT_EQ(mounts(), 0U);
+        wait_until([&] { return !has_loop_device(); });
+    }
+
+    void use_device(const mpio::Geometry& geometry) {
+        disk.reset();
+        device.emplace(*loop, geometry);
+        disk.emplace(*loop, *device);
+    }
+
+    static KernelDisk::Completion into(Pending& pending) {
+        return [&pending](Result<void> result) { pending = std::move(result); };
+    }
+
+    Result<void> await(const Pending& pending) {
+        wait_until([&] { return pending.has_value(); });
+        return *pending;
+    }
+
+    Result<void> start() {
+        kernel_disk.reset();
+        auto created = KernelDisk::create(*loop, *disk, options);
+        TWINPATH_TRY(created);
+        kernel_disk = *std::move(created);
+        Pending pending;
+        kernel_disk->start(into(pending));
+        return await(pending);
+    }
+
+    Result<void> start_mounted(std::optional<std::string> mkfs = "ext4") {
+        options.mount_dir = mount_dir;
+        options.mkfs = std::move(mkfs);
+        return start();
+    }
+
+    Result<void> stop(bool force) {
+        Pending pending;
+        kernel_disk->stop(force, into(pending));
+        return await(pending);
+    }
+
+    // $DEV is the block device, and $IMAGE the bytes behind it.
+    std::string with_names(const std::string& script) const {
+        const std::string path = kernel_disk ? kernel_disk->device_path() : "";
+        return "DEV=" + path + " IMAGE=" + device->image_path() + "; " + script;
+    }
+
+    testing::AssertionResult works(const std::string& script) {
+        return succeeds(with_names(script));
+    }
+
+    void start_user(const std::string& script) {
+        user = must(ChildProcess::spawn(*loop, shell(with_names(script)),
+                                        [this](int status) { user_status = status; }));
+    }
+
+    void hold(const std::string& script) {
+        start_user(script + "; touch \"$0/held\"; exec sleep 100");
+        wait_for_file("held");
+    }
+
+    void wait_for_file(const std::string& name) {
+        wait_until([&] { return access(path(name).c_str(), F_OK) == 0; });
+    }
+
+    // Serves the same image from a process that can be killed. It stalls once "stall" exists.
+    std::unique_ptr<ChildProcess> start_victim() {
+        const auto serve = [this, image = device->image_path()] {
+            const auto own_loop = must(EventLoop::create());
+            FakeDevice own_device(*own_loop, kGeometry);
+            own_device.use_image(image);
+            exports::ExportedDisk own_disk(*own_loop, own_device);
+            const auto victim = must(KernelDisk::create(*own_loop, own_disk, options));
+            victim->start([&](const Result<void>&) { mkdir(path("ready").c_str(), S_IRWXU); });
+            while (access(path("stall").c_str(), F_OK) != 0) {
+                own_loop->run_for(1ms);
+            }
+            own_device.stall();
+            own_loop->run_until([&] { return own_device.queued() > 0; });
+            mkdir(path("stalled").c_str(), S_IRWXU);
+            own_loop->run_for(kPatience);
+            return 0;
+        };
+        return must(ChildProcess::fork(*loop, {}, serve, [](int) {}));
+    }
+
+    size_t mounts() const {
+        return std::ranges::count_if(exports::read_mount_table(), [&](const auto& entry) {
+            return entry.path.starts_with(directory);
+        });
+    }
+
+    bool has_loop_device() {
+        return run(shell("grep -qsF \"$0\" /sys/block/loop*/loop/backing_file")).status == 0;
+    }
+
+    const std::string mount_dir = path("my disk");
+    KernelDisk::Options options{.runtime_dir = path("run")};
+    std::optional<FakeDevice> device;
+    std::optional<exports::ExportedDisk> disk;
+    std::unique_ptr<KernelDisk> kernel_disk;
+    std::unique_ptr<ChildProcess> user;
+    std::optional<int> user_status;
+};
+
+TEST_F(Kernel, DeviceHasTheDisksGeometryAndCarriesItsData) {
+    use_device({.size = 3072 * kGiB, .block_size = 4096});
+    must(start());
+    EXPECT_EQ(run(shell(with_names("cd /sys/block/${DEV#/dev/}; cat size queue/logical_block_size "
+                                   "loop/dio loop/autoclear queue/write_cache")))
+                  .output,
+              "6442450944\n4096\n1\n1\nwrite back\n");
+    EXPECT_TRUE(
+        works("head -c 3M /dev/urandom > data; "
+              "dd if=data of=$DEV bs=1M seek=2500K oflag=direct; "
+              "cmp -n 3M data $IMAGE 0 2500G; cmp -n 3M data $DEV 0 2500G"));
+    must(stop(false));
+    EXPECT_EQ(kernel_disk->device_path(), "");
+    EXPECT_EQ(mounts(), 0U);
+    EXPECT_FALSE(has_loop_device());
+    EXPECT_TRUE(works("rmdir run"));
+}
+
+TEST_F(Kernel, FlushFuaDiscardAndZeroingReachTheDisk) {
+    must(start());
+    const auto last_after = [&](const std::string& script) {
+        EXPECT_TRUE(works(script));
+        std::erase_if(device->completed,
+                      [](const auto& record) { return record.operation == Operation::read; });
+        return std::exchange(device->completed, {}).back();
+    };
+    using testing::FieldsAre;
+    EXPECT_EQ(last_after("dd if=/dev/urandom of=$DEV bs=4k count=1 oflag=direct").operation,
+              Operation::write);
+    EXPECT_EQ(last_after("dd if=/dev/urandom of=$DEV bs=4k count=1 oflag=direct,dsync").operation,
+              Operation::flush);
+    EXPECT_EQ(last_after("sync $DEV").operation, Operation::flush);
+    EXPECT_THAT(last_after("blkdiscard -f -o 1M -l 2M $DEV"),
+                FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, true));
+    EXPECT_THAT(last_after("blkdiscard -f -z -o 1M -l 2M $DEV"),
+                FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, false));
+}
+
+TEST_F(Kernel, ManyRequestsAreInFlightAndWaitOutAStall) {
+    if (!installed("fio")) {
+        GTEST_SKIP() << "fio is not installed";
+    }
+    must(start());
+    device->stall();
+    start_user(
+        "fio --name=v --filename=$DEV --direct=1 --ioengine=libaio --iodepth=100 "
+        "--rw=randwrite --bsrange=4k-128k --size=32M --verify=crc32c --output=log");
+    wait_until([&] { return device->queued() >= 32; });
+    device->resume();
+    wait_until([&] { return user_status.has_value(); });
+    EXPECT_EQ(user_status, 0);
+}
+
+TEST_F(Kernel, DiskErrorsAreIoErrors) {
+    must(start());
+    device->fail_with(mpio::IoStatus::no_path);
+    EXPECT_TRUE(works("LC_ALL=C dd if=$DEV of=out bs=4k count=1 iflag=direct 2>&1 | grep Input/"));
+    EXPECT_TRUE(fails_with(stop(false), Errc::io_error, "--force"));
+    EXPECT_TRUE(fails_with(stop(true), Errc::io_error, "may be lost"));
+    EXPECT_EQ(mounts(), 0U);
+}
+
+TEST_F(Kernel, BlankDiskIsFormattedOnceAndThenOnlyMounted) {
+    EXPECT_TRUE(fails_with(start_mounted(std::nullopt), Errc::not_found, "--mkfs"));
+    must(start_mounted());
+    ASSERT_TRUE(works("head -c 5M /dev/urandom > data; cp data 'my disk'"));
+    must(stop(false));
+    EXPECT_TRUE(works("e2fsck -fn $IMAGE"));
+
+    for (const auto& mkfs : {std::optional<std::string>("ext4"), std::optional<std::string>()}) {
+        must(start_mounted(mkfs));
+        EXPECT_TRUE(works("cmp data 'my disk/data'"));
+        must(stop(false));
+    }
+}
+
+TEST_F(Kernel, OtherContentIsFormattedOnlyWithOverwrite) {
+    for (const char* fill : {"echo x | dd of=$IMAGE bs=1 seek=900000 conv=notrunc", "mkswap $IMAGE",
+                             "mkfs.ext2 -F $IMAGE"}) {
+        ASSERT_TRUE(works(fill));
+        EXPECT_TRUE(fails_with(start_mounted(), Errc::in_use, "--overwrite")) << fill;
+        EXPECT_EQ(mounts(), 0U);
+    }
+    EXPECT_EQ(device->count(Operation::write), 0U);
+    options.overwrite = true;
+    must(start_mounted());
+    EXPECT_EQ(exports::top_mount_at(mount_dir)->type, "ext4");
+}
+
+TEST_F(Kernel, MakesXfsOrPassesOnWhyItCannot) {
+    if (!installed("mkfs.xfs") || !succeeds("grep -qw xfs /proc/filesystems")) {
+        GTEST_SKIP() << "xfsprogs or the xfs module is missing";
+    }
+    must(start_mounted("xfs"));
+    EXPECT_EQ(exports::top_mount_at(mount_dir)->type, "xfs");
+    must(stop(false));
+
+    use_device({.size = kMiB});
+    EXPECT_TRUE(fails_with(start_mounted("xfs"), Errc::io_error, "mkfs.xfs failed: "));
+}
+
+TEST_F(Kernel, ReadOnlyDiskIsMountedReadOnlyAndNeverFormatted) {
+    use_device({.size = 16 * kMiB, .read_only = true});
+    EXPECT_TRUE(fails_with(start_mounted(), Errc::permission_denied, "read-only"));
+    ASSERT_TRUE(works("mkfs.ext4 -F $IMAGE"));
+    must(start_mounted());
+    EXPECT_TRUE(works("test $(blockdev --getro $DEV) = 1; ls 'my disk'; ! touch 'my disk/file'"));
+    must(stop(false));
+}
+
+TEST_F(Kernel, BusyMountIsRefusedAndForceKeepsItsData) {
+    must(start_mounted());
+    hold("cd 'my disk'; echo unflushed > file");
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "is busy"));
+    EXPECT_EQ(mounts(), 2U);
+    must(stop(true));
+    EXPECT_EQ(mounts(), 0U);
+
+    must(start_mounted());
+    EXPECT_TRUE(works("grep unflushed 'my disk/file'"));
+}
+
+TEST_F(Kernel, OpenDeviceIsRefusedAndStaysMounted) {
+    must(start_mounted());
+    hold("exec 3< $DEV");
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "still open"));
+    EXPECT_TRUE(works("test -d 'my disk/lost+found'"));
+    user.reset();
+    must(stop(false));
+}
+
+TEST_F(Kernel, ForceOvertakesAStopThatWaitsForAStalledDisk) {
+    options.forced_stop_patience = 100ms;
+    must(start_mounted());
+    ASSERT_TRUE(works("head -c 8M /dev/urandom > 'my disk/data'"));
+    device->stall();
+    Pending plain;
+    kernel_disk->stop(false, into(plain));
+    wait_until([&] { return device->queued() > 0; });
+
+    EXPECT_TRUE(fails_with(stop(true), Errc::timed_out, "may be lost"));
+    EXPECT_TRUE(fails_with(await(plain), Errc::timed_out));
+    EXPECT_EQ(mounts(), 0U);
+
+    kernel_disk.reset();
+    device->resume();
+    wait_until([&] { return disk->requests_in_flight() == 0; });
+}
+
+TEST_F(Kernel, ForceEndsAStartThatWaitsForAStalledDisk) {
+    options.forced_stop_patience = 100ms;
+    options.mount_dir = mount_dir;
+    device->stall();
+    kernel_disk = must(KernelDisk::create(*loop, *disk, options));
+    Pending started;
+    kernel_disk->start(into(started));
+    wait_until([&] { return device->queued() > 0; });
+
+    EXPECT_TRUE(fails_with(stop(false), Errc::invalid_state, "being set up"));
+    std::ignore = stop(true);
+    EXPECT_TRUE(fails_with(await(started), Errc::invalid_state, "stopped"));
+    EXPECT_EQ(mounts(), 0U);
+}
+
+TEST_F(Kernel, RestartAfterAKillClearsWhatWasLeftAndFindsFlushedData) {
+    options.mount_dir = mount_dir;
+    options.mkfs = "ext4";
+    const auto victim = start_victim();
+    wait_for_file("ready");
+    EXPECT_TRUE(fails_with(start(), Errc::in_use, "another process"));
+    ASSERT_TRUE(works("echo flushed > 'my disk/file'; sync -f 'my disk'; touch stall"));
+    start_user("while dd if=/dev/zero of='my disk/more' count=8 conv=fsync; do :; done 2> log");
+    wait_for_file("stalled");
+
+    victim->send_signal(SIGKILL);
+    wait_until([&] { return !victim->running() && user_status; });
+    EXPECT_EQ(mounts(), 2U);
+
+    must(start());
+    EXPECT_EQ(mounts(), 2U);
+    EXPECT_TRUE(works("grep flushed 'my disk/file'"));
+    must(stop(false));
+    EXPECT_TRUE(works("e2fsck -fn $IMAGE"));
+}
+
+TEST_F(Kernel, KillInTheMidstOfStartingLeavesNothingStuck) {
+    options.mount_dir = mount_dir;
+    options.mkfs = "ext4";
+    ASSERT_TRUE(works("touch stall"));
+    const auto victim = start_victim();
+    wait_for_file("stalled");
+    victim->send_signal(SIGKILL);
+    wait_until([&] { return !victim->running() && !has_loop_device(); });
+    must(start());
+    EXPECT_EQ(mounts(), 2U);
+}
+
+TEST_F(Kernel, SomebodyElsesMountIsLeftAlone) {
+    ASSERT_EQ(mount("other", mount_dir.c_str(), "tmpfs", 0, nullptr), 0);
+    EXPECT_TRUE(fails_with(start_mounted(), Errc::in_use, "something else is mounted"));
+    EXPECT_EQ(umount(mount_dir.c_str()), 0);
+}
+
+TEST_F(Kernel, BadOptionsAreFoundBeforeAnythingChanges) {
+    const std::string run = options.runtime_dir;
+    EXPECT_TRUE(fails_with(check_kernel_disk_support({.runtime_dir = path("absent")}),
+                           Errc::not_found, "runtime directory"));
+    EXPECT_TRUE(fails_with(check_kernel_disk_support({run, path("absent")}), Errc::not_found,
+                           "mount point"));
+    EXPECT_TRUE(fails_with(check_kernel_disk_support({run, directory}), Errc::invalid_argument,
+                           "would hide"));
+    EXPECT_TRUE(fails_with(check_kernel_disk_support({run, mount_dir, "zfs"}),
+                           Errc::invalid_argument, "ext4 or xfs"));
+}
+
+TEST_F(Kernel, UserWithoutPrivilegeIsPointedToNbd) {
+    constexpr uid_t kNobody = 65534;
+    const auto check_as_nobody = [&] {
+        const bool told = setuid(kNobody) == 0 && fails_with(check_kernel_disk_support(options),
+                                                             Errc::permission_denied, "--nbd");
+        return told ? 0 : 1;
+    };
+    user = must(
+        ChildProcess::fork(*loop, {}, check_as_nobody, [&](int status) { user_status = status; }));
+    wait_until([&] { return user_status.has_value(); });
+    EXPECT_EQ(user_status, 0);
+}
+
+}  // namespace
+}  // namespace twinpath::test
