@@ -1,2 +1,3 @@
 add_subdirectory(common)
 add_subdirectory(export)
+add_subdirectory(verbs)

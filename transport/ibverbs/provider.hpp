@@ -15,6 +15,9 @@
 // - While a local_solicited request is outstanding, any completion may wake those CQs of its
 //   context that are armed for solicited events.
 // - The kernel does not tell when a peer says it is busy, so ConnectOptions::timeout always holds.
+// - Hardware may take a retry count of kRetryForever as seven tries; Soft-RoCE keeps trying.
+//
+// It has been tested on Soft-RoCE only.
 namespace twinpath::ibverbs {
 
 // The port of the RDMA device that has this address. The loop must outlive it.
