@@ -239,6 +239,30 @@ TEST_F(NbdWire, WritesOfAClientThatLeftDuringAnOutageNeverLandOnItsSuccessors) {
     }
 }
 
+// After a large write the server reads a header alone, so it would get the successor's data first.
+TEST_F(NbdWire, WriteStillInTheSocketOfAClientThatLeftIsDropped) {
+    for (const bool half_close_first : {false, true}) {
+        const FileDescriptor successor = attach();
+        FileDescriptor first = attach();
+        ASSERT_EQ(exchange(first, request(CommandType::write, 0, kMiB, Buffer(kMiB))),
+                  ReplyError::none);
+        const Buffer stale = request(CommandType::write, 0, kBlock, pattern(kBlock, 1));
+        ASSERT_EQ(write(first.get(), stale.data(), stale.size()), std::ssize(stale));
+        if (half_close_first) {
+            shutdown(first.get(), SHUT_WR);
+            int passes = 0;
+            loop->run_until([&] { return passes++ > 0; });
+        }
+        first.close();
+
+        const Buffer data = pattern(kBlock, 2);
+        EXPECT_EQ(exchange(successor, request(CommandType::write, 0, kBlock, data)),
+                  ReplyError::none);
+        wait_until([&] { return server->connection_count() == 1; });
+        EXPECT_TRUE(same_bytes(device.contents(0, kBlock), data));
+    }
+}
+
 TEST_F(NbdWire, BuffersOutliveAServerThatIsDestroyedDuringAnOutage) {
     device.stall();
     const FileDescriptor client = attach();

@@ -50,11 +50,11 @@ std::vector<std::string> loop_devices_over(const std::string& fuse_file) {
 }
 
 Result<void> detach(const MountEntry& entry) {
-    const std::optional<MountEntry> top = top_mount_at(entry.path);
-    if (!top) {
+    if (std::ranges::count(read_mount_table(), entry.id, &MountEntry::id) == 0) {
         return {};  // it went with another, which it was a copy of
     }
-    if (top->id != entry.id) {
+    const std::optional<MountEntry> top = top_mount_at(entry.path);
+    if (!top || top->id != entry.id) {
         return Error{Errc::in_use, "something else is mounted over the disk on " +
                                        quoted_text(entry.path) + "; unmount it"};
     }
@@ -170,9 +170,10 @@ Result<void> write_out_caches(const KernelDiskOptions& options) {
 
 Result<void> remove_mounts(const KernelDiskOptions& options) {
     const std::string fuse_file = fuse_file_path(options);
-    const std::vector<MountEntry> mounts = mounts_over(fuse_file);
-    for (auto entry = mounts.rbegin(); entry != mounts.rend(); ++entry) {
-        TWINPATH_TRY(detach(*entry));
+    std::vector<MountEntry> mounts = mounts_over(fuse_file);
+    std::ranges::reverse(mounts);
+    for (const MountEntry& entry : mounts) {
+        TWINPATH_TRY(detach(entry));
     }
     // Last, since the others are recognised by its path.
     while (const std::optional<MountEntry> entry = top_mount_at(fuse_file)) {

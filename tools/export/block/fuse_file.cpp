@@ -29,6 +29,7 @@ constexpr size_t kWriteHeaders = sizeof(fuse_in_header) + sizeof(fuse_write_in);
 constexpr mode_t kFileMode = S_IFREG | S_IRUSR | S_IWUSR;
 constexpr double kAttributeLifetimeSeconds = 1;
 constexpr int kMaxRequestsPerPass = 64;
+constexpr auto kPlainMemory = static_cast<fuse_buf_flags>(0);
 
 }  // namespace
 
@@ -239,7 +240,8 @@ void FuseFile::read_requests() {
             }
             break;
         }
-        const fuse_buf message{.size = static_cast<size_t>(size), .mem = room.data()};
+        const fuse_buf message{
+            .size = static_cast<size_t>(size), .flags = kPlainMemory, .mem = room.data()};
         fuse_session_process_buf(session_, &message);
     }
     if (!free_slots_.empty()) {

@@ -269,9 +269,10 @@ void KernelDisk::tear_down() {
 }
 
 void KernelDisk::remove_remains() {
-    const bool was_in_service = file_ && !device_path_.empty();
-    run_helper(State::removing, [this, was_in_service] {
-        if (was_in_service) {
+    const bool may_have_cached_writes =
+        file_ && !device_path_.empty() && !disk_.geometry().read_only;
+    run_helper(State::removing, [this, may_have_cached_writes] {
+        if (may_have_cached_writes) {
             HelperProcess::reply(write_out_caches(options_));
         }
         HelperProcess::reply(remove_mounts_and_mount_point(options_));
