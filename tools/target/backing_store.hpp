@@ -74,8 +74,8 @@ public:
     // Brings size() up to date with a change made by others.
     virtual Result<void> rescan() { return {}; }
 
-    // All of the contents, if reading them in place is as good as a read request. They stay where
-    // they are when the store grows.
+    // The contents from offset 0, as far as reading them in place is as good as a read request.
+    // They stay where they are when the store grows.
     virtual Bytes contents() { return {}; }
 };
 

@@ -9,6 +9,7 @@
 namespace twinpath::target {
 
 constexpr size_t kMaxPorts = 32;
+constexpr uint32_t kMaxLunNumber = 4095;
 constexpr uint32_t kMaxRequestLimit = 1024;
 constexpr uint32_t kMinIuSize = 64;
 constexpr uint32_t kMaxIuSize = 68 * kKiB;

@@ -1,0 +1,29 @@
+twinpath_library(twinpath_target FOLDER tools
+  SOURCES
+    fault.cpp
+    scsi/cdb.cpp
+    scsi/device_server.cpp
+    scsi/dispatch.cpp
+    scsi/fault_set.cpp
+    scsi/inquiry.cpp
+    scsi/it_nexus.cpp
+    scsi/logical_unit.cpp
+    scsi/port_groups.cpp
+    scsi/reports.cpp
+    scsi/reservations.cpp
+    scsi/store_steps.cpp
+    scsi/task.cpp
+    srp/buffer_pool.cpp
+    srp/channel.cpp
+    srp/channel_queues.cpp
+    srp/channel_tasks.cpp
+    srp/data_transfer.cpp
+    srp/login_gate.cpp
+    srp/port.cpp
+    srp/send_queue.cpp
+    store/backing_file.cpp
+    store/file_store.cpp
+    store/memory_store.cpp
+    store/wwid.cpp
+    target.cpp
+  USES twinpath_initiator)

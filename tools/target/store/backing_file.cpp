@@ -1,0 +1,212 @@
+#include "tools/target/store/backing_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+#include <cerrno>
+#include <limits>
+
+#include "transport/io/text.hpp"
+
+namespace twinpath::target {
+namespace {
+
+constexpr const char* kBootIdPath = "/proc/sys/kernel/random/boot_id";
+constexpr const char* kNonceAttribute = "user.twinpath.nonce";
+using Nonce = std::array<uint8_t, 16>;
+
+// The kernel closes the files of a killed process's io_uring a moment after the process has gone.
+constexpr int kLockAttempts = 50;
+constexpr useconds_t kLockRetryMicroseconds = 10'000;
+
+Error failure(std::string_view action, const std::string& path, std::string_view next_step) {
+    const int cause = errno;
+    return system_error(cause, fmt::format("cannot {} {}", action, quoted_text(path)), next_step);
+}
+
+// Empty if it cannot be read.
+std::string first_line_of(const std::string& path) {
+    const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    std::array<char, 4 * kKiB> text{};
+    if (!file || ::read(file.get(), text.data(), text.size() - 1) < 0) {
+        return {};
+    }
+    return {text.data(), std::strcspn(text.data(), "\n")};
+}
+
+// Of the file systems in common use, only these derive their ID from a UUID. Others take it from
+// the device number, which may change at each boot.
+std::string file_system_identity(int fd) {
+    struct statfs system{};
+    if (fstatfs(fd, &system) != 0 ||
+        (system.f_type != EXT4_SUPER_MAGIC && system.f_type != BTRFS_SUPER_MAGIC)) {
+        return {};
+    }
+    return to_hex(std::as_bytes(std::span(&system.f_fsid, 1)));
+}
+
+// An inode number is soon used again, so this adds whatever tells its uses apart. What the file
+// system does not offer stays zero.
+std::string file_identity(int fd) {
+    struct statx status{};
+    statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status);
+    long generation = 0;
+    ioctl(fd, FS_IOC_GETVERSION, &generation);
+    Nonce nonce{};
+    fgetxattr(fd, kNonceAttribute, nonce.data(), nonce.size());
+    return fmt::format("file {} {} {}.{} {} {}", file_system_identity(fd), status.stx_ino,
+                       status.stx_btime.tv_sec, status.stx_btime.tv_nsec, generation,
+                       to_hex(bytes_of(nonce)));
+}
+
+std::string whole_disk_identity(const std::string& sysfs) {
+    for (const char* name : {"wwid", "device/wwid", "dm/uuid", "md/uuid", "serial"}) {
+        if (const std::string value = first_line_of(sysfs + name); !value.empty()) {
+            return "disk " + value;
+        }
+    }
+    const std::string image_path = first_line_of(sysfs + "loop/backing_file");
+    if (const FileDescriptor image(::open(image_path.c_str(), O_RDONLY | O_CLOEXEC)); image) {
+        return fmt::format("loop {} {}", file_identity(image.get()),
+                           first_line_of(sysfs + "loop/offset"));
+    }
+    // Nothing lasting names this disk. A new WWID after a reboot is safe; another disk's is not.
+    return fmt::format("boot {} {} {}", first_line_of(kBootIdPath), first_line_of(sysfs + "dev"),
+                       first_line_of(sysfs + "diskseq"));
+}
+
+std::string device_identity(dev_t device) {
+    const std::string sysfs = fmt::format("/sys/dev/block/{}:{}/", major(device), minor(device));
+    if (first_line_of(sysfs + "dev").empty()) {
+        return fmt::format("boot {} {}", first_line_of(kBootIdPath), device);
+    }
+    const std::string partition_start = first_line_of(sysfs + "start");
+    if (partition_start.empty()) {
+        return whole_disk_identity(sysfs);
+    }
+    return whole_disk_identity(sysfs + "../") + " from " + partition_start;
+}
+
+bool sync_directory_of(const std::string& path) {
+    const size_t slash = path.rfind('/');
+    const std::string name = slash == std::string::npos ? "." : path.substr(0, slash + 1);
+    const FileDescriptor directory(::open(name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return directory && fsync(directory.get()) == 0;
+}
+
+Result<void> create_if_missing(const std::string& path, uint64_t size) {
+    if (access(path.c_str(), F_OK) == 0) {
+        return {};
+    }
+    if (size == 0 || size > std::numeric_limits<off_t>::max()) {
+        return Error{Errc::invalid_argument,
+                     fmt::format("cannot create {} with {} bytes; give another --size",
+                                 quoted_text(path), size)};
+    }
+    const FileDescriptor file(
+        ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!file) {
+        return failure("create", path, "check that its directory exists and is writable");
+    }
+    // Birth times are coarse, and not every file system has inode generations.
+    if (Nonce nonce{}; getrandom(nonce.data(), nonce.size(), 0) > 0) {
+        fsetxattr(file.get(), kNonceAttribute, nonce.data(), nonce.size(), XATTR_CREATE);
+    }
+    if (ftruncate(file.get(), static_cast<off_t>(size)) != 0 || fsync(file.get()) != 0 ||
+        !sync_directory_of(path)) {
+        const Error error = failure("create", path, "give a smaller --size, or another directory");
+        unlink(path.c_str());
+        return error;
+    }
+    return {};
+}
+
+// O_EXCL also keeps a block device from being mounted.
+Result<FileDescriptor> open_locked(const std::string& path, bool is_block_device, bool read_only) {
+    const int flags = (read_only ? O_RDONLY : O_RDWR) | (is_block_device ? O_EXCL : 0) | O_CLOEXEC;
+    for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
+        FileDescriptor file(::open(path.c_str(), flags));
+        if (file && (is_block_device || flock(file.get(), LOCK_EX | LOCK_NB) == 0)) {
+            return file;
+        }
+        if (errno != EBUSY && errno != EWOULDBLOCK) {
+            return failure(file ? "lock" : "open", path,
+                           "check its permissions, or serve it read-only");
+        }
+        usleep(kLockRetryMicroseconds);
+    }
+    return Error{Errc::in_use,
+                 quoted_text(path) +
+                     " is in use by another LUN, another process or a mount; stop that first"};
+}
+
+bool is_open_on(const FileDescriptor& file, const struct stat& expected) {
+    struct stat status{};
+    return fstat(file.get(), &status) == 0 && status.st_dev == expected.st_dev &&
+           status.st_ino == expected.st_ino;
+}
+
+}  // namespace
+
+Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOptions& options) {
+    if (options.create_size) {
+        TWINPATH_TRY(create_if_missing(path, *options.create_size));
+    }
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) {
+        return failure("open", path,
+                       errno == ENOENT ? "correct the path, or give --size to create the file"
+                                       : "check the path and its permissions");
+    }
+    const bool is_block_device = S_ISBLK(status.st_mode);
+    if (!is_block_device && !S_ISREG(status.st_mode)) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(path) +
+                         " is neither a regular file nor a block device; give one, or mem:SIZE"};
+    }
+    auto data = open_locked(path, is_block_device, options.read_only);
+    TWINPATH_TRY(data);
+    FileDescriptor flushes(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!flushes) {
+        return failure("open", path, "raise the limit on open files");
+    }
+    if (!is_open_on(*data, status) || !is_open_on(flushes, status)) {
+        return Error{Errc::in_use,
+                     quoted_text(path) + " was replaced while it was being opened; try again"};
+    }
+    const std::string identity =
+        is_block_device ? device_identity(status.st_rdev) : file_identity(data->get());
+    return BackingFile{.path = path,
+                       .data = *std::move(data),
+                       .flushes = std::move(flushes),
+                       .is_block_device = is_block_device,
+                       .read_only = options.read_only,
+                       .wwid = Wwid::derived_from(std::as_bytes(std::span(identity)))};
+}
+
+Result<uint64_t> BackingFile::measure() const {
+    const off_t end = lseek(data.get(), 0, SEEK_END);
+    if (end < 0) {
+        return failure("measure", path, "check the device");
+    }
+    return static_cast<uint64_t>(end);
+}
+
+Result<uint64_t> kernel_cache_incarnation() {
+    const std::string boot_id = first_line_of(kBootIdPath);
+    if (boot_id.empty()) {
+        return Error{Errc::not_found, fmt::format("cannot read {}; mount /proc", kBootIdPath)};
+    }
+    return stable_hash(std::as_bytes(std::span(boot_id)));
+}
+
+}  // namespace twinpath::target
