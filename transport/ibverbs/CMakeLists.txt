@@ -2,6 +2,7 @@ pkg_check_modules(rdma REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
 
 twinpath_library(twinpath_ibverbs FOLDER transport
   SOURCES
+    cm_endpoint.cpp
     completion_queue.cpp
     connection.cpp
     context.cpp

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "transport/ibverbs/cm_endpoint.hpp"
 #include "transport/ibverbs/queue_pair.hpp"
 
 namespace twinpath::ibverbs {
@@ -18,45 +19,6 @@ constexpr uint8_t kRnrTimerCode = verbs::ReceiveAttributes{}.rnr_timer_code;
 constexpr uint8_t kMaxTimeoutCode = 31;
 // Only a bound for the kernel's lookups: the connection's own deadline normally comes first.
 constexpr int kResolveTimeoutMs = 60'000;
-
-// A copy, because an ID cannot be destroyed until its events have been given back.
-struct CmEvent {
-    rdma_cm_event_type type{};
-    int status = 0;
-    rdma_cm_id* id = nullptr;  // a new one, if this is a connect request
-    rdma_conn_param peer{};    // its READ limits are turned round to this end's point of view
-    std::vector<std::byte> private_data;
-};
-
-// Owns an ID and receives its events.
-class CmEndpoint : public Resource {
-public:
-    virtual void on_event(const CmEvent& event) = 0;
-
-protected:
-    using Resource::Resource;
-
-    rdma_cm_id* id() const { return id_.get(); }
-    Owned<rdma_cm_id> take_id() { return std::move(id_); }
-    void drop_id() { id_.reset(); }
-
-    void adopt_id(Owned<rdma_cm_id> id) {
-        id_ = std::move(id);
-        id_->context = this;
-    }
-
-    Result<void> create_id() {
-        rdma_cm_id* id = nullptr;
-        if (rdma_create_id(context()->cm_channel(), &id, nullptr, RDMA_PS_TCP) != 0) {
-            return system_error(errno, "cannot create an RDMA-CM ID");
-        }
-        adopt_id(Owned<rdma_cm_id>(id));
-        return {};
-    }
-
-private:
-    Owned<rdma_cm_id> id_;
-};
 
 Result<QueuePair*> check_connectable(Context& context, verbs::QueuePair& queue_pair,
                                      const verbs::ConnectionOptions& options, size_t max_data) {
@@ -387,14 +349,10 @@ public:
         : CmEndpoint(context), on_request_(std::move(on_request)) {}
 
     Result<void> listen(uint16_t port) {
-        TWINPATH_TRY(create_id());
-        const Endpoint local{context()->device().address(), port};
+        TWINPATH_TRY(create_bound_id(port));
         // A backlog of 0 asks for the kernel's maximum.
-        if (rdma_bind_addr(id(), local.to_socket_address().get()) != 0 ||
-            rdma_listen(id(), 0) != 0) {
-            const int error = errno;
-            return system_error(error, "cannot listen on " + local.to_string(),
-                                "choose another port");
+        if (rdma_listen(id(), 0) != 0) {
+            return system_error(errno, fmt::format("cannot listen on port {}", port));
         }
         return {};
     }
@@ -439,23 +397,6 @@ Result<std::unique_ptr<verbs::Listener>> start_listening(Context& context, uint1
     auto listener = std::make_unique<Listener>(context, std::move(on_request));
     TWINPATH_TRY(listener->listen(port));
     return listener;
-}
-
-void dispatch_cm_event(rdma_event_channel& channel) {
-    rdma_cm_event* raw = nullptr;
-    if (rdma_get_cm_event(&channel, &raw) != 0) {
-        return;
-    }
-    CmEvent event{
-        .type = raw->event, .status = raw->status, .id = raw->id, .peer = raw->param.conn};
-    if (const auto* data = static_cast<const std::byte*>(event.peer.private_data)) {
-        event.private_data.assign(data, data + event.peer.private_data_len);
-        event.peer.private_data = nullptr;
-    }
-    // A new ID starts with the context of its listener.
-    auto* endpoint = static_cast<CmEndpoint*>(raw->id->context);
-    rdma_ack_cm_event(raw);
-    endpoint->on_event(event);
 }
 
 }  // namespace twinpath::ibverbs

@@ -14,7 +14,4 @@ Result<std::unique_ptr<verbs::Connection>> start_connecting(Context& context,
 Result<std::unique_ptr<verbs::Listener>> start_listening(Context& context, uint16_t port,
                                                          verbs::ConnectRequestHandler on_request);
 
-// Hands the next event, if there is one, to the object that it concerns.
-void dispatch_cm_event(rdma_event_channel& channel);
-
 }  // namespace twinpath::ibverbs

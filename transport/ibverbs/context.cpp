@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "transport/ibverbs/cm_endpoint.hpp"
 #include "transport/ibverbs/completion_queue.hpp"
 #include "transport/ibverbs/connection.hpp"
 #include "transport/ibverbs/queue_pair.hpp"
@@ -133,8 +134,12 @@ Result<std::unique_ptr<verbs::Context>> Context::open(std::shared_ptr<Device> de
     }
     make_nonblocking(kernel->async_fd);
     make_nonblocking(cm_channel->fd);
-    return std::make_unique<Context>(std::move(device), privilege, options, std::move(kernel),
-                                     std::move(cm_channel));
+    auto context = std::make_unique<Context>(std::move(device), privilege, options,
+                                             std::move(kernel), std::move(cm_channel));
+    auto watch = watch_for_removal(*context);
+    TWINPATH_TRY(watch);
+    context->removal_watch_ = *std::move(watch);
+    return context;
 }
 
 Context::Context(std::shared_ptr<Device> device, Privilege privilege, verbs::OpenOptions options,
@@ -268,12 +273,20 @@ void Context::take_async_event() {
         }
         return;
     }
-    std::optional<verbs::AsyncEvent> event = apply(raw);
+    const std::optional<verbs::AsyncEvent> event = apply(raw);
     ibv_ack_async_event(&raw);
-    if (event && options_.on_event) {
-        event->ca_context = options_.consumer_context;
-        const auto on_event = options_.on_event;  // it may close this context
-        on_event(*event);
+    if (event) {
+        report(*event);
+    }
+}
+
+void Context::report(verbs::AsyncEvent event) {
+    const bool is_repeated =
+        event.kind == EventKind::device_removed && std::exchange(removed_, true);
+    if (options_.on_event && !is_repeated) {
+        event.ca_context = options_.consumer_context;
+        const auto on_event = options_.on_event;
+        on_event(event);
     }
 }
 

@@ -21,6 +21,8 @@ struct KernelCq : ListHook {
 // An object that its context frees when it closes, and that lives on as an empty shell.
 class Resource : public ListHook {
 public:
+    virtual ~Resource() { leave_context(); }
+
     // Null once the context is closed.
     Context* context() const { return context_; }
 
@@ -28,7 +30,6 @@ protected:
     using Tally = size_t verbs::DeviceUsage::*;
 
     explicit Resource(Context& context, Tally tally = nullptr);
-    virtual ~Resource() { leave_context(); }
 
 private:
     friend class Context;
@@ -77,6 +78,8 @@ public:
     ibv_context* kernel() const { return kernel_.get(); }
     rdma_event_channel* cm_channel() const { return cm_channel_.get(); }
     Result<void> require_privilege(std::string_view action) const;
+    // Tells the consumer, which may close this context.
+    void report(verbs::AsyncEvent event);
 
     // `handle` as this provider's class, if this context made it.
     template <typename Ours>
@@ -112,6 +115,8 @@ private:
     WorkDirectory work_;
     std::map<verbs::QpNumber, QueuePair*> queue_pairs_;
     IntrusiveList<KernelCq> armed_for_solicited_;
+    std::unique_ptr<Resource> removal_watch_;
+    bool removed_ = false;
     ReadableWatcher async_watcher_;
     ReadableWatcher cm_watcher_;
 };
