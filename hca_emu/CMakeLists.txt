@@ -1,1 +1,29 @@
 add_subdirectory(link)
+
+twinpath_library(twinpath_hca_emu FOLDER hca_emu
+  SOURCES
+    cm/connection_manager.cpp
+    cm/exchange.cpp
+    cm/handles.cpp
+    cm/messages.cpp
+    completion_queue.cpp
+    context.cpp
+    counters.cpp
+    datagram_service.cpp
+    hca.cpp
+    identity.cpp
+    limits.cpp
+    management.cpp
+    memory/iommu.cpp
+    memory/memory_view.cpp
+    memory/regions.cpp
+    port.cpp
+    queue_pair.cpp
+    rc/flow_control.cpp
+    rc/requester.cpp
+    rc/responder.cpp
+    receive_queue.cpp
+    resource.cpp
+    wire/packet.cpp
+    work_queues.cpp
+  USES twinpath_links)

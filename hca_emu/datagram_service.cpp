@@ -1,0 +1,146 @@
+#include "hca_emu/datagram_service.hpp"
+
+#include "hca_emu/limits.hpp"
+
+namespace twinpath::emu {
+namespace {
+
+using verbs::WorkStatus;
+
+constexpr uint8_t kUdpProtocol = 17;
+constexpr uint8_t kHopLimit = 64;
+constexpr size_t kUdpHeaderAndIcrcSize = 12;
+
+struct Ipv4Header {
+    uint8_t version_and_size = 0x45;
+    uint8_t type_of_service = 0;
+    Be16 total_length;
+    Be16 identification;
+    Be16 fragment = 0x4000;  // don't fragment
+    uint8_t time_to_live = kHopLimit;
+    uint8_t protocol = kUdpProtocol;
+    Be16 checksum;
+    Be32 source;
+    Be32 destination;
+};
+static_assert(sizeof(Ipv4Header) == 20);
+
+struct Ipv6Header {
+    Be32 version_and_flow = 0x60000000;
+    Be16 payload_length;
+    uint8_t next_header = kUdpProtocol;
+    uint8_t hop_limit = kHopLimit;
+    IpAddress source;
+    IpAddress destination;
+};
+static_assert(sizeof(Ipv6Header) == verbs::kGlobalRouteHeaderSize);
+
+using RouteHeader = std::array<std::byte, verbs::kGlobalRouteHeaderSize>;
+
+uint16_t checksum_of(const Ipv4Header& header) {
+    uint32_t sum = 0;
+    for (size_t offset = 0; offset < sizeof(header); offset += sizeof(Be16)) {
+        sum += load<Be16>(bytes_of(header), offset)->get();
+        sum = (sum & UINT16_MAX) + (sum >> 16);
+    }
+    return static_cast<uint16_t>(~sum);
+}
+
+// The link keeps the real IP header to itself, so this one has only its addresses and length.
+RouteHeader route_header(const IpAddress& source, const IpAddress& destination, size_t size) {
+    RouteHeader bytes{};
+    const auto udp_length = static_cast<uint16_t>(size + kUdpHeaderAndIcrcSize);
+    if (source.is_v4()) {
+        Ipv4Header header{.total_length = static_cast<uint16_t>(udp_length + sizeof(Ipv4Header)),
+                          .source = source.v4(),
+                          .destination = destination.v4()};
+        header.checksum = checksum_of(header);
+        store(bytes, bytes.size() - sizeof(header), header);
+    } else {
+        store(
+            bytes, 0,
+            Ipv6Header{.payload_length = udp_length, .source = source, .destination = destination});
+    }
+    return bytes;
+}
+
+}  // namespace
+
+DatagramService::DatagramService(WorkQueues& queues, verbs::QKey queue_key)
+    : queues_(queues),
+      engine_(queues.engine()),
+      queue_key_(queue_key),
+      mtu_(engine_.port.active_mtu()),
+      sender_(engine_.port, Sender::Kind::data, [this] { return send_one(); }) {}
+
+Result<void> DatagramService::check(const verbs::SendRequest& request) const {
+    if (request.destination == nullptr) {
+        return Error{Errc::invalid_argument, "the datagram has no destination; give it one"};
+    }
+    TWINPATH_TRY(check_range("the destination's QP number",
+                             to_underlying(request.destination->queue_pair), 1, kMaxQpNumber));
+    return check_range("the length of the datagram", total_length(request.segments), 0,
+                       to_underlying(mtu_));
+}
+
+SendOutcome DatagramService::send_one() {
+    if (queues_.sends().empty()) {
+        return SendOutcome::idle;
+    }
+    SendWork& work = queues_.sends().front();
+    const std::optional<Pieces> payload = queues_.payload_of(work, 0, work.length);
+    if (!payload) {
+        queues_.complete_oldest_send(WorkStatus::local_protection_error);
+        queues_.control().move_to_error();
+        return SendOutcome::idle;
+    }
+    const bool has_immediate = work.opcode == verbs::Opcode::send_with_immediate;
+    const wire::Headers headers{
+        .operation = wire::Operation::datagram,
+        .extra = has_immediate ? wire::Extra::immediate : wire::Extra::none,
+        .solicited = work.flags.has(verbs::WorkFlag::solicited),
+        .destination = work.destination.queue_pair,
+        .psn = next_psn_,
+        .datagram = {.queue_key = to_underlying(work.destination.queue_key),
+                     .source = to_underlying(queues_.number())},
+        .extra_value = work.immediate,
+    };
+    if (!engine_.port.send(work.destination.address, headers, *payload)) {
+        return SendOutcome::blocked;
+    }
+    next_psn_ = next_psn_ + 1;
+    queues_.complete_oldest_send(WorkStatus::success);
+    return SendOutcome::more;
+}
+
+void DatagramService::on_datagram(const IpAddress& source, const wire::Packet& packet,
+                                  size_t size) {
+    if (verbs::QKey{packet.datagram.queue_key.get()} != queue_key_) {
+        ++engine_.counters.dropped_bad_queue_key;
+        return;
+    }
+    if (!queues_.begin_receive()) {
+        ++engine_.counters.dropped_datagrams;
+        return;
+    }
+    verbs::Completion completion{
+        .status = queues_.fill_receive(verbs::kGlobalRouteHeaderSize, packet.payload),
+        .opcode = verbs::Opcode::receive,
+        .length = static_cast<uint32_t>(verbs::kGlobalRouteHeaderSize + packet.payload.size()),
+        .source_queue_pair = verbs::QpNumber{packet.datagram.source.get()},
+    };
+    if (completion.status == WorkStatus::success) {
+        completion.status =
+            queues_.fill_receive(0, route_header(source, engine_.port.link().address(), size));
+    }
+    if (packet.extra == wire::Extra::immediate) {
+        completion.immediate = packet.extra_value.get();
+    }
+    queues_.complete_receive(completion, packet.solicited);
+    // Anybody can send a datagram that is too long, so that costs only the one receive.
+    if (completion.status == WorkStatus::local_protection_error) {
+        queues_.control().move_to_error();
+    }
+}
+
+}  // namespace twinpath::emu

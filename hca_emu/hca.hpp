@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "hca_emu/link/link.hpp"
+#include "transport/io/scheduler.hpp"
+
+namespace twinpath::emu {
+
+struct HcaOptions {
+    // QP numbers, PSNs, communication IDs, keys and DMA addresses follow from this and the link's
+    // address. Outside a simulation it must differ from run to run, or a peer may take a new
+    // connection for an old one.
+    uint64_t seed = 0;
+    // The first PSN that every connection expects, for tests of the wrap. Random if empty.
+    std::optional<verbs::Psn> first_psn;
+};
+
+// An HCA in software, with `link` as its one port. Its GUID depends only on the link's address.
+std::shared_ptr<verbs::Device> create_hca(Scheduler& scheduler, std::unique_ptr<Link> link,
+                                          const HcaOptions& options);
+
+}  // namespace twinpath::emu

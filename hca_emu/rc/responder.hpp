@@ -1,0 +1,96 @@
+#pragma once
+
+#include "hca_emu/rc/flow_control.hpp"
+#include "hca_emu/work_queues.hpp"
+
+namespace twinpath::emu {
+
+// The half of a reliable connection that carries out the peer's requests, each once and in order.
+class Responder : Pinned {
+public:
+    Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
+              Flags<verbs::Access> remote_access);
+
+    void on_request(const wire::Packet& packet);
+    // For good. What has been carried out is acknowledged first.
+    void stop();
+
+private:
+    // A SEND or WRITE of which only some packets have come.
+    struct Message {
+        wire::Operation operation{};
+        uint32_t received = 0;
+        KeyedRange target;  // of a WRITE
+    };
+
+    // What is still to be sent in answer to a READ or an atomic.
+    struct Reply {
+        verbs::Psn psn;
+        verbs::Psn end;
+        KeyedRange source;
+        std::optional<uint64_t> original_value;  // if it is an atomic
+        bool is_repeat = false;
+        bool is_paced = false;
+        bool has_started = false;
+    };
+
+    struct AtomicResult {
+        verbs::Psn psn;
+        uint64_t original_value = 0;
+    };
+
+    enum class Answer { none, ack, sequence_nak, rnr_nak };
+
+    struct Refusal {
+        uint8_t syndrome = 0;
+        verbs::Psn psn;
+    };
+
+    void on_expected(const wire::Packet& packet);
+    bool is_in_order(const wire::Packet& packet) const;
+    void on_send(const wire::Packet& packet);
+    void on_write(const wire::Packet& packet);
+    void on_read(const wire::Packet& packet);
+    void on_atomic(const wire::Packet& packet);
+    void on_duplicate(const wire::Packet& packet);
+    std::optional<Reply> repeat_of(const wire::Packet& packet);
+    Reply reply_to_read(const wire::Packet& packet) const;
+    size_t count_replies(bool repeats) const;
+
+    std::optional<Pieces> reach(const KeyedRange& range, verbs::Access wanted);
+    void complete_receive(const wire::Packet& packet, verbs::Opcode opcode, uint32_t length);
+    void accept_data(const wire::Packet& packet, const Message& message);
+    void accept_fetch(const Reply& reply);
+    void accept(verbs::Psn next, bool ends_message);
+    void report_not_ready();
+    void refuse(uint8_t syndrome);
+    void fail(const Refusal& refusal);
+
+    void owe(Answer answer);
+    SendOutcome send_reply();
+    SendOutcome abandon_reply();
+    SendOutcome send_answer();
+    bool send_acknowledge(uint8_t syndrome, verbs::Psn psn);
+
+    WorkQueues& queues_;
+    Engine& engine_;
+    const verbs::ReceiveAttributes path_;
+    const Flags<verbs::Access> remote_access_;
+
+    verbs::Psn expected_;
+    uint32_t message_number_ = 0;
+    std::optional<Message> message_;
+    bool has_asked_for_expected_ = false;  // later packets are then dropped in silence
+    Answer owed_ = Answer::none;
+    std::vector<Reply> replies_;  // in PSN order
+    Ring<AtomicResult> atomic_results_;
+    bool is_stopped_ = false;
+    std::optional<Refusal> refusal_;
+
+    ReadPacer pacer_;
+    Timer pacing_timer_;
+    Sender reply_sender_;
+    Sender answer_sender_;
+};
+
+}  // namespace twinpath::emu
