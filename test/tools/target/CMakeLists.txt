@@ -1,0 +1,6 @@
+twinpath_test(target_test
+  SOURCES
+    disk_test.cpp
+    shared_disk_test.cpp
+    store_test.cpp
+  USES twinpath_target twinpath_common)

@@ -1,0 +1,252 @@
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <deque>
+
+#include "test/tools/common/workspace.hpp"
+#include "test/tools/target/test_store.hpp"
+
+namespace twinpath::test {
+namespace {
+
+using target::BackingStore;
+using target::StoreOperation;
+using target::StoreResult;
+
+constexpr uint64_t kThreeTiB = 3 * kKiB * kGiB;
+
+class Store : public Workspace {
+protected:
+    using Pointer = std::shared_ptr<BackingStore>;
+
+    Result<Pointer> open(const std::string& name, const target::FileStoreOptions& options = {}) {
+        return target::open_file_store(*loop, path(name), options);
+    }
+    Pointer create(const std::string& name, uint64_t size) {
+        return must(open(name, {.create_size = size}));
+    }
+
+    StoreResult perform(BackingStore& store, TestRequest request) {
+        store.submit(request);
+        wait_until([&] { return request.result.has_value(); });
+        return *request.result;
+    }
+    StoreResult write(BackingStore& store, uint64_t offset, Buffer data, bool durable = false) {
+        TestRequest request(StoreOperation::write, offset, data.size(), data);
+        request.durable = durable;
+        return perform(store, request);
+    }
+    StoreResult flush(BackingStore& store) { return perform(store, {StoreOperation::flush, 0, 0}); }
+    Buffer read(BackingStore& store, uint64_t offset, size_t length) {
+        Buffer data(length, std::byte{0xee});
+        EXPECT_EQ(perform(store, {StoreOperation::read, offset, length, data}), StoreResult::ok);
+        return data;
+    }
+
+    // Clears a range that starts and ends inside a page.
+    void expect_clears_exactly(BackingStore& store, StoreOperation operation) {
+        constexpr size_t kStart = 512;
+        constexpr size_t kLength = kMiB + 8 * kKiB;
+        Buffer expected = pattern(kLength + 8 * kKiB, 1);
+        ASSERT_EQ(write(store, 0, expected), StoreResult::ok);
+        ASSERT_EQ(perform(store, {operation, kStart, kLength}), StoreResult::ok);
+        std::memset(expected.data() + kStart, 0, kLength);
+        EXPECT_TRUE(same_bytes(read(store, 0, expected.size()), expected));
+    }
+};
+
+TEST_F(Store, MemoryIsSparseAndDiscardGivesPagesBack) {
+    const Pointer store = must(target::open_memory_store(kThreeTiB, 1));
+    const uint64_t last_page = kThreeTiB - 4 * kKiB;
+    const auto is_resident = [&] {
+        unsigned char resident = 0;
+        EXPECT_EQ(mincore(store->contents().data() + last_page, 4 * kKiB, &resident), 0);
+        return (resident & 1) != 0;
+    };
+    ASSERT_EQ(write(*store, last_page, pattern(4 * kKiB, 2)), StoreResult::ok);
+    EXPECT_EQ(read(*store, last_page, 4 * kKiB), pattern(4 * kKiB, 2));
+    EXPECT_TRUE(is_resident());
+    perform(*store, {StoreOperation::discard, kThreeTiB - kMiB, kMiB});
+    EXPECT_FALSE(is_resident());
+}
+
+TEST_F(Store, MemoryGrowsWithoutMovingAndClearsAcrossTheJoin) {
+    const Pointer store = must(target::open_memory_store(64 * kKiB + 512, 1));
+    const std::byte* before = store->contents().data();
+    must(store->grow(2 * kMiB));
+    EXPECT_EQ(store->contents().data(), before);
+    EXPECT_EQ(store->size(), 2 * kMiB);
+    expect_clears_exactly(*store, StoreOperation::discard);
+}
+
+TEST_F(Store, MemoryWwidFollowsTheSeed) {
+    const auto wwid = [](uint64_t seed) {
+        return must(target::open_memory_store(kMiB, seed))->wwid().to_string();
+    };
+    EXPECT_EQ(wwid(1), wwid(1));
+    EXPECT_NE(wwid(1), wwid(2));
+    EXPECT_THAT(wwid(1), testing::MatchesRegex("6025450[0-9a-f]{25}"));
+}
+
+TEST_F(Store, MemoryOfNoSizeOrOfTooMuchIsRefused) {
+    EXPECT_TRUE(fails_with(target::open_memory_store(0, 1), Errc::invalid_argument, "mem:1G"));
+    EXPECT_TRUE(fails_with(target::open_memory_store(uint64_t{1} << 62, 1), Errc::exhausted));
+}
+
+TEST_F(Store, FileHoldsWhatWasWrittenWhenOpenedAgain) {
+    {
+        const Pointer store = create("disk", 4 * kMiB);
+        EXPECT_EQ(write(*store, kMiB, pattern(kMiB, 1)), StoreResult::ok);
+        EXPECT_EQ(write(*store, 512, pattern(512, 2), /*durable=*/true), StoreResult::ok);
+        EXPECT_EQ(flush(*store), StoreResult::ok);
+    }
+    // Another size to create with must not cut it.
+    const Pointer store = create("disk", kMiB);
+    EXPECT_EQ(store->size(), 4 * kMiB);
+    EXPECT_TRUE(same_bytes(read(*store, kMiB, kMiB), pattern(kMiB, 1)));
+    EXPECT_EQ(read(*store, 512, 512), pattern(512, 2));
+}
+
+TEST_F(Store, FileCompletesMoreRequestsThanItKeepsInFlight) {
+    constexpr size_t kCount = 600;
+    const Pointer store = create("disk", kCount * 512);
+    Buffer data = pattern(kCount * 512, 1);
+    std::deque<TestRequest> requests;
+    for (size_t i = 0; i < kCount; ++i) {
+        store->submit(requests.emplace_back(StoreOperation::write, i * 512, 512,
+                                            Bytes(data).subspan(i * 512, 512)));
+        store->submit(requests.emplace_back(StoreOperation::flush, 0, 0));
+    }
+    wait_until([&] {
+        return std::ranges::all_of(requests, [](auto& r) { return r.result == StoreResult::ok; });
+    });
+    EXPECT_TRUE(same_bytes(read(*store, 0, data.size()), data));
+}
+
+TEST_F(Store, FileForgetsAbandonedRequestsAndWorksOn) {
+    const Pointer store = create("disk", kMiB);
+    Buffer data(512);
+    TestRequest abandoned_read(StoreOperation::read, 0, data.size(), data);
+    TestRequest abandoned_flush(StoreOperation::flush, 0, 0);
+    store->submit(abandoned_read);
+    store->submit(abandoned_flush);
+    store->abandon_requests();
+    EXPECT_EQ(flush(*store), StoreResult::ok);
+    EXPECT_EQ(read(*store, 0, 512), Buffer(512));
+    EXPECT_FALSE(abandoned_read.result || abandoned_flush.result);
+}
+
+TEST_F(Store, FileDiscardsAndZeroesExactly) {
+    const Pointer store = create("disk", 2 * kMiB);
+    expect_clears_exactly(*store, StoreOperation::zero);
+    expect_clears_exactly(*store, StoreOperation::discard);
+    ASSERT_EQ(flush(*store), StoreResult::ok);
+    EXPECT_TRUE(succeeds("test $(du -k disk | cut -f1) -lt 256"));
+}
+
+TEST_F(Store, FileThatIsMissingOrNoFileIsExplained) {
+    EXPECT_TRUE(fails_with(open("missing"), Errc::not_found, "--size"));
+    EXPECT_TRUE(fails_with(open("no/such", {.create_size = kMiB}), Errc::not_found, "directory"));
+    EXPECT_TRUE(fails_with(open("new", {.create_size = 0}), Errc::invalid_argument, "--size"));
+    ASSERT_TRUE(succeeds("mkfifo pipe"));
+    EXPECT_TRUE(fails_with(open("pipe"), Errc::invalid_argument, "neither a regular file"));
+    EXPECT_TRUE(fails_with(open("."), Errc::invalid_argument, "neither a regular file"));
+}
+
+TEST_F(Store, FileIsLockedAgainstOtherStoresAndProcesses) {
+    Pointer store = create("disk", kMiB);
+    ASSERT_TRUE(succeeds("ln disk alias"));
+    EXPECT_TRUE(fails_with(open("alias", {.read_only = true}), Errc::in_use, "in use"));
+    EXPECT_FALSE(succeeds("flock -n disk true"));
+    store.reset();
+    EXPECT_TRUE(open("alias"));
+}
+
+TEST_F(Store, FileWwidSurvivesRestartAndRenameButNotReplacement) {
+    const target::Wwid first = create("disk", kMiB)->wwid();
+    ASSERT_TRUE(succeeds("cmp -n 1048576 disk /dev/zero; cp -a disk copy; mv disk moved"));
+    EXPECT_EQ(must(open("moved", {.read_only = true}))->wwid(), first);
+    EXPECT_NE(must(open("copy"))->wwid(), first);
+
+    ASSERT_TRUE(succeeds("rm moved; truncate -s 1M disk"));
+    const target::Wwid second = must(open("disk"))->wwid();
+    ASSERT_TRUE(succeeds("rm disk; truncate -s 1M disk"));
+    EXPECT_NE(second, first);
+    EXPECT_NE(must(open("disk"))->wwid(), second);
+}
+
+TEST_F(Store, FileGrowsAndSeesOthersResizeIt) {
+    const Pointer store = create("disk", kMiB);
+    must(store->grow(2 * kMiB));
+    EXPECT_TRUE(succeeds("test $(stat -c %s disk) = 2097152; truncate -s 3M disk"));
+    must(store->grow(2 * kMiB + 512));
+    EXPECT_EQ(store->size(), 3 * kMiB);
+}
+
+TEST_F(Store, FileCutShortByOthersFailsReads) {
+    const Pointer store = create("disk", kMiB);
+    ASSERT_TRUE(succeeds("truncate -s 1000 disk"));
+    Buffer data(4 * kKiB);
+    EXPECT_EQ(perform(*store, {StoreOperation::read, 0, data.size(), data}), StoreResult::io_error);
+}
+
+TEST(CacheIncarnation, IsTheSameWithinOneBoot) {
+    EXPECT_EQ(must(target::kernel_cache_incarnation()), must(target::kernel_cache_incarnation()));
+}
+
+// A file system of 2 MiB with a sparse image of 16 MiB in it.
+class SmallFileSystem : public Store {
+protected:
+    void SetUp() override {
+        if (!succeeds("mkdir small; mount -t tmpfs -o size=2M tmpfs small")) {
+            GTEST_SKIP() << "mounting a tmpfs needs root";
+        }
+        ASSERT_TRUE(succeeds("truncate -s 16M small/image"));
+    }
+    void TearDown() override { run(shell("losetup -d $(readlink loop) || true; umount -l small")); }
+    bool attach_loop_device() { return succeeds("ln -s $(losetup -f --show small/image) loop"); }
+};
+
+TEST_F(SmallFileSystem, FullStoreSaysSoAndRecoversAfterDiscard) {
+    const Pointer store = must(open("small/image"));
+    EXPECT_EQ(write(*store, 0, pattern(3 * kMiB, 1)), StoreResult::no_space);
+    EXPECT_EQ(write(*store, 8 * kMiB, pattern(512, 1), /*durable=*/true), StoreResult::no_space);
+    EXPECT_EQ(perform(*store, {StoreOperation::discard, 0, 16 * kMiB}), StoreResult::ok);
+    EXPECT_EQ(write(*store, 8 * kMiB, pattern(512, 1), /*durable=*/true), StoreResult::ok);
+    EXPECT_EQ(flush(*store), StoreResult::ok);
+}
+
+// tmpfs has no FALLOC_FL_ZERO_RANGE.
+TEST_F(SmallFileSystem, ZeroingFallsBackToWriting) {
+    expect_clears_exactly(*must(open("small/image")), StoreOperation::zero);
+}
+
+TEST_F(SmallFileSystem, BlockDeviceIsServedExclusivelyWithALastingWwid) {
+    if (!attach_loop_device()) {
+        GTEST_SKIP() << "no loop device is available";
+    }
+    Pointer store = must(open("loop"));
+    EXPECT_EQ(store->size(), 16 * kMiB);
+    expect_clears_exactly(*store, StoreOperation::discard);
+    expect_clears_exactly(*store, StoreOperation::zero);
+    EXPECT_TRUE(fails_with(store->grow(kGiB), Errc::unsupported, "rescan"));
+    EXPECT_TRUE(fails_with(open("loop"), Errc::in_use));
+    const target::Wwid wwid = store->wwid();
+    store.reset();
+    EXPECT_EQ(must(open("loop"))->wwid(), wwid);
+}
+
+TEST_F(SmallFileSystem, FailedWritebackFailsEveryLaterFlush) {
+    if (!attach_loop_device()) {
+        GTEST_SKIP() << "no loop device is available";
+    }
+    const Pointer store = must(open("loop"));
+    ASSERT_EQ(write(*store, 0, pattern(4 * kMiB, 1)), StoreResult::ok);
+    EXPECT_NE(flush(*store), StoreResult::ok);
+    ASSERT_TRUE(succeeds("mount -o remount,size=32M small"));
+    EXPECT_NE(flush(*store), StoreResult::ok);
+    EXPECT_NE(write(*store, 0, pattern(4 * kKiB, 1), /*durable=*/true), StoreResult::ok);
+}
+
+}  // namespace
+}  // namespace twinpath::test
