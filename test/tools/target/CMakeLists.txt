@@ -1,6 +1,9 @@
 twinpath_test(target_test
   SOURCES
+    channel_test.cpp
     disk_test.cpp
+    login_test.cpp
+    raw_initiator.cpp
     shared_disk_test.cpp
     store_test.cpp
-  USES twinpath_target twinpath_common)
+  USES twinpath_target twinpath_common twinpath_hca_emu)

@@ -10,9 +10,10 @@ namespace {
 using Reason = srp::LoginRejectReason;
 
 // Limits on logins that wait, and on the connections of those that only fence. Neither may be
-// refused for want of channels, so beyond these the oldest makes way.
-constexpr size_t kMaxTransientPerPeer = 256;
-constexpr size_t kMaxTransient = 1024;
+// refused for want of channels, so beyond these the oldest makes way. They are below a provider's
+// backlog of undecided requests, so that one stuck store cannot keep everyone from logging in.
+constexpr size_t kMaxTransientPerPeer = 64;
+constexpr size_t kMaxTransient = 192;
 
 // The entry that must make way for another from `peer`, if any. `login_of` gives null for those
 // that do not count.
