@@ -1,4 +1,11 @@
 twinpath_library(twinpath_initiator FOLDER initiator
   SOURCES
+    discovery/controller_query.cpp
+    discovery/discovery.cpp
+    lun_scan.cpp
+    path.cpp
+    scsi/commands.cpp
+    scsi/lun_info.cpp
     scsi/sense.cpp
+    session.cpp
   USES twinpath_transport)

@@ -14,9 +14,11 @@ twinpath_library(twinpath_transport FOLDER transport
     io/text.cpp
     io/units.cpp
     srp/information_units.cpp
+    srp/initiator_channel.cpp
     srp/login.cpp
     verbs/context.cpp
     verbs/descriptions.cpp
+    verbs/device_tree.cpp
     verbs/dma.cpp
     verbs/memory_region.cpp
   USES PkgConfig::uring Boost::headers fmt::fmt Threads::Threads

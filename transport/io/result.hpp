@@ -82,3 +82,11 @@ private:
             return tried.error();                  \
         }                                          \
     } while (false)
+
+// Moves the value of a Result into `variable`, or returns its error from the enclosing function.
+#define TWINPATH_ASSIGN(variable, expression) \
+    do {                                      \
+        auto&& assigned = (expression);       \
+        TWINPATH_TRY(assigned);               \
+        (variable) = *std::move(assigned);    \
+    } while (false)

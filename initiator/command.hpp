@@ -1,0 +1,46 @@
+#pragma once
+
+#include "initiator/scsi/codes.hpp"
+#include "transport/io/intrusive_list.hpp"
+#include "transport/io/pinned.hpp"
+#include "transport/srp/information_units.hpp"
+
+namespace twinpath::initiator {
+
+// What happened to a command. A path only reports this; it never tries again.
+struct Outcome {
+    enum class Kind {
+        answered,
+        aborted,   // the target has confirmed that it will not touch it again
+        lost,      // sent and never answered: it may yet take effect
+        not_sent,  // the path went down first
+    };
+
+    bool is_good() const { return kind == Kind::answered && status == scsi::Status::good; }
+
+    Kind kind = Kind::answered;
+    scsi::Status status = scsi::Status::good;
+    scsi::Sense sense;
+    uint32_t transferred = 0;
+};
+
+// The caller keeps it, and its data, alive until on_finished().
+class Command : public ListHook, Pinned {
+public:
+    // Called exactly once, never from inside submit(), and after the data's key and mapping are
+    // gone. It may submit commands, but must not fail or destroy the path.
+    virtual void on_finished(const Outcome& outcome) = 0;
+
+    srp::Lun lun{};
+    srp::Cdb cdb{};
+    srp::DataDirection direction = srp::DataDirection::none;
+    Bytes data;
+    // Immediate data needs no key of ours, so revoking the key does not stop the write.
+    bool allow_immediate_data = false;
+    uint32_t pad_message_to = 0;
+
+protected:
+    ~Command() = default;
+};
+
+}  // namespace twinpath::initiator

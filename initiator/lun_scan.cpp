@@ -1,0 +1,148 @@
+#include "initiator/lun_scan.hpp"
+
+#include "initiator/scsi/commands.hpp"
+#include "initiator/scsi/sense.hpp"
+#include "transport/io/log.hpp"
+
+namespace twinpath::initiator {
+namespace {
+
+constexpr uint32_t kLunListSize = 8 + 8 * kMaxLunsPerTarget;
+constexpr uint16_t kInquirySize = 36;
+constexpr uint16_t kPageSize = 1024;
+constexpr uint8_t kModeSize = 192;
+constexpr uint32_t kCapacitySize = 32;
+constexpr uint32_t kLargestMtu = to_underlying(verbs::Mtu::b4096);
+
+constexpr unsigned kMaxAttempts = 20;
+constexpr Duration kBusyDelay = 50ms;
+
+bool may_pass(const Outcome& outcome) {
+    return outcome.kind == Outcome::Kind::aborted || outcome.status == scsi::Status::busy ||
+           outcome.status == scsi::Status::task_set_full ||
+           outcome.status == scsi::Status::task_aborted ||
+           outcome.sense.key == scsi::SenseKey::unit_attention;
+}
+
+}  // namespace
+
+LunScan::LunScan(Scheduler& scheduler, Session& session, bool check_mtu, Handler on_done)
+    : session_(session),
+      check_mtu_(check_mtu),
+      on_done_(std::move(on_done)),
+      retry_(scheduler, [this] { send_for_step(); }) {
+    run(Step::list_luns);
+}
+
+void LunScan::run(Step step) {
+    step_ = step;
+    attempts_ = 0;
+    send_for_step();
+}
+
+void LunScan::send_for_step() {
+    lun = current_.lun;
+    pad_message_to = step_ == Step::large_send ? kLargestMtu : 0;
+    switch (step_) {
+        case Step::list_luns:
+            return send(scsi::report_luns(kLunListSize), kLunListSize);
+        case Step::inquiry:
+            return send(scsi::inquiry(kInquirySize), kInquirySize);
+        case Step::identification:
+            return send(scsi::inquiry(scsi::VpdPage::device_identification, kPageSize), kPageSize);
+        case Step::capacity:
+            return send(scsi::read_capacity(kCapacitySize), kCapacitySize);
+        case Step::block_limits:
+            return send(scsi::inquiry(scsi::VpdPage::block_limits, kPageSize), kPageSize);
+        case Step::mode_header:
+            return send(scsi::mode_sense_caching(kModeSize), kModeSize);
+        case Step::port_groups:
+            return send(scsi::report_port_groups(kPageSize), kPageSize);
+        case Step::large_send:
+            return send(scsi::test_unit_ready(), 0);
+        case Step::large_read:
+            return send(scsi::read({0, kLargestMtu / current_.block_size}), kLargestMtu);
+        case Step::done:
+            return on_done_(std::move(found_));
+    }
+}
+
+void LunScan::send(const srp::Cdb& command, size_t reply_size) {
+    buffer_.assign(reply_size, std::byte{0});
+    cdb = command;
+    data = buffer_;
+    direction = reply_size > 0 ? srp::DataDirection::from_target : srp::DataDirection::none;
+    session_.submit(*this);
+}
+
+void LunScan::on_finished(const Outcome& outcome) {
+    if (outcome.kind == Outcome::Kind::lost || outcome.kind == Outcome::Kind::not_sent) {
+        return;
+    }
+    // Any answer at all shows that large packets get through.
+    if (may_pass(outcome) && !is_checking_mtu()) {
+        if (++attempts_ == kMaxAttempts) {
+            return on_done_(Error{Errc::timed_out, "the target stays too busy to list its disks"});
+        }
+        const bool is_attention = outcome.sense.key == scsi::SenseKey::unit_attention;
+        return retry_.arm_after(is_attention ? 0ms : kBusyDelay);
+    }
+    if (step_ == Step::list_luns && !outcome.is_good()) {
+        return on_done_(Error{Errc::io_error, "the target does not list its LUNs: " +
+                                                  describe(outcome.sense) + "; see its log"});
+    }
+    // A refused question is an empty reply: that leaves the default, or rules the LUN out.
+    run(take_reply(data.first(outcome.is_good() ? outcome.transferred : 0)));
+}
+
+LunScan::Step LunScan::take_reply(ConstBytes reply) {
+    switch (step_) {
+        case Step::list_luns:
+            luns_left_ = scsi::parse_lun_list(reply);
+            std::ranges::reverse(luns_left_);
+            return next_lun();
+        case Step::inquiry:
+            scsi::parse_inquiry(reply, current_);
+            return current_.is_disk ? Step::identification : next_lun();
+        case Step::identification:
+            scsi::parse_identification(reply, current_);
+            return Step::capacity;
+        case Step::capacity:
+            scsi::parse_capacity(reply, current_);
+            return Step::block_limits;
+        case Step::block_limits:
+            scsi::parse_block_limits(reply, current_);
+            return Step::mode_header;
+        case Step::mode_header:
+            scsi::parse_mode_header(reply, current_);
+            return current_.has_implicit_alua || current_.has_explicit_alua ? Step::port_groups
+                                                                            : next_lun();
+        case Step::port_groups:
+            scsi::parse_port_groups(reply, current_);
+            return next_lun();
+        case Step::large_send:
+            return current_.block_size != 0 ? Step::large_read : Step::done;
+        case Step::large_read:
+        case Step::done:
+            break;
+    }
+    return Step::done;
+}
+
+LunScan::Step LunScan::next_lun() {
+    if (current_.is_disk && !current_.wwid.empty()) {
+        found_.push_back(current_);
+    } else if (step_ > Step::inquiry) {
+        log::warning("ignoring LUN {}: it needs an identifier and blocks of 512 to 4096 bytes",
+                     srp::number_of(current_.lun).value_or(0));
+    }
+    if (luns_left_.empty()) {
+        current_ = found_.empty() ? scsi::LunInfo{} : found_.front();
+        return check_mtu_ ? Step::large_send : Step::done;
+    }
+    current_ = {.lun = luns_left_.back()};
+    luns_left_.pop_back();
+    return Step::inquiry;
+}
+
+}  // namespace twinpath::initiator

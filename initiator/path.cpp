@@ -1,0 +1,231 @@
+#include "initiator/path.hpp"
+
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::initiator {
+namespace {
+
+constexpr Duration kBusyKeepAlive = 2ms;
+constexpr Duration kIdleKeepAlive = 1s;
+// Until it is active nobody else watches a path.
+constexpr Duration kScanSilenceLimit = 1s;
+
+constexpr Duration kFirstReconnectDelay = 10ms;
+constexpr Duration kMaxReconnectDelay = 500ms;
+
+}  // namespace
+
+srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
+    const std::string name = portal.to_string();
+    return {stable_hash(std::as_bytes(std::span(name))), ca_guid};
+}
+
+Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
+           PathObserver& observer)
+    : scheduler_(scheduler),
+      hca_(std::move(hca)),
+      options_(options),
+      configured_mtu_(options.channel.max_mtu),
+      observer_(observer),
+      id_(hca_->name + "/" + options.channel.portal.to_string()),
+      login_{.nexus = options.channel.nexus},
+      start_scan_(scheduler, [this] { start_scan(); }),
+      reconnect_(scheduler, [this] { connect(); }),
+      keep_alive_(scheduler, [this] { keep_alive(); }) {
+    connect_now();
+}
+
+Path::~Path() {
+    state_ = PathState::disabled;
+    if (session_) {
+        session_->abandon();
+    }
+}
+
+void Path::connect_now() {
+    if (state_ == PathState::waiting || state_ == PathState::disabled) {
+        state_ = PathState::waiting;
+        reconnect_delay_ = 0s;
+        reconnect_.arm_after(0s);
+    }
+}
+
+void Path::connect() {
+    state_ = PathState::connecting;
+    options_.channel.epoch = srp::channel_epoch_after(options_.channel.epoch);
+    Result<std::unique_ptr<Session>> session =
+        Session::open(scheduler_, *hca_->context, options_, *this);
+    if (!session) {
+        return fail(session.error());
+    }
+    session_ = *std::move(session);
+}
+
+void Path::on_logged_in() {
+    state_ = PathState::scanning;
+    login_.epoch = options_.channel.epoch;
+    login_.can_be_fenced_by_relogin = session_->channel().login().fencing.has_value();
+    ++login_count_;
+    observer_.on_logged_in(*this);
+    start_scan();
+    keep_alive_.arm_after(kBusyKeepAlive);
+}
+
+void Path::rescan() {
+    if (is_scanning_) {
+        scan_again_ = true;
+    } else if (is_active()) {
+        start_scan_.schedule();
+    }
+}
+
+void Path::start_scan() {
+    is_scanning_ = true;
+    scan_again_ = false;
+    scan_ = std::make_unique<LunScan>(scheduler_, *session_, state_ == PathState::scanning,
+                                      std::bind_front(&Path::finish_scan, this));
+}
+
+void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
+    is_scanning_ = false;
+    if (!luns) {
+        return session_->channel().close(luns.error());
+    }
+    if (scan_again_) {
+        start_scan_.schedule();
+        if (luns_in_doubt_) {
+            return;
+        }
+    }
+    if (state_ == PathState::scanning) {
+        log::info("path {} is up", id_);
+        state_ = PathState::active;
+        active_since_ = scheduler_.now();
+        last_error_.reset();
+    }
+    luns_ = *std::move(luns);
+    luns_in_doubt_ = false;
+    observer_.on_scanned(*this);
+}
+
+void Path::submit(Command& command) {
+    session_->submit(command);
+    if (!is_busy_) {
+        is_busy_ = true;
+        keep_alive_.arm_after(kBusyKeepAlive);
+        observer_.on_expecting_answers(*this);
+    }
+}
+
+// SRP has no keep-alive of its own, and a command that is acknowledged but not yet answered
+// leaves nothing on the wire that a cut would disturb.
+void Path::keep_alive() {
+    srp::InitiatorChannel& channel = session_->channel();
+    const std::optional<Instant> silent_since = channel.silent_since();
+    if (state_ == PathState::scanning && silent_since &&
+        scheduler_.now() - *silent_since >= kScanSilenceLimit) {
+        return give_up_on_scan();
+    }
+    is_busy_ = session_->outstanding() > 0 || is_scanning_;
+    const Duration interval = is_busy_ ? kBusyKeepAlive : kIdleKeepAlive;
+    Instant due = channel.last_progress() + interval;
+    if (due <= scheduler_.now()) {
+        if (!silent_since) {
+            channel.probe();
+        }
+        due = scheduler_.now() + interval;
+    }
+    keep_alive_.arm_at(due);
+    if (is_active() && channel.silent_since()) {
+        observer_.on_expecting_answers(*this);
+    }
+}
+
+// CM does not compare the MTU with the route, so too large a value logs in and then hangs.
+void Path::give_up_on_scan() {
+    const uint32_t mtu = to_underlying(session_->channel().queue_pair_status().mtu);
+    if (!scan_->is_checking_mtu()) {
+        return fail({Errc::timed_out, "the target fell silent after login"});
+    }
+    if (mtu > to_underlying(verbs::Mtu::b1024)) {
+        options_.channel.max_mtu = verbs::Mtu{mtu / 2};
+    }
+    fail({Errc::timed_out,
+          fmt::format("MTU mismatch: small packets get through but {}-byte ones do not; set the "
+                      "same MTU along the route, or a smaller one with --mtu",
+                      mtu)});
+}
+
+void Path::on_unit_attention(srp::Lun lun, scsi::SenseCode code) {
+    if (code == scsi::SenseCode::luns_changed) {
+        luns_in_doubt_ = true;
+    }
+    if (code == scsi::SenseCode::luns_changed || code == scsi::SenseCode::capacity_changed ||
+        code == scsi::SenseCode::access_state_changed) {
+        rescan();
+    }
+    observer_.on_unit_attention(*this, lun, code);
+}
+
+void Path::on_room() {
+    if (is_active()) {
+        observer_.on_room(*this);
+    }
+}
+
+void Path::on_session_closed(const srp::ChannelFailure& failure) {
+    if (failure.reject && failure.reject->latest_epoch) {
+        options_.channel.epoch = std::max(options_.channel.epoch, *failure.reject->latest_epoch);
+        // A clock that was set back, most likely. The next attempt passes, so it is no verdict.
+        return fail({Errc::in_use, failure.error.message});
+    }
+    fail(failure.error);
+    if (failure.reject) {
+        observer_.on_login_rejected(*this, failure.reject->reason);
+    }
+}
+
+void Path::fail(const Error& reason) {
+    if (state_ == PathState::disabled) {
+        return;
+    }
+    if (is_active()) {
+        options_.channel.max_mtu = configured_mtu_;
+        if (scheduler_.now() - active_since_ > kMaxReconnectDelay) {
+            reconnect_delay_ = 0s;
+        }
+    }
+    go_down(PathState::waiting, reason);
+    reconnect_delay_ = std::clamp(2 * reconnect_delay_, kFirstReconnectDelay, kMaxReconnectDelay);
+    reconnect_.arm_after(reconnect_delay_);
+}
+
+void Path::disable() {
+    reconnect_.cancel();
+    go_down(PathState::disabled, {Errc::invalid_state, "taken out of service"});
+}
+
+void Path::go_down(PathState next, const Error& reason) {
+    const bool was_active = is_active();
+    if (was_active && next == PathState::waiting) {
+        log::warning("path {} failed: {}", id_, reason.message);
+    } else {
+        log::debug("path {}: {}", id_, reason.message);
+    }
+    state_ = next;
+    last_error_ = reason;
+    if (session_) {
+        session_->abandon();
+    }
+    scan_.reset();
+    session_.reset();
+    start_scan_.cancel();
+    keep_alive_.cancel();
+    is_scanning_ = luns_in_doubt_ = is_busy_ = false;
+    if (was_active) {
+        observer_.on_down(*this);
+    }
+}
+
+}  // namespace twinpath::initiator

@@ -1,0 +1,124 @@
+#pragma once
+
+#include "initiator/lun_scan.hpp"
+#include "transport/verbs/device_tree.hpp"
+
+namespace twinpath::initiator {
+
+enum class PathState {
+    connecting,
+    scanning,  // logged in, and checking disks and MTU
+    active,
+    waiting,  // for the next attempt
+    disabled,
+};
+
+// One login of a nexus, which is what a fence ends.
+struct Login {
+    bool operator==(const Login&) const = default;
+
+    srp::Nexus nexus;
+    srp::Epoch epoch{};
+    bool can_be_fenced_by_relogin = false;
+};
+
+class Path;
+
+// None of these may fail, disable or destroy the path.
+class PathObserver {
+public:
+    virtual void on_logged_in(Path& path) = 0;
+    // The path is active, and luns() is fresh.
+    virtual void on_scanned(Path& path) = 0;
+    // An active path went down. Its commands have all finished.
+    virtual void on_down(Path& path) = 0;
+    virtual void on_login_rejected(Path& path, srp::LoginRejectReason reason) = 0;
+    virtual void on_unit_attention(Path& path, srp::Lun lun, scsi::SenseCode code) = 0;
+    virtual void on_room(Path& path) = 0;
+    // The path is busy, or has just sent a keep-alive, so its silence is worth watching.
+    virtual void on_expecting_answers(Path& path) = 0;
+
+protected:
+    ~PathObserver() = default;
+};
+
+// An ID that is the same after a restart, and differs for each HCA and portal.
+srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal);
+
+// One connection from one HCA to one target port. It reconnects by itself, on the same HCA, but
+// knows no other path and never sends a command twice.
+class Path final : SessionObserver, Pinned {
+public:
+    // `options.channel` gives the portal, the nexus, and an epoch that logins start above.
+    Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
+         PathObserver& observer);
+    // Commands end as lost.
+    ~Path();
+
+    const verbs::HcaNode& hca() const { return *hca_; }
+    const Endpoint& portal() const { return options_.channel.portal; }
+    // "hca0/192.0.2.1:5555"
+    const std::string& id() const { return id_; }
+
+    PathState state() const { return state_; }
+    bool is_active() const { return state_ == PathState::active; }
+    // The latest login that succeeded. Its nexus is valid from the start.
+    const Login& login() const { return login_; }
+    uint64_t login_count() const { return login_count_; }
+    const std::optional<Error>& last_error() const { return last_error_; }
+    const std::vector<scsi::LunInfo>& luns() const { return luns_; }
+
+    // Only while active.
+    Session& session() const { return *session_; }
+    // False while the target's LUNs may have changed under us.
+    bool has_room(srp::Lun lun) const { return !luns_in_doubt_ && session_->has_room(lun); }
+    void submit(Command& command);
+    void rescan();
+
+    // Drops the connection, ends its commands, and starts reconnecting.
+    void fail(const Error& reason);
+    void disable();
+    // Ends a wait between attempts, or a disable().
+    void connect_now();
+
+private:
+    void connect();
+    void start_scan();
+    void finish_scan(Result<std::vector<scsi::LunInfo>> luns);
+    void keep_alive();
+    void give_up_on_scan();
+    void go_down(PathState next, const Error& reason);
+
+    void on_logged_in() override;
+    void on_unit_attention(srp::Lun lun, scsi::SenseCode code) override;
+    void on_room() override;
+    void on_session_closed(const srp::ChannelFailure& failure) override;
+
+    Scheduler& scheduler_;
+    std::shared_ptr<verbs::HcaNode> hca_;
+    SessionOptions options_;  // with the epoch and the MTU of the latest attempt
+    verbs::Mtu configured_mtu_;
+    PathObserver& observer_;
+    std::string id_;
+
+    PathState state_ = PathState::waiting;
+    Login login_;
+    uint64_t login_count_ = 0;
+    std::optional<Error> last_error_;
+    std::vector<scsi::LunInfo> luns_;
+
+    std::unique_ptr<Session> session_;
+    std::unique_ptr<LunScan> scan_;
+    bool is_scanning_ = false;
+    bool scan_again_ = false;
+    bool luns_in_doubt_ = false;
+    Deferred start_scan_;
+
+    Timer reconnect_;
+    Duration reconnect_delay_{};
+    Instant active_since_;
+    Timer keep_alive_;
+    bool is_busy_ = false;
+};
+
+}  // namespace twinpath::initiator

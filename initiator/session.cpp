@@ -1,0 +1,284 @@
+#include "initiator/session.hpp"
+
+#include "initiator/scsi/sense.hpp"
+#include "transport/io/log.hpp"
+
+namespace twinpath::initiator {
+namespace {
+
+// Timeouts are counted in ticks, so time in which this process was stalled counts as one.
+constexpr Duration kTick = 500ms;
+constexpr Duration kManagementTimeout = 10s;
+
+constexpr uint32_t kManagementSlot = UINT32_MAX;
+constexpr size_t kMaxDescriptors = 255;
+
+Outcome outcome_of(const srp::Response& response, size_t buffer_size) {
+    Outcome outcome{.status = scsi::Status{response.scsi_status},
+                    .sense = scsi::parse_sense(response.sense).value_or(scsi::Sense{}),
+                    .transferred = static_cast<uint32_t>(buffer_size)};
+    if (response.residual.kind == srp::Residual::Kind::underflow) {
+        outcome.transferred -= std::min(outcome.transferred, response.residual.bytes);
+    }
+    if (response.code.value_or(srp::ResponseCode::done) != srp::ResponseCode::done) {
+        outcome.status = scsi::Status::check_condition;
+        outcome.sense = {scsi::SenseKey::illegal_request, scsi::SenseCode::invalid_field_in_iu};
+    }
+    return outcome;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Session>> Session::open(Scheduler& scheduler, verbs::Context& context,
+                                               const SessionOptions& options,
+                                               SessionObserver& observer) {
+    const Result<verbs::DmaAdapter*> dma = context.dma_adapter();
+    TWINPATH_TRY(dma);
+    std::unique_ptr<Session> session(new Session(scheduler, **dma, options, observer));
+    TWINPATH_ASSIGN(session->channel_,
+                    srp::InitiatorChannel::open(scheduler, context, options.channel, *session));
+    return session;
+}
+
+Session::Session(Scheduler& scheduler, verbs::DmaAdapter& dma, const SessionOptions& options,
+                 SessionObserver& observer)
+    : dma_(dma),
+      options_(options),
+      observer_(observer),
+      slots_(options.channel.queue_depth),
+      watchdog_(scheduler, [this] { watch(); }) {
+    for (uint32_t index = options.channel.queue_depth; index > 0; --index) {
+        free_slots_.push_back(index - 1);
+    }
+    descriptors_.reserve(kMaxDescriptors);
+}
+
+size_t Session::max_descriptors() const {
+    const size_t iu_size = channel_->login().max_initiator_iu;
+    const size_t room = iu_size - std::min(iu_size, srp::kIndirectListOffset);
+    return std::clamp<size_t>(room / sizeof(srp::Descriptor), 1, kMaxDescriptors);
+}
+
+size_t Session::max_transfer() const {
+    return options_.max_segment == 0 ? UINT32_MAX : max_descriptors() * options_.max_segment;
+}
+
+bool Session::can_send(srp::Lun lun) const {
+    // A target may silently drop a command that races with a reset of its LUN.
+    const auto resets_it = [lun](const ManagementRequest& request) {
+        return request.message.function == srp::TaskFunction::lun_reset &&
+               request.message.lun == lun;
+    };
+    return !free_slots_.empty() && channel_->can_send_command() &&
+           (management_.empty() || std::ranges::none_of(management_, resets_it));
+}
+
+void Session::submit(Command& command) {
+    waiting_.push_back(command);
+    send_waiting();
+}
+
+void Session::send_waiting() {
+    if (!management_.empty() && !management_.front().sent && channel_->can_send_task_management()) {
+        management_.front().sent = true;
+        channel_->send(management_.front().message);
+    }
+    while (!waiting_.empty() && can_send(waiting_.front().lun)) {
+        if (const Result<void> sent = send(waiting_.front()); !sent) {
+            return channel_->close(sent.error());
+        }
+        waiting_.pop_front();
+    }
+    if (!watchdog_.armed()) {
+        watchdog_.arm_after(kTick);
+    }
+}
+
+Result<void> Session::send(Command& command) {
+    Slot& slot = slots_[free_slots_.back()];
+    srp::Command message{
+        .tag = new_tag(free_slots_.back()), .lun = command.lun, .cdb = command.cdb};
+    if (!command.data.empty()) {
+        TWINPATH_TRY(describe_data(command, slot, message.data));
+    }
+    free_slots_.pop_back();
+    slot.command = &command;
+    slot.tag = message.tag;
+    slot.age_in_ticks = 0;
+    channel_->send(message, command.pad_message_to);
+    return {};
+}
+
+Result<void> Session::describe_data(const Command& command, Slot& slot, srp::DataBuffer& data) {
+    const size_t length = command.data.size();
+    const bool is_out = command.direction == srp::DataDirection::to_target;
+    data.direction = command.direction;
+    data.length = static_cast<uint32_t>(length);
+
+    const srp::LoginResponse& login = channel_->login();
+    if (is_out && command.allow_immediate_data && login.immediate_data &&
+        srp::kImmediateOffset + length <= login.max_initiator_iu) {
+        data.format = srp::DataFormat::immediate;
+        data.immediate = command.data;
+        return {};
+    }
+
+    const Flags<verbs::Access> access =
+        is_out ? verbs::Access::remote_read
+               : Flags{verbs::Access::local_write, verbs::Access::remote_write};
+    Result<verbs::DmaMapping> mapping = dma_.map(
+        command.data, is_out ? verbs::DmaDirection::to_device : verbs::DmaDirection::from_device);
+    TWINPATH_TRY(mapping);
+    TWINPATH_ASSIGN(slot.region, channel_->protection_domain().fast_register(*mapping, access));
+    slot.mapping = *std::move(mapping);
+
+    const bool splits = options_.max_segment != 0 && length <= max_transfer();
+    const size_t segment = splits ? options_.max_segment : length;
+    descriptors_.clear();
+    for (size_t offset = 0; offset < length; offset += segment) {
+        descriptors_.push_back(
+            srp::Descriptor::of(slot.region.remote(offset), std::min(segment, length - offset)));
+    }
+    data.descriptors = descriptors_;
+    data.format = descriptors_.size() == 1 ? srp::DataFormat::direct : srp::DataFormat::indirect;
+    return {};
+}
+
+// The count in the high half exposes a late response to a slot that has been reused.
+srp::Tag Session::new_tag(uint32_t slot_index) {
+    return srp::Tag{uint64_t{++tags_issued_} << 32 | slot_index};
+}
+
+Session::Slot* Session::find(srp::Tag tag) {
+    const auto index = static_cast<uint32_t>(to_underlying(tag));
+    if (index >= slots_.size() || slots_[index].command == nullptr || slots_[index].tag != tag) {
+        return nullptr;
+    }
+    return &slots_[index];
+}
+
+void Session::finish(Slot& slot, const Outcome& outcome) {
+    slot.region.reset();
+    slot.mapping.reset();
+    free_slots_.push_back(static_cast<uint32_t>(&slot - slots_.data()));
+    std::exchange(slot.command, nullptr)->on_finished(outcome);
+}
+
+void Session::on_logged_in() {
+    observer_.on_logged_in();
+}
+
+void Session::on_response(const srp::Response& response) {
+    if (Slot* slot = find(response.tag)) {
+        const Outcome outcome = outcome_of(response, slot->command->data.size());
+        if (outcome.sense.key == scsi::SenseKey::unit_attention) {
+            observer_.on_unit_attention(slot->command->lun, outcome.sense.code);
+        }
+        finish(*slot, outcome);
+    } else if (!management_.empty() && management_.front().message.tag == response.tag) {
+        finish_management(response.code == srp::ResponseCode::done);
+    }
+}
+
+void Session::on_async_event(srp::Lun lun, ConstBytes sense) {
+    if (const std::optional<scsi::Sense> parsed = scsi::parse_sense(sense)) {
+        observer_.on_unit_attention(lun, parsed->code);
+    }
+}
+
+void Session::on_progress() {
+    send_waiting();
+    observer_.on_room();
+}
+
+void Session::on_closed(const srp::ChannelFailure& failure) {
+    observer_.on_session_closed(failure);
+}
+
+void Session::abandon() {
+    channel_->close({Errc::unreachable, "abandoned"});
+    for (Slot& slot : slots_) {
+        if (slot.command != nullptr) {
+            finish(slot, {.kind = Outcome::Kind::lost});
+        }
+    }
+    while (!management_.empty()) {
+        finish_management(false);
+    }
+    while (!waiting_.empty()) {
+        take_front(waiting_).on_finished({.kind = Outcome::Kind::not_sent});
+    }
+}
+
+void Session::watch() {
+    const auto has_timed_out = [](unsigned& ticks, Duration timeout) {
+        return ticks++ * kTick >= timeout;
+    };
+    if (!management_.empty() &&
+        has_timed_out(management_.front().age_in_ticks, kManagementTimeout)) {
+        return channel_->close({Errc::timed_out, "the target does not answer an abort or a reset"});
+    }
+    const bool is_starved = outstanding() == 0 && !channel_->can_send_command();
+    if (!is_starved) {
+        starved_ticks_ = 0;
+    } else if (has_timed_out(starved_ticks_, options_.command_timeout)) {
+        return channel_->close({Errc::timed_out, "the target returns no credits"});
+    }
+    for (Slot& slot : slots_) {
+        if (slot.command != nullptr && has_timed_out(slot.age_in_ticks, options_.command_timeout) &&
+            management_.empty()) {
+            recover(slot);
+        }
+    }
+    if (outstanding() > 0 || is_starved || !management_.empty()) {
+        watchdog_.arm_after(kTick);
+    }
+}
+
+// Abort, then reset, then reconnect.
+void Session::recover(const Slot& slot) {
+    const srp::Lun lun = slot.command->lun;
+    const srp::Tag tag = slot.tag;
+    log::warning("a command to {} timed out; aborting it", options_.channel.portal.to_string());
+    manage(srp::TaskFunction::abort_task, lun, tag, [this, lun, tag](bool aborted) {
+        Slot* stuck = find(tag);
+        if (stuck == nullptr) {
+            return;
+        }
+        if (aborted) {
+            return finish(*stuck, {.kind = Outcome::Kind::aborted});
+        }
+        reset_lun(lun, [this](bool was_reset) {
+            if (!was_reset) {
+                channel_->close({Errc::timed_out, "a command timed out, and a reset failed"});
+            }
+        });
+    });
+}
+
+void Session::reset_lun(srp::Lun lun, std::function<void(bool done)> on_result) {
+    manage(srp::TaskFunction::lun_reset, lun, srp::Tag{}, std::move(on_result));
+}
+
+void Session::manage(srp::TaskFunction function, srp::Lun lun, srp::Tag managed_tag,
+                     std::function<void(bool done)> on_result) {
+    management_.push_back(
+        {{new_tag(kManagementSlot), lun, function, managed_tag}, std::move(on_result)});
+    send_waiting();
+}
+
+void Session::finish_management(bool done) {
+    const srp::TaskManagement message = management_.front().message;
+    if (done && message.function == srp::TaskFunction::lun_reset) {
+        for (Slot& slot : slots_) {
+            if (slot.command != nullptr && slot.command->lun == message.lun) {
+                finish(slot, {.kind = Outcome::Kind::aborted});
+            }
+        }
+    }
+    const auto on_result = std::move(management_.front().on_result);
+    management_.pop_front();
+    on_result(done);
+}
+
+}  // namespace twinpath::initiator

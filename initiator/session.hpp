@@ -1,0 +1,107 @@
+#pragma once
+
+#include <deque>
+
+#include "initiator/command.hpp"
+#include "transport/srp/initiator_channel.hpp"
+
+namespace twinpath::initiator {
+
+struct SessionOptions {
+    srp::ChannelOptions channel;
+    Duration command_timeout = 30s;
+    // Describes a buffer in pieces of this size, by indirect descriptors. 0 keeps it whole.
+    uint32_t max_segment = 0;
+};
+
+// Only on_session_closed() may destroy the session.
+class SessionObserver {
+public:
+    virtual void on_logged_in() = 0;
+    // From a command's sense data or an AER_REQ.
+    virtual void on_unit_attention(srp::Lun lun, scsi::SenseCode code) = 0;
+    virtual void on_room() = 0;
+    virtual void on_session_closed(const srp::ChannelFailure& failure) = 0;
+
+protected:
+    ~SessionObserver() = default;
+};
+
+// The commands of one login: their tags, DMA mappings, timeouts and task management.
+class Session final : srp::ChannelObserver, Pinned {
+public:
+    static Result<std::unique_ptr<Session>> open(Scheduler& scheduler, verbs::Context& context,
+                                                 const SessionOptions& options,
+                                                 SessionObserver& observer);
+
+    srp::InitiatorChannel& channel() const { return *channel_; }
+    size_t outstanding() const { return slots_.size() - free_slots_.size(); }
+    // The most data that one command can describe.
+    size_t max_transfer() const;
+
+    // Whether submit() would send at once. Otherwise the command waits here.
+    bool has_room(srp::Lun lun) const { return waiting_.empty() && can_send(lun); }
+    void submit(Command& command);
+
+    // Commands for that LUN wait meanwhile, and those already sent end as aborted.
+    void reset_lun(srp::Lun lun, std::function<void(bool done)> on_result);
+
+    // Stops the queue pair, then ends every command and request as lost or not sent.
+    void abandon();
+
+private:
+    // The members' order matters: the key must go before the mapping.
+    struct Slot {
+        Command* command = nullptr;
+        srp::Tag tag{};
+        unsigned age_in_ticks = 0;
+        verbs::DmaMapping mapping;
+        verbs::MemoryRegion region;
+    };
+
+    struct ManagementRequest {
+        srp::TaskManagement message;
+        std::function<void(bool done)> on_result;
+        bool sent = false;
+        unsigned age_in_ticks = 0;
+    };
+
+    Session(Scheduler& scheduler, verbs::DmaAdapter& dma, const SessionOptions& options,
+            SessionObserver& observer);
+
+    void on_logged_in() override;
+    void on_response(const srp::Response& response) override;
+    void on_async_event(srp::Lun lun, ConstBytes sense) override;
+    void on_progress() override;
+    void on_closed(const srp::ChannelFailure& failure) override;
+
+    bool can_send(srp::Lun lun) const;
+    void send_waiting();
+    Result<void> send(Command& command);
+    Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
+    size_t max_descriptors() const;
+    srp::Tag new_tag(uint32_t slot_index);
+    Slot* find(srp::Tag tag);
+    void finish(Slot& slot, const Outcome& outcome);
+
+    void watch();
+    void recover(const Slot& slot);
+    void manage(srp::TaskFunction function, srp::Lun lun, srp::Tag managed_tag,
+                std::function<void(bool done)> on_result);
+    void finish_management(bool done);
+
+    verbs::DmaAdapter& dma_;
+    SessionOptions options_;
+    SessionObserver& observer_;
+    std::unique_ptr<srp::InitiatorChannel> channel_;
+    std::vector<Slot> slots_;
+    std::vector<uint32_t> free_slots_;
+    uint32_t tags_issued_ = 0;
+    IntrusiveList<Command> waiting_;
+    std::deque<ManagementRequest> management_;  // one at a time, from the front
+    std::vector<srp::Descriptor> descriptors_;
+    Timer watchdog_;
+    unsigned starved_ticks_ = 0;
+};
+
+}  // namespace twinpath::initiator
