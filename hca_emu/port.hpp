@@ -50,7 +50,7 @@ public:
     // The link has room again.
     void resume() { transmit_.schedule(); }
 
-    // The requesters that have packets in flight, and so share the link's receive capacity.
+    // The requesters that have work under way, and so share the link's receive capacity.
     uint32_t busy_requesters() const { return busy_requesters_; }
     void add_busy_requester() { ++busy_requesters_; }
     void remove_busy_requester() { --busy_requesters_; }

@@ -18,6 +18,7 @@ endfunction()
 target_compile_options(twinpath_test_support PRIVATE -O0)
 
 add_subdirectory(transport)
+add_subdirectory(hca_emu)
 add_subdirectory(hca_emu/link)
 add_subdirectory(tools/common)
 add_subdirectory(tools/export)

@@ -86,6 +86,7 @@ std::optional<Instant> ReadPacer::must_wait_until(Instant now) {
 }
 
 void ReadPacer::on_sent() {
+    has_paced_ = true;
     ++sent_this_tick_;
     if (++sent_at_this_rate_ == kPacketsPerSpeedUp) {
         sent_at_this_rate_ = 0;
@@ -94,7 +95,7 @@ void ReadPacer::on_sent() {
 }
 
 bool ReadPacer::on_repeated_read(Instant now) {
-    if (now < next_slowdown_) {
+    if (!has_paced_ || now < next_slowdown_) {
         return false;
     }
     next_slowdown_ = now + kOneLoss;

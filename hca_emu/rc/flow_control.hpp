@@ -67,6 +67,7 @@ private:
     uint32_t sent_at_this_rate_ = 0;
     Instant tick_end_;
     Instant next_slowdown_;
+    bool has_paced_ = false;
 };
 
 }  // namespace twinpath::emu

@@ -60,6 +60,7 @@ void Requester::on_posted(SendWork& work) {
     work.packets = is_local ? 0 : wire::packets_for(work.length, path_.mtu);
     work.has_faulted = false;
     unassigned_ = work.end_packet();
+    update_share_of_link();
     sender_.wake();
 }
 
@@ -67,7 +68,7 @@ void Requester::stop() {
     phase_ = Phase::stopped;
     sender_.cancel();
     timer_.cancel();
-    window_.set_busy(false);
+    update_share_of_link();
 }
 
 SendOutcome Requester::send_one() {
@@ -257,7 +258,6 @@ void Requester::on_rnr_nak(uint8_t timer_code, uint64_t number) {
     }
     silence_ = Duration::zero();
     phase_ = Phase::rnr_waiting;
-    window_.set_busy(false);
     go_back();
     timer_.arm_after(wire::rnr_delay(timer_code));
 }
@@ -338,6 +338,7 @@ void Requester::advance_to(uint64_t end) {
     waiting_since_ = now;
     silence_ = Duration::zero();
     rnr_retries_ = 0;
+    update_share_of_link();
     watch_for_silence();
     if (next_work_ != sends_.tail()) {
         sender_.wake();
@@ -363,6 +364,7 @@ void Requester::shrink_window() {
 
 void Requester::go_back() {
     went_back_to_ = acknowledged_;
+    update_share_of_link();
     timed_packet_.reset();  // its answer could be to either copy
     resume_from_acknowledged();
     sender_.wake();
@@ -375,11 +377,14 @@ void Requester::resume_from_acknowledged() {
     sent_since_ack_request_ = 0;
 }
 
+// A requester whose peer is silent leaves its share to the others.
+void Requester::update_share_of_link() {
+    window_.set_busy(phase_ == Phase::sending && acknowledged_ < unassigned_);
+}
+
 // Progress leaves the timer alone: when it fires too soon, it is armed again.
 void Requester::watch_for_silence() {
     const bool is_waiting = next_ > acknowledged_;
-    // A requester whose peer is silent leaves its share of the link to the others.
-    window_.set_busy(is_waiting && phase_ == Phase::sending);
     const Instant deadline = waiting_since_ + time_to_wait();
     if (is_waiting && (!timer_.armed() || timer_.deadline() > deadline)) {
         timer_.arm_at(deadline);

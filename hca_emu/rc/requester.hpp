@@ -55,6 +55,7 @@ private:
     void shrink_window();
     void go_back();
     void resume_from_acknowledged();
+    void update_share_of_link();
     void watch_for_silence();
     Duration time_to_wait() const;
     void on_timer();

@@ -200,7 +200,7 @@ void Responder::on_duplicate(const wire::Packet& packet) {
         ++engine_.counters.dropped_stale_duplicates;
         return;
     }
-    if (reply->is_paced && pacer_.on_repeated_read(engine_.scheduler.now())) {
+    if (!reply->original_value && pacer_.on_repeated_read(engine_.scheduler.now())) {
         ++engine_.counters.read_slowdowns;
     }
     const auto place = std::ranges::find_if(

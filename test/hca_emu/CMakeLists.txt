@@ -1,0 +1,9 @@
+twinpath_test(hca_emu_test
+  SOURCES
+    connection_test.cpp
+    memory_test.cpp
+    objects_test.cpp
+    scripted_peer_test.cpp
+    testbed.cpp
+    transfer_test.cpp
+  USES twinpath_hca_emu)

@@ -1,0 +1,406 @@
+// A reliable connection to a peer whose packets are written out by hand.
+
+#include <fmt/core.h>
+
+#include "test/hca_emu/testbed.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+constexpr size_t kMtu = 256;
+constexpr uint32_t kPeerQueuePair = 0x11;
+constexpr uint32_t kTheirs = 0x100;  // the first PSN of the peer's requests
+constexpr uint32_t kOurs = 0x500;
+
+enum WireOpcode : uint8_t {
+    send_middle = 0x01,
+    send_only = 0x04,
+    write_first = 0x06,
+    write_last = 0x08,
+    write_only = 0x0a,
+    read_request = 0x0c,
+    read_first = 0x0d,
+    read_middle = 0x0e,
+    read_last = 0x0f,
+    read_only = 0x10,
+    acknowledge = 0x11,
+    fetch_add = 0x14,
+};
+
+std::string rdma_header(RemoteAddress remote, size_t length) {
+    return fmt::format("{:016x}{:08x}{:08x}", remote.address, to_underlying(remote.key), length);
+}
+
+// The opcode and the PSN of each packet, and the syndrome of an acknowledgement.
+std::vector<std::string> summarise(const std::vector<Buffer>& packets) {
+    std::vector<std::string> lines;
+    for (const Buffer& packet : packets) {
+        std::string& line = lines.emplace_back(
+            fmt::format("{:02x} {:x}", to_underlying(packet[0]), load<Be24>(packet, 9)->get()));
+        if (to_underlying(packet[0]) == acknowledge) {
+            line += fmt::format(" {:02x}", to_underlying(packet[12]));
+        }
+    }
+    return lines;
+}
+
+struct Scripted : testing::Test {
+    Scripted() { start(); }
+
+    void start(const InitAttributes& init = {}, uint8_t rnr_retry_count = kRetryForever) {
+        QueuePair& queue_pair = *side.queue_pair;
+        queue_pair.move_to_reset();
+        must(queue_pair.move_to_init(init));
+        must(queue_pair.move_to_ready_to_receive({.peer = ip("10.0.0.2"),
+                                                  .peer_queue_pair = QpNumber{kPeerQueuePair},
+                                                  .expected_psn = Psn(kTheirs),
+                                                  .mtu = Mtu::b256,
+                                                  .responder_resources = 4}));
+        must(queue_pair.move_to_ready_to_send(
+            {.first_psn = Psn(kOurs), .initiator_depth = 2, .rnr_retry_count = rnr_retry_count}));
+    }
+
+    std::string base_header(WireOpcode opcode, uint32_t psn, bool ack_request = true) const {
+        return fmt::format("{:02x}00ffff 00{:06x} {:02x}{:06x}", to_underlying(opcode),
+                           to_underlying(side.queue_pair->number()), ack_request ? 0x80 : 0, psn);
+    }
+    void send(WireOpcode opcode, uint32_t psn, const std::string& headers = {}, size_t size = 0) {
+        peer.send(host.address, base_header(opcode, psn) + headers, pattern(size, psn));
+    }
+    void send_empty_write(uint32_t psn) { send(write_only, psn, rdma_header({}, 0)); }
+    void send_read(uint32_t psn, size_t length) {
+        send(read_request, psn, rdma_header(memory.region.remote(), length));
+    }
+    std::vector<std::string> heard(Duration wait = 500us) { return summarise(peer.receive(wait)); }
+
+    void expect_refusal(const std::string& nak, EventKind event) {
+        EXPECT_THAT(heard(), ElementsAre(nak));
+        EXPECT_EQ(side.state(), QpState::error);
+        ASSERT_FALSE(host.events.empty());
+        EXPECT_EQ(host.events.back().kind, event);
+        EXPECT_EQ(host.events.back().object_context, &side);
+        EXPECT_TRUE(memory.is_untouched());
+        start();
+    }
+
+    Network network;
+    Host host{network, "10.0.0.1"};
+    ScriptedPeer peer{network, "10.0.0.2"};
+    Side side{host};
+    Memory memory{host, kMiB, 1};
+};
+
+TEST_F(Scripted, AnEmptyWriteNeedsNoKeyAndIsAcknowledgedAsLinuxDoes) {
+    send_empty_write(kTheirs);
+    EXPECT_THAT(peer.receive(), ElementsAre(from_hex("1100ffff 00000011 00000100 1f000001")));
+}
+
+TEST_F(Scripted, AWriteGoesOutWithItsHeadersAndPadding) {
+    side.post({.opcode = Opcode::rdma_write_with_immediate,
+               .flags = WorkFlag::solicited,
+               .remote = {0x1122334455667788, RKey{0xabcd}},
+               .immediate = 0xdeadbeef},
+              {memory.region.local(0, 1)});
+    const std::string payload = to_hex(ConstBytes(memory.bytes).first(1));
+    EXPECT_THAT(peer.receive(),
+                ElementsAre(from_hex("0bb0ffff 00000011 80000500 1122334455667788 0000abcd 00000001"
+                                     "deadbeef" +
+                                     payload + "000000")));
+}
+
+TEST_F(Scripted, AcknowledgesOnlyWhenAskedAndOnceABatch) {
+    peer.send(host.address, base_header(write_only, kTheirs, false) + rdma_header({}, 0));
+    EXPECT_THAT(heard(), IsEmpty());
+    send_empty_write(kTheirs + 1);
+    send_empty_write(kTheirs + 2);
+    EXPECT_THAT(heard(), ElementsAre("11 102 1f"));
+}
+
+TEST_F(Scripted, AnAcknowledgementNeverOvertakesReadResponses) {
+    send_read(kTheirs, 2 * kMtu + 4);
+    send_empty_write(kTheirs + 3);
+    EXPECT_THAT(heard(), ElementsAre("0d 100", "0e 101", "0f 102", "11 103 1f"));
+}
+
+TEST_F(Scripted, AGapGetsOneNakUntilItIsFilled) {
+    send_empty_write(kTheirs + 1);
+    EXPECT_THAT(heard(), ElementsAre("11 100 60"));
+    send_empty_write(kTheirs + 2);
+    EXPECT_THAT(heard(), IsEmpty());
+    send_empty_write(kTheirs);
+    EXPECT_THAT(heard(), ElementsAre("11 100 1f"));
+}
+
+TEST_F(Scripted, ASendWithNoReceiveGetsAnRnrNak) {
+    send(send_only, kTheirs, {}, 4);
+    send(send_only, kTheirs + 1, {}, 4);
+    EXPECT_THAT(heard(), ElementsAre("11 100 2c"));
+    side.post_receive({memory.all()});
+    send(send_only, kTheirs, {}, 4);
+    EXPECT_EQ(side.next_completion().length, 4);
+}
+
+TEST_F(Scripted, ADuplicateWriteIsAcknowledgedButNotRepeated) {
+    send_empty_write(kTheirs);
+    send_empty_write(kTheirs + 1);
+    heard();
+    send(write_only, kTheirs, rdma_header(memory.region.remote(), 8), 8);
+    EXPECT_THAT(heard(), ElementsAre("11 101 1f"));
+    EXPECT_TRUE(memory.is_untouched());
+}
+
+TEST_F(Scripted, ADuplicateAtomicGetsItsFirstResult) {
+    const uint64_t before = 0x0102030405060708;
+    std::memcpy(memory.bytes.data(), &before, sizeof(before));
+    const RemoteAddress target = memory.region.remote();
+    for (int copy = 0; copy < 2; ++copy) {
+        send(fetch_add, kTheirs,
+             fmt::format("{:016x}{:08x}{:016x}{:016x}", target.address, to_underlying(target.key),
+                         5, 0));
+        EXPECT_THAT(peer.receive(),
+                    ElementsAre(from_hex("1200ffff 00000011 00000100 1f000001 0102030405060708")));
+    }
+    uint64_t after = 0;
+    std::memcpy(&after, memory.bytes.data(), sizeof(after));
+    EXPECT_EQ(after, before + 5);
+}
+
+TEST_F(Scripted, ADuplicateReadIsAnsweredAgainUntilItsKeyIsRevoked) {
+    send_read(kTheirs, 2 * kMtu);
+    heard();
+    send(read_request, kTheirs + 1, rdma_header(memory.region.remote(kMtu), kMtu));
+    EXPECT_THAT(heard(), ElementsAre("10 101"));
+    memory.region.reset();
+    send_read(kTheirs, 2 * kMtu);
+    EXPECT_THAT(heard(), IsEmpty());
+    EXPECT_EQ(side.state(), QpState::ready_to_send);
+    EXPECT_EQ(host.counter("dropped_stale_duplicates"), 1);
+}
+
+TEST_F(Scripted, LongReadsSlowDownWhenTheyAreRepeated) {
+    send_read(kTheirs, kMiB);
+    const size_t at_first = heard().size();
+    heard(100ms);
+    send_read(kTheirs, kMiB);
+    const size_t after_loss = heard().size();
+    EXPECT_LE(after_loss, at_first / 2);
+    EXPECT_EQ(after_loss + heard(1s).size(), kMiB / kMtu);
+}
+
+TEST_F(Scripted, ARegionRevokedInTheMiddleOfAReadIsNotReadAgain) {
+    send_read(kTheirs, kMiB);
+    const size_t sent = heard().size();
+    memory.region.reset();
+    EXPECT_THAT(heard(10ms), ElementsAre(fmt::format("11 {:x} 62", kTheirs + sent)));
+}
+
+TEST_F(Scripted, ARegionRevokedInTheMiddleOfAWriteIsNotWrittenAgain) {
+    send(write_first, kTheirs, rdma_header(memory.region.remote(), 2 * kMtu), kMtu);
+    heard();
+    memory.original = memory.bytes;
+    memory.region.reset();
+    send(write_last, kTheirs + 1, {}, kMtu);
+    expect_refusal("11 101 62", EventKind::qp_access_error);
+}
+
+TEST_F(Scripted, AWrongKeyRangeOrRightGetsAnAccessError) {
+    const RemoteAddress good = memory.region.remote();
+    const MemoryRegion read_only_region =
+        must(host.domain->register_memory(memory.bytes, Access::remote_read));
+    const auto other_domain = must(host.context->create_protection_domain(nullptr));
+    const MemoryRegion foreign = must(other_domain->register_memory(memory.bytes, kAllAccess));
+    for (const RemoteAddress bad :
+         {RemoteAddress{good.address, RKey{~to_underlying(good.key)}},
+          RemoteAddress{good.address - 1, good.key}, RemoteAddress{UINT64_MAX - 3, good.key},
+          memory.region.remote(kMiB - kMtu), read_only_region.remote(), foreign.remote()}) {
+        send(write_first, kTheirs, rdma_header(bad, kMtu + 4), kMtu);
+        expect_refusal("11 100 62", EventKind::qp_access_error);
+    }
+    send_read(kTheirs, kMiB + 1);
+    expect_refusal("11 100 62", EventKind::qp_access_error);
+
+    start({.remote_access = Access::remote_write});
+    send_read(kTheirs, 4);
+    expect_refusal("11 100 62", EventKind::qp_access_error);
+}
+
+TEST_F(Scripted, AWrongLengthOrOrderIsAnInvalidRequest) {
+    const auto expect_invalid = [&](WireOpcode opcode, const std::string& headers, size_t size) {
+        SCOPED_TRACE(testing::Message() << "opcode " << int{opcode} << ", " << size << " bytes");
+        send(opcode, kTheirs, headers, size);
+        expect_refusal("11 100 61", EventKind::qp_request_error);
+    };
+    const RemoteAddress target = memory.region.remote();
+    expect_invalid(write_only, rdma_header(target, 8), 4);
+    expect_invalid(write_only, rdma_header(target, 4), 8);
+    expect_invalid(write_only, rdma_header(target, kMtu + 4), kMtu + 4);
+    expect_invalid(write_first, rdma_header(target, 2 * kMtu), kMtu - 4);
+    expect_invalid(write_first, rdma_header(target, kMtu), kMtu);
+    expect_invalid(write_last, {}, 4);
+    expect_invalid(send_middle, {}, kMtu);
+    expect_invalid(read_request, rdma_header(target, UINT32_MAX), 0);
+    expect_invalid(fetch_add, rdma_header(memory.region.remote(4), 0) + std::string(24, '0'), 0);
+
+    side.post_receive({memory.region.local(0, 4)});
+    expect_invalid(send_only, {}, 8);
+    EXPECT_EQ(side.next_completion().status, WorkStatus::local_length_error);
+}
+
+TEST_F(Scripted, MoreReadsThanAgreedAreAnInvalidRequest) {
+    for (uint32_t read = 0; read < 5; ++read) {
+        send_read(kTheirs + read, 4);
+    }
+    EXPECT_THAT(heard(), ElementsAre("10 100", "10 101", "10 102", "10 103", "11 104 61"));
+}
+
+TEST_F(Scripted, AResumedReadMayBeAnsweredWithoutAFirstPacket) {
+    const RemoteAddress source{0x1000, RKey{7}};
+    side.post({.opcode = Opcode::rdma_read, .remote = source}, {memory.region.local(0, 3 * kMtu)});
+    EXPECT_THAT(heard(), ElementsAre("0c 500"));
+    send(read_first, kOurs, "1f000001", kMtu);
+    send(read_last, kOurs + 2, "1f000001", kMtu);
+    EXPECT_THAT(peer.receive(), ElementsAre(from_hex("0c00ffff 00000011 80000501" +
+                                                     rdma_header({0x1100, RKey{7}}, 2 * kMtu))));
+    send(read_middle, kOurs + 1, {}, kMtu);
+    send(read_last, kOurs + 2, "1f000001", kMtu);
+    EXPECT_EQ(side.next_completion(1ms).status, WorkStatus::success);
+    for (uint32_t index = 0; index < 3; ++index) {
+        EXPECT_TRUE(same_bytes(ConstBytes(memory.bytes).subspan(index * kMtu, kMtu),
+                               pattern(kMtu, kOurs + index)));
+    }
+}
+
+TEST_F(Scripted, ALongReadIsAskedForInChunksWithinTheInitiatorDepth) {
+    side.post({.opcode = Opcode::rdma_read}, {memory.all()});
+    EXPECT_THAT(heard(), ElementsAre("0c 500", "0c 510"));
+}
+
+TEST_F(Scripted, AnAcknowledgementPastAReadAsksForTheReadAgain) {
+    side.post({.opcode = Opcode::rdma_read}, {memory.region.local(0, 4)});
+    side.post({.opcode = Opcode::rdma_write});
+    heard();
+    send(acknowledge, kOurs + 1, "1f000002");
+    EXPECT_THAT(heard(), ElementsAre("0c 500", "0a 501"));
+    EXPECT_THAT(side.poll(), IsEmpty());
+}
+
+TEST_F(Scripted, AFenceWaitsForEarlierReads) {
+    side.post({.opcode = Opcode::rdma_read}, {memory.region.local(0, 4)});
+    side.post({.opcode = Opcode::rdma_write, .flags = WorkFlag::fence});
+    EXPECT_THAT(heard(), ElementsAre("0c 500"));
+    send(read_only, kOurs, "1f000001", 4);
+    EXPECT_THAT(heard(), ElementsAre("0a 501"));
+}
+
+TEST_F(Scripted, ASequenceNakResumesInTheMiddleOfAMessage) {
+    side.post({}, {memory.region.local(0, 3 * kMtu)});
+    EXPECT_THAT(heard(), ElementsAre("00 500", "01 501", "02 502"));
+    send(acknowledge, kOurs + 1, "60000000");
+    EXPECT_THAT(heard(), ElementsAre("01 501", "02 502"));
+}
+
+TEST_F(Scripted, AFatalNakFailsItsRequestAndFlushesTheRest) {
+    for (const auto& [header, status] : {std::pair{"61000000", WorkStatus::remote_invalid_request},
+                                         {"62000000", WorkStatus::remote_access_error},
+                                         {"63000000", WorkStatus::remote_operation_error}}) {
+        for (int i = 0; i < 3; ++i) {
+            side.post({.opcode = Opcode::rdma_write});
+        }
+        heard();
+        send(acknowledge, kOurs + 1, header);
+        EXPECT_EQ(side.next_completion().status, WorkStatus::success);
+        EXPECT_EQ(side.next_completion().status, status);
+        EXPECT_EQ(side.next_completion().status, WorkStatus::flushed);
+        start();
+    }
+}
+
+TEST_F(Scripted, AnRnrNakIsWaitedOutAsOftenAsAgreed) {
+    start({}, 1);
+    side.post({});
+    heard();
+    send(acknowledge, kOurs, "20000000");
+    EXPECT_THAT(heard(655ms), IsEmpty());
+    EXPECT_THAT(heard(1ms), ElementsAre("04 500"));
+    send(acknowledge, kOurs, "20000000");
+    EXPECT_EQ(side.next_completion().status, WorkStatus::rnr_retries_exceeded);
+}
+
+TEST_F(Scripted, AReadResponseOfTheWrongSizeTouchesNothing) {
+    side.post({.opcode = Opcode::rdma_read}, {memory.region.local(0, 4)});
+    heard();
+    send(read_only, kOurs, "1f000001", 8);
+    EXPECT_EQ(side.next_completion().status, WorkStatus::bad_response);
+    EXPECT_TRUE(memory.is_untouched());
+}
+
+TEST_F(Scripted, MalformedAndStrayPacketsAreCountedAndDropped) {
+    const std::string to_us = fmt::format("00{:06x}", to_underlying(side.queue_pair->number()));
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {"0400ffff", "dropped_bad_length"},
+        {"0400ffff" + to_us + "80000100 00", "dropped_bad_length"},
+        {"0430ffff" + to_us + "80000100", "dropped_bad_length"},
+        {"0a00ffff" + to_us + "80000100 00000000", "dropped_bad_length"},
+        {"1100ffff" + to_us + "00000500 1f000000 00000000", "dropped_bad_length"},
+        {"0401ffff" + to_us + "80000100", "dropped_bad_version"},
+        {"04008001" + to_us + "80000100", "dropped_bad_partition"},
+        {"8100ffff" + to_us + "80000100", "dropped_bad_opcode"},
+        {"6400ffff" + to_us + "80000100 00000000 00000011", "dropped_bad_opcode"},
+        {"0400ffff 00000001 80000100", "dropped_bad_opcode"},
+        {"0400ffff 00000000 80000100", "dropped_unknown_qp"},
+        {"1100ffff" + to_us + "00000500 1f000000", "dropped_stray_responses"},
+        {"6400ffff 00000001 00000000 12345678 00000001", "dropped_bad_queue_key"},
+        {"6400ffff 00000001 00000000 80010000 00000001 00000000", "dropped_bad_length"},
+    };
+    for (const auto& [packet, counter] : cases) {
+        const uint64_t before = host.counter(counter);
+        peer.send(host.address, packet);
+        EXPECT_THAT(heard(), IsEmpty()) << packet;
+        EXPECT_EQ(host.counter(counter), before + 1) << packet;
+    }
+    ScriptedPeer stranger(network, "10.0.0.3");
+    stranger.send(host.address, base_header(write_only, kTheirs) + rdma_header({}, 0));
+    EXPECT_THAT(heard(), IsEmpty());
+    EXPECT_EQ(host.counter("dropped_wrong_source"), 1);
+
+    send_empty_write(kTheirs);
+    EXPECT_THAT(heard(), ElementsAre("11 100 1f"));
+}
+
+TEST_F(Scripted, RandomPacketsReachOnlyTheMemoryThatWasOffered) {
+    constexpr size_t kOffered = 4 * kKiB;
+    constexpr std::array<size_t, 6> kSizes{0, 4, 8, 12, kMtu - 4, kMtu};
+    const MemoryRegion offered = must(
+        host.domain->register_memory(Bytes(memory.bytes).subspan(kOffered, kOffered), kAllAccess));
+    Random random(1);
+    for (int round = 0; round < 3000; ++round) {
+        start();
+        side.post_receive({offered.local(0, kOffered)});
+        side.post({.opcode = Opcode::rdma_read}, {offered.local(0, 2 * kMtu)});
+        side.post({}, {offered.local(0, 8)});
+        for (int packet = 0; packet < 6; ++packet) {
+            const std::array<std::string, 3> headers{
+                "", fmt::format("{:02x}000000", random.below(0x64)),
+                rdma_header(offered.remote(random.below(3 * kOffered) - kOffered),
+                            kSizes[random.below(kSizes.size())])};
+            send(
+                static_cast<WireOpcode>(random.below(0x18)),
+                (random.chance(0.5) ? kOurs : kTheirs) + static_cast<uint32_t>(random.below(4)) - 1,
+                headers[random.below(headers.size())], kSizes[random.below(kSizes.size())]);
+            heard(30us);
+        }
+        side.queue_pair->move_to_error();
+        ASSERT_EQ(side.poll().size(), 3) << "round " << round;
+    }
+    EXPECT_FALSE(memory.is_untouched());
+    copy_bytes(ConstBytes(memory.original).subspan(kOffered, kOffered),
+               Bytes(memory.bytes).subspan(kOffered));
+    EXPECT_TRUE(memory.is_untouched());
+}
+
+}  // namespace
+}  // namespace twinpath::test
