@@ -30,7 +30,7 @@ struct ReportHeader {
 struct ReservationDescriptor {
     Be64 key;
     Reserved<5> reserved{};
-    ReservationType type{};
+    uint8_t type = 0;
     Reserved<2> obsolete{};
 };
 
@@ -53,7 +53,7 @@ struct FullStatusDescriptor {
     Be64 key;
     Reserved<4> reserved1{};
     bool is_holder = false;
-    ReservationType type{};
+    uint8_t type = 0;
     Reserved<4> reserved2{};
     Be16 port;
     Be32 transport_id_length = sizeof(SrpTransportId);
@@ -290,7 +290,7 @@ void Reservations::report_reservation(Reply& reply) const {
     reply.put(header_for(generation_, type_ ? sizeof(ReservationDescriptor) : 0));
     if (type_) {
         const uint64_t key = is_held_by_all_registrants(*type_) ? 0 : keys_.at(holder_);
-        reply.put(ReservationDescriptor{.key = key, .type = *type_});
+        reply.put(ReservationDescriptor{.key = key, .type = to_underlying(*type_)});
     }
 }
 
@@ -300,7 +300,7 @@ void Reservations::report_full_status(Reply& reply) const {
         reply.put(
             FullStatusDescriptor{.key = key,
                                  .is_holder = is_holder(nexus),
-                                 .type = is_holder(nexus) ? *type_ : ReservationType{},
+                                 .type = is_holder(nexus) ? to_underlying(*type_) : uint8_t{0},
                                  .port = relative_port(nexus.port),
                                  .transport_id = {.extension = nexus.initiator.extension,
                                                   .guid = to_underlying(nexus.initiator.guid)}});
