@@ -14,8 +14,9 @@ ManagementService::ManagementService(Engine& engine)
 ManagementService::Subscription ManagementService::subscribe(
     verbs::ManagementClass management_class, verbs::MadHandler on_mad) {
     const Subscription subscription{++subscriptions_ever_made_};
-    subscribers_[subscription] = {management_class,
-                                  std::make_shared<verbs::MadHandler>(std::move(on_mad))};
+    subscribers_.emplace(
+        subscription,
+        Subscriber{management_class, std::make_shared<verbs::MadHandler>(std::move(on_mad))});
     return subscription;
 }
 

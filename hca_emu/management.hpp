@@ -26,7 +26,7 @@ public:
 
 private:
     struct Subscriber {
-        verbs::ManagementClass management_class{};
+        verbs::ManagementClass management_class;
         SharedCallback<verbs::MadHandler> on_mad;
     };
 

@@ -13,6 +13,10 @@ namespace syndrome = wire::syndrome;
 // How much of what earlier requests are owed is sent before a fatal NAK.
 constexpr int kPacketsBeforeRefusal = 256;
 
+bool needs_reply(const wire::Packet& request) {
+    return request.operation != Operation::send && request.operation != Operation::write;
+}
+
 KeyedRange range_of(const wire::RdmaHeader& header) {
     return {header.key.get(), header.address.get(), header.length.get()};
 }
@@ -70,14 +74,12 @@ void Responder::on_expected(const wire::Packet& packet) {
     const size_t mtu = to_underlying(path_.mtu);
     const bool has_right_size =
         packet.last ? packet.payload.size() <= mtu : packet.payload.size() == mtu;
-    if (!is_in_order(packet) || !has_right_size) {
+    if (!is_in_order(packet) || !has_right_size || !has_resources_for(packet)) {
         refuse(syndrome::kInvalidRequest);
     } else if (packet.operation == Operation::send) {
         on_send(packet);
     } else if (packet.operation == Operation::write) {
         on_write(packet);
-    } else if (count_replies(false) >= path_.responder_resources) {
-        refuse(syndrome::kInvalidRequest);
     } else if (packet.operation == Operation::read_request) {
         on_read(packet);
     } else {
@@ -87,6 +89,10 @@ void Responder::on_expected(const wire::Packet& packet) {
 
 bool Responder::is_in_order(const wire::Packet& packet) const {
     return message_ ? !packet.first && packet.operation == message_->operation : packet.first;
+}
+
+bool Responder::has_resources_for(const wire::Packet& packet) const {
+    return !needs_reply(packet) || count_replies(false) < path_.responder_resources;
 }
 
 void Responder::on_send(const wire::Packet& packet) {
@@ -190,7 +196,7 @@ void Responder::on_atomic(const wire::Packet& packet) {
 
 void Responder::on_duplicate(const wire::Packet& packet) {
     ++engine_.counters.duplicate_requests;
-    if (packet.operation == Operation::send || packet.operation == Operation::write) {
+    if (!needs_reply(packet)) {
         owe(Answer::ack);
         return;
     }

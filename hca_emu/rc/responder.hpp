@@ -48,6 +48,7 @@ private:
 
     void on_expected(const wire::Packet& packet);
     bool is_in_order(const wire::Packet& packet) const;
+    bool has_resources_for(const wire::Packet& packet) const;
     void on_send(const wire::Packet& packet);
     void on_write(const wire::Packet& packet);
     void on_read(const wire::Packet& packet);

@@ -328,8 +328,9 @@ TEST_F(LinuxPeer, AcceptsUs) {
     EXPECT_EQ(field(request, 144, 32),
               "0000000000000000000000000a4d00020000000000000000000000000a4d0003");
 
+    const std::string reply = "d4c26df3" + own_id + kLinuxReplyAfterIds;
     for (int copy = 0; copy < 2; ++copy) {
-        send(0x13, "d4c26df3" + own_id + kLinuxReplyAfterIds);
+        send(0x13, reply);
         EXPECT_EQ(field(expect_message(0x14), 0, 8), own_id + "d4c26df3");
     }
     EXPECT_EQ(side.establishments, 1);
