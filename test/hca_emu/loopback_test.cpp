@@ -80,6 +80,7 @@ TEST(Loopback, LongMessagesPassExactlyThroughTheUsualSocketBuffer) {
         EXPECT_TRUE(same_bytes(server.bytes, data));
     }
 
+    client.region.reset();
     client.context.reset();
     client.device.reset();
     EXPECT_TRUE(loop->run_until([&] { return !server.is_established; }, 30s));
