@@ -16,6 +16,10 @@ constexpr Duration kMaxReconnectDelay = 500ms;
 
 }  // namespace
 
+std::string path_id(const std::string& hca, const Endpoint& portal) {
+    return hca + "/" + portal.to_string();
+}
+
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
     const std::string name = portal.to_string();
     return {stable_hash(std::as_bytes(std::span(name))), ca_guid};
@@ -28,7 +32,7 @@ Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const Sess
       options_(options),
       configured_mtu_(options.channel.max_mtu),
       observer_(observer),
-      id_(hca_->name + "/" + options.channel.portal.to_string()),
+      id_(path_id(hca_->name, options.channel.portal)),
       login_{.nexus = options.channel.nexus},
       start_scan_(scheduler, [this] { start_scan(); }),
       reconnect_(scheduler, [this] { connect(); }),
@@ -106,7 +110,9 @@ void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
     }
     luns_ = *std::move(luns);
     luns_in_doubt_ = false;
-    observer_.on_scanned(*this);
+    if (const Result<void> accepted = observer_.on_scanned(*this); !accepted) {
+        session_->channel().close(accepted.error());
+    }
 }
 
 void Path::submit(Command& command) {

@@ -28,8 +28,8 @@ class Path;
 class PathObserver {
 public:
     virtual void on_logged_in(Path& path) = 0;
-    // The path is active, and luns() is fresh.
-    virtual void on_scanned(Path& path) = 0;
+    // The path is active, and luns() is fresh. An error takes it down again.
+    virtual Result<void> on_scanned(Path& path) = 0;
     // An active path went down. Its commands have all finished.
     virtual void on_down(Path& path) = 0;
     virtual void on_login_rejected(Path& path, srp::LoginRejectReason reason) = 0;
@@ -41,6 +41,9 @@ public:
 protected:
     ~PathObserver() = default;
 };
+
+// "hca0/192.0.2.1:5555"
+std::string path_id(const std::string& hca, const Endpoint& portal);
 
 // An ID that is the same after a restart, and differs for each HCA and portal.
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal);
@@ -57,13 +60,13 @@ public:
 
     const verbs::HcaNode& hca() const { return *hca_; }
     const Endpoint& portal() const { return options_.channel.portal; }
-    // "hca0/192.0.2.1:5555"
     const std::string& id() const { return id_; }
 
     PathState state() const { return state_; }
     bool is_active() const { return state_ == PathState::active; }
     // The latest login that succeeded. Its nexus is valid from the start.
     const Login& login() const { return login_; }
+    srp::Epoch latest_epoch() const { return options_.channel.epoch; }
     uint64_t login_count() const { return login_count_; }
     const std::optional<Error>& last_error() const { return last_error_; }
     const std::vector<scsi::LunInfo>& luns() const { return luns_; }

@@ -1,4 +1,15 @@
 twinpath_library(twinpath_mpio FOLDER mpio
   SOURCES
     block_device.cpp
-  USES twinpath_transport)
+    disk.cpp
+    disk_fence.cpp
+    disk_io.cpp
+    fragment.cpp
+    health.cpp
+    ledger.cpp
+    multipath.cpp
+    options.cpp
+    relogins.cpp
+    retry.cpp
+    selector.cpp
+  USES twinpath_initiator)

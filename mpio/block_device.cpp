@@ -14,6 +14,8 @@ int to_errno(IoStatus status) {
             return EROFS;
         case IoStatus::no_space:
             return ENOSPC;
+        case IoStatus::reservation_conflict:
+            return EBADE;
         case IoStatus::device_error:
         case IoStatus::no_path:
         case IoStatus::shut_down:

@@ -17,6 +17,7 @@ enum class IoStatus {
     read_only,
     no_space,
     device_error,
+    reservation_conflict,
     no_path,  // the no-path timeout ran out
     shut_down,
 };

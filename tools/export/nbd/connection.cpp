@@ -50,6 +50,7 @@ ReplyError reply_error(Operation operation, IoStatus status) {
                        ? ReplyError::no_space
                        : ReplyError::invalid;
         case IoStatus::read_only:
+        case IoStatus::reservation_conflict:
             return ReplyError::not_permitted;
         case IoStatus::no_space:
             return ReplyError::no_space;

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <deque>
+
+#include "mpio/cache_watch.hpp"
+#include "mpio/disk_fence.hpp"
+#include "mpio/retry.hpp"
+#include "mpio/selector.hpp"
+
+namespace twinpath::mpio {
+
+enum class DiskState { healthy, degraded, queueing, failed };
+
+// One logical unit, over all the paths that reach it. It splits requests, picks their paths,
+// retries them elsewhere, and queues them while no path is left.
+class Disk final : public BlockDevice {
+public:
+    // `zeros` is kMaxTransfer bytes of them.
+    Disk(Scheduler& scheduler, const Options& options, Relogins& relogins, Bytes zeros,
+         const scsi::LunInfo& lun);
+
+    const std::string& wwid() const override { return identity_.wwid; }
+    Geometry geometry() const override;
+    void submit(Request& request) override;
+
+    const scsi::LunInfo& identity() const { return identity_; }
+    DiskState state() const;
+    // What a user should know beyond the state of the paths. Empty if nothing.
+    std::string note() const;
+    const DiskPaths& paths() const { return paths_; }
+    size_t requests_in_flight() const { return requests_in_flight_; }
+    DiskFence& fence() { return fence_; }
+    const DiskFence& fence() const { return fence_; }
+
+    // What Multipath tells a disk of its paths.
+    void take_scan(MonitoredPath& monitored);
+    void remove_path(const MonitoredPath& monitored);
+    void on_paths_changed();
+    void on_room();
+    void on_power_on(const initiator::Path& path, srp::Lun lun);
+    // Fails all requests, present and future. The paths must be down.
+    void shut_down();
+
+private:
+    // Reads and flushes queue apart from writes, which a fence may block.
+    struct Queue {
+        bool empty() const { return retries.empty() && requests.empty(); }
+
+        IntrusiveList<Fragment> retries;
+        IntrusiveList<Request> requests;
+    };
+
+    DiskPath* find_path(const MonitoredPath& monitored) const;
+    void check_cache(DiskPath& path);
+    void note_cache_loss();
+    void ask_ports_again();
+    bool has_working_path() const;
+
+    IoStatus validate(const Request& request) const;
+    Queue& queue_for(const Request& request);
+    void dispatch();
+    bool dispatch_one(Queue& queue);
+    Fragment& cut_fragment(Request& request, const DiskPath& path);
+    void send(Fragment& fragment, DiskPath& path);
+
+    void on_outcome(Fragment& fragment, const initiator::Outcome& outcome);
+    void learn_from(DiskPath& path, const scsi::Sense& sense);
+    void on_command_done(Fragment& fragment);
+    void requeue(Fragment& fragment);
+    void finish(Fragment& fragment, IoStatus status);
+    void finish_issuing(Request& request, IoStatus status);
+    void deliver_completions();
+
+    bool is_overdue(const Request& request) const;
+    void expire();
+    void fail_waiting(IoStatus status, const std::function<bool(const Request&)>& has_expired);
+
+    Scheduler& scheduler_;
+    const Options& options_;
+    Bytes zeros_;
+    scsi::LunInfo identity_;
+    DiskPaths paths_;
+    Selector selector_;
+    CacheWatch cache_;
+    std::map<srp::PortId, uint64_t> cache_incarnations_;  // by target port
+    bool lost_cached_writes_ = false;
+    bool use_write_same_ = true;
+    bool is_shut_down_ = false;
+    std::optional<Instant> no_path_since_;
+
+    std::deque<Fragment> fragments_;  // grows to the depth in use, which the paths' room bounds
+    IntrusiveList<Fragment> free_fragments_;
+    IntrusiveList<Fragment> delayed_;
+    Queue reads_;
+    Queue writes_;
+    IntrusiveList<Request> completed_;
+    size_t requests_in_flight_ = 0;
+    DiskFence fence_;
+
+    Deferred dispatch_;
+    Deferred deliver_;
+    Timer expiry_;
+    Timer port_poll_;
+};
+
+}  // namespace twinpath::mpio

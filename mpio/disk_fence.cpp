@@ -1,0 +1,176 @@
+#include "mpio/disk_fence.hpp"
+
+#include "transport/io/log.hpp"
+
+namespace twinpath::mpio {
+namespace {
+
+constexpr Duration kPollInterval = 10ms;
+// A command may be stuck behind the very write that the reset is to abort.
+constexpr Duration kQuiesceLimit = 1s;
+constexpr Duration kPauseAfterFailedReset = 500ms;
+
+}  // namespace
+
+DiskFence::DiskFence(Scheduler& scheduler, const Options& options, const DiskPaths& paths,
+                     Relogins& relogins, std::function<void(IntrusiveList<Fragment>&)> on_fenced)
+    : scheduler_(scheduler),
+      options_(options),
+      paths_(paths),
+      relogins_(relogins),
+      on_fenced_(std::move(on_fenced)),
+      advance_(scheduler, [this] { advance(); }) {}
+
+FenceMethod DiskFence::method() const {
+    if (options_.fence != FenceMethod::automatic) {
+        return options_.fence;
+    }
+    const bool can_relogin = std::ranges::all_of(paths_, [this](const auto& path) {
+        const initiator::Login& login = path->path().login();
+        return login.can_be_fenced_by_relogin &&
+               login.nexus.target == paths_.front()->path().login().nexus.target;
+    });
+    return can_relogin ? FenceMethod::relogin : FenceMethod::reset;
+}
+
+DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
+    advance_soon();
+    const auto found = std::ranges::find(doubts_, login, &Doubt::login);
+    if (found != doubts_.end()) {
+        return *found;
+    }
+    return doubts_.emplace_back(Doubt{login, scheduler_.now() + options_.packet_lifetime});
+}
+
+void DiskFence::hold(Fragment& fragment, const initiator::Login& login) {
+    doubt_for(login).held.push_back(fragment);
+}
+
+void DiskFence::inherit_doubt(const initiator::Login& login) {
+    doubt_for(login).blocks_writes = true;
+}
+
+void DiskFence::give_up_on(const std::function<bool(const Fragment&)>& has_expired,
+                           IntrusiveList<Fragment>& expired) {
+    for (Doubt& doubt : doubts_) {
+        doubt.held.remove_and_dispose_if(has_expired, [&](Fragment* fragment) {
+            expired.push_back(*fragment);
+            doubt.blocks_writes = true;
+        });
+    }
+}
+
+bool DiskFence::blocks_writes() const {
+    return std::ranges::any_of(doubts_, &Doubt::blocks_writes);
+}
+
+bool DiskFence::doubts(const srp::Nexus& nexus) const {
+    return std::ranges::any_of(doubts_,
+                               [&](const Doubt& doubt) { return doubt.login.nexus == nexus; });
+}
+
+void DiskFence::advance_soon() {
+    advance_.arm_after(0s);
+}
+
+void DiskFence::advance() {
+    release([this](const Doubt& doubt) {
+        return options_.fence == FenceMethod::none ||
+               (options_.fence != FenceMethod::reset && relogins_.is_fenced(doubt.login));
+    });
+    bool needs_reset = reset_state_ != ResetState::idle;
+    for (const Doubt& doubt : doubts_) {
+        needs_reset |= !try_relogin(doubt) && scheduler_.now() >= doubt.packets_dead_at;
+    }
+    if (needs_reset && options_.fence != FenceMethod::relogin) {
+        advance_reset();
+    }
+    const bool can_act = std::ranges::any_of(paths_, &DiskPath::reaches_disk);
+    if ((has_doubt() && can_act) || reset_state_ == ResetState::quiescing) {
+        advance_.arm_after(kPollInterval);
+    }
+}
+
+// Returns whether this doubt can be left to a relogin.
+bool DiskFence::try_relogin(const Doubt& doubt) {
+    if (options_.fence == FenceMethod::reset || !doubt.login.can_be_fenced_by_relogin) {
+        return false;
+    }
+    const DiskPath* via = next_answering_path([&](const DiskPath& path) {
+        return path.path().login().nexus.target == doubt.login.nexus.target;
+    });
+    if (via == nullptr) {
+        return false;
+    }
+    relogins_.fence(doubt.login, via->path());
+    return !relogins_.was_refused(doubt.login.nexus);
+}
+
+// Takes the paths in turn, so that one which cannot fence does not keep the others from it.
+DiskPath* DiskFence::next_answering_path(const std::function<bool(const DiskPath&)>& is_suitable) {
+    for (size_t tried = 0; tried < paths_.size(); ++tried) {
+        DiskPath& path = *paths_[rotation_++ % paths_.size()];
+        if (path.reaches_disk() && path.monitored.answers() && is_suitable(path)) {
+            return &path;
+        }
+    }
+    return nullptr;
+}
+
+void DiskFence::advance_reset() {
+    const Instant now = scheduler_.now();
+    if (reset_state_ == ResetState::idle && now >= next_reset_) {
+        reset_path_ = next_answering_path([](const DiskPath&) { return true; });
+        if (reset_path_ != nullptr) {
+            reset_state_ = ResetState::quiescing;
+            reset_path_->is_quiescing = true;
+            quiesce_deadline_ = now + kQuiesceLimit;
+        }
+    }
+    if (reset_state_ != ResetState::quiescing) {
+        return;
+    }
+    if (!reset_path_->reaches_disk() || !has_doubt()) {
+        return finish_reset(false);
+    }
+    if (reset_path_->commands_in_flight > 0 && now < quiesce_deadline_) {
+        return;
+    }
+    for (Doubt& doubt : doubts_) {
+        doubt.covered_by_reset = now >= doubt.packets_dead_at;
+    }
+    log::warning("resetting disk {} through {}, to fence writes that are in doubt",
+                 reset_path_->lun.wwid, reset_path_->path().id());
+    reset_state_ = ResetState::sent;
+    reset_path_->path().session().reset_lun(reset_path_->lun.lun,
+                                            [this](bool done) { finish_reset(done); });
+}
+
+void DiskFence::finish_reset(bool done) {
+    reset_state_ = ResetState::idle;
+    std::exchange(reset_path_, nullptr)->is_quiescing = false;
+    next_reset_ = scheduler_.now() + (done ? 0s : kPauseAfterFailedReset);
+    release([done](const Doubt& doubt) { return done && doubt.covered_by_reset; });
+    advance_soon();
+}
+
+void DiskFence::forget(const DiskPath& path) {
+    if (reset_path_ == &path) {
+        finish_reset(false);
+    }
+}
+
+void DiskFence::release(const std::function<bool(const Doubt&)>& is_fenced) {
+    IntrusiveList<Fragment> released;
+    for (auto doubt = doubts_.begin(); doubt != doubts_.end();) {
+        if (is_fenced(*doubt)) {
+            released.splice(released.end(), doubt->held);
+            doubt = doubts_.erase(doubt);
+        } else {
+            ++doubt;
+        }
+    }
+    on_fenced_(released);
+}
+
+}  // namespace twinpath::mpio

@@ -1,0 +1,264 @@
+#include "mpio/multipath.hpp"
+
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::mpio {
+namespace {
+
+// A target that keeps inventing disks must not use up our memory.
+constexpr size_t kMaxDisks = 4096;
+
+srp::PortId target_port_of(const verbs::PnpEvent& event) {
+    return {event.path.id_extension, event.controller->key.ioc_guid};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Multipath>> Multipath::create(Scheduler& scheduler, verbs::DeviceTree& tree,
+                                                     initiator::Discovery& discovery,
+                                                     const Options& options, Ledger* ledger) {
+    Result<PageBuffer> zeros = PageBuffer::allocate(kMaxTransfer);
+    TWINPATH_TRY(zeros);
+    std::unique_ptr<Multipath> multipath(
+        new Multipath(scheduler, discovery, options, ledger, *std::move(zeros)));
+    multipath->subscription_ =
+        tree.subscribe([self = multipath.get()](const verbs::PnpEvent& event,
+                                                verbs::ConsumerContext&) { self->on_pnp(event); });
+    return multipath;
+}
+
+Multipath::Multipath(Scheduler& scheduler, initiator::Discovery& discovery, const Options& options,
+                     Ledger* ledger, PageBuffer zeros)
+    : scheduler_(scheduler),
+      discovery_(discovery),
+      options_(options),
+      zeros_(std::move(zeros)),
+      ledger_(ledger),
+      health_(scheduler, options_, paths_),
+      relogins_(scheduler, [this] {
+          for (const auto& disk : disks_) {
+              disk->fence().advance_soon();
+          }
+      }) {}
+
+void Multipath::on_pnp(const verbs::PnpEvent& event) {
+    if (event.kind == verbs::PnpKind::path_added) {
+        return add_path(event);
+    }
+    if (event.kind == verbs::PnpKind::path_removed) {
+        return remove_path(event);
+    }
+    for (const auto& monitored : paths_) {
+        initiator::Path& path = *monitored->path;
+        if (&path.hca() != event.hca.get()) {
+            continue;
+        }
+        if (event.kind == verbs::PnpKind::port_down) {
+            path.fail({Errc::unreachable, "the port of " + event.hca->name + " is down"});
+        } else if (event.kind == verbs::PnpKind::port_active &&
+                   path.state() == initiator::PathState::waiting) {
+            path.connect_now();
+        }
+    }
+}
+
+void Multipath::add_path(const verbs::PnpEvent& event) {
+    auto added = std::make_unique<MonitoredPath>();
+    added->settings = options_.paths[initiator::path_id(event.hca->name, event.path.portal)];
+    added->state_since = scheduler_.now();
+
+    initiator::SessionOptions session = options_.session;
+    srp::ChannelOptions& channel = session.channel;
+    channel.portal = event.path.portal;
+    channel.nexus.target = target_port_of(event);
+    channel.nexus.initiator = added->settings.initiator_id.value_or(
+        initiator::default_initiator_id(event.controller->key.ca_guid, event.path.portal));
+    channel.epoch = std::max(channel.epoch, ledger_.last_epoch(channel.nexus));
+
+    initiator::PathObserver& observer = *this;
+    added->path = std::make_unique<initiator::Path>(scheduler_, event.hca, session, observer);
+    paths_.push_back(std::move(added));
+}
+
+void Multipath::remove_path(const verbs::PnpEvent& event) {
+    const auto removed = std::ranges::find_if(paths_, [&](const auto& monitored) {
+        const initiator::Path& path = *monitored->path;
+        return &path.hca() == event.hca.get() && path.portal() == event.path.portal &&
+               path.login().nexus.target == target_port_of(event);
+    });
+    initiator::Path& path = *(*removed)->path;
+    path.disable();
+    // If it comes back, its logins must still count as later than those in doubt.
+    srp::Epoch& first_epoch = options_.session.channel.epoch;
+    first_epoch = std::max(first_epoch, path.latest_epoch());
+    for (const auto& disk : disks_) {
+        disk->remove_path(**removed);
+    }
+    paths_.erase(removed);
+}
+
+void Multipath::set_path_settings(const std::string& id, const PathSettings& settings) {
+    options_.paths[id] = settings;
+    for (const auto& monitored : paths_) {
+        if (monitored->path->id() == id) {
+            monitored->settings = settings;
+        }
+    }
+}
+
+Result<std::vector<MonitoredPath*>> Multipath::paths_named(std::string_view id) const {
+    std::vector<MonitoredPath*> named;
+    for (const auto& monitored : paths_) {
+        if (monitored->path->id() == id || monitored->path->hca().name == id) {
+            named.push_back(monitored.get());
+        }
+    }
+    if (named.empty() || !subscription_) {
+        return Error{Errc::not_found,
+                     "there is no path " + quoted_text(id) + "; 'twinpath status' lists them"};
+    }
+    return named;
+}
+
+Result<void> Multipath::disable_path(std::string_view id) {
+    const auto named = paths_named(id);
+    TWINPATH_TRY(named);
+    for (MonitoredPath* monitored : *named) {
+        monitored->path->disable();
+    }
+    return {};
+}
+
+Result<void> Multipath::reinstate_path(std::string_view id) {
+    const auto named = paths_named(id);
+    TWINPATH_TRY(named);
+    for (MonitoredPath* monitored : *named) {
+        monitored->awaits_failback = false;
+        monitored->held_out_until = monitored->state_since = scheduler_.now();
+        monitored->path->connect_now();
+    }
+    return {};
+}
+
+void Multipath::rescan() {
+    discovery_.sweep();
+    for (const auto& monitored : paths_) {
+        monitored->path->rescan();
+    }
+}
+
+void Multipath::shut_down() {
+    if (!std::exchange(subscription_, nullptr)) {
+        return;
+    }
+    for (const auto& monitored : paths_) {
+        monitored->path->disable();
+    }
+    for (const auto& disk : disks_) {
+        disk->shut_down();
+    }
+    if (!options_.read_only) {
+        ledger_.close(std::bind_front(&Multipath::is_settled, this));
+    }
+}
+
+// A disk that never showed up has not been fenced, so its entry stays for the next attach.
+bool Multipath::is_settled(const OpenNexus& entry) const {
+    return std::ranges::all_of(entry.wwids, [&](const std::string& wwid) {
+        const Disk* disk = find_disk(wwid);
+        return disk != nullptr && !disk->fence().doubts(entry.login.nexus);
+    });
+}
+
+MonitoredPath& Multipath::monitored(const initiator::Path& path) const {
+    return **std::ranges::find(paths_, &path, [](const auto& entry) { return entry->path.get(); });
+}
+
+Disk* Multipath::find_disk(const std::string& wwid) const {
+    const auto found = std::ranges::find(disks_, wwid, &Disk::wwid);
+    return found == disks_.end() ? nullptr : found->get();
+}
+
+void Multipath::on_logged_in(initiator::Path& path) {
+    relogins_.note_login(path.login());
+}
+
+Result<void> Multipath::on_scanned(initiator::Path& path) {
+    if (!options_.read_only) {
+        TWINPATH_TRY(ledger_.record(path));
+    }
+    const size_t known_disks = disks_.size();
+    for (const scsi::LunInfo& lun : path.luns()) {
+        if (lun.blocks != 0 && find_disk(lun.wwid) == nullptr && disks_.size() < kMaxDisks) {
+            disks_.push_back(
+                std::make_unique<Disk>(scheduler_, options_, relogins_, zeros_.bytes(), lun));
+        }
+    }
+    health_.note_scanned(monitored(path));
+    for (size_t index = 0; index < known_disks; ++index) {
+        disks_[index]->take_scan(monitored(path));
+    }
+    for (size_t index = known_disks; index < disks_.size(); ++index) {
+        introduce(*disks_[index]);
+    }
+    return {};
+}
+
+void Multipath::introduce(Disk& disk) {
+    // A port that would not tell the capacity may have listed the disk already.
+    for (const auto& monitored : paths_) {
+        if (monitored->path->is_active()) {
+            disk.take_scan(*monitored);
+        }
+    }
+    for (const initiator::Login& login : ledger_.inherited_by(disk.wwid())) {
+        if (!options_.read_only) {
+            log::info("disk {} was not detached cleanly; fencing initiator port {} first",
+                      disk.wwid(), login.nexus.initiator.to_string());
+            disk.fence().inherit_doubt(login);
+        }
+    }
+    if (on_disk_added_) {
+        on_disk_added_(disk);
+    }
+}
+
+void Multipath::on_down(initiator::Path& path) {
+    relogins_.abandon_attempts_via(path);
+    health_.note_down(monitored(path));
+    if (!subscription_) {
+        return;
+    }
+    for (const auto& disk : disks_) {
+        disk->on_paths_changed();
+    }
+}
+
+void Multipath::on_login_rejected(initiator::Path& /*path*/, srp::LoginRejectReason reason) {
+    if (reason == srp::LoginRejectReason::unknown_target_port) {
+        discovery_.sweep();
+    }
+}
+
+void Multipath::on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) {
+    if (code == scsi::SenseCode::power_on || code == scsi::SenseCode::power_on_or_reset) {
+        for (const auto& disk : disks_) {
+            disk->on_power_on(path, lun);
+        }
+    }
+}
+
+// Disks share a path's tags, so they take turns at being first.
+void Multipath::on_room(initiator::Path& /*path*/) {
+    ++next_disk_served_;
+    for (size_t i = 0; i < disks_.size(); ++i) {
+        disks_[(next_disk_served_ + i) % disks_.size()]->on_room();
+    }
+}
+
+void Multipath::on_expecting_answers(initiator::Path& /*path*/) {
+    health_.watch();
+}
+
+}  // namespace twinpath::mpio

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "initiator/discovery/discovery.hpp"
+#include "mpio/disk.hpp"
+#include "mpio/ledger.hpp"
+
+namespace twinpath::mpio {
+
+// The top of the stack. It makes a path for each way to each controller in the device tree, and
+// groups what the paths find into disks by WWID. A disk stays for as long as this object.
+//
+// A request's completion may call anything but the destructor.
+class Multipath final : initiator::PathObserver, Pinned {
+public:
+    // The ledger may be null. Then doubt does not survive a crash.
+    static Result<std::unique_ptr<Multipath>> create(Scheduler& scheduler, verbs::DeviceTree& tree,
+                                                     initiator::Discovery& discovery,
+                                                     const Options& options, Ledger* ledger);
+    ~Multipath() { shut_down(); }
+
+    const std::vector<std::unique_ptr<Disk>>& disks() const { return disks_; }
+    const MonitoredPaths& paths() const { return paths_; }
+    const Options& options() const { return options_; }
+    const HealthMonitor& health() const { return health_; }
+    // The handler must not change paths or HCAs.
+    void on_disk_added(std::function<void(Disk&)> handler) { on_disk_added_ = std::move(handler); }
+
+    void set_policy(Policy policy) { options_.policy = policy; }
+    // The path need not exist yet. An initiator ID applies to paths made afterwards.
+    void set_path_settings(const std::string& id, const PathSettings& settings);
+    Result<void> disable_path(std::string_view id);
+    // Also ends a hold-out.
+    Result<void> reinstate_path(std::string_view id);
+    void rescan();
+
+    // Disconnects, and fails all requests, present and future.
+    void shut_down();
+
+private:
+    Multipath(Scheduler& scheduler, initiator::Discovery& discovery, const Options& options,
+              Ledger* ledger, PageBuffer zeros);
+
+    void on_pnp(const verbs::PnpEvent& event);
+    void add_path(const verbs::PnpEvent& event);
+    void remove_path(const verbs::PnpEvent& event);
+    Result<std::vector<MonitoredPath*>> paths_named(std::string_view id) const;
+    MonitoredPath& monitored(const initiator::Path& path) const;
+    Disk* find_disk(const std::string& wwid) const;
+    void introduce(Disk& disk);
+    bool is_settled(const OpenNexus& entry) const;
+
+    void on_logged_in(initiator::Path& path) override;
+    Result<void> on_scanned(initiator::Path& path) override;
+    void on_down(initiator::Path& path) override;
+    void on_login_rejected(initiator::Path& path, srp::LoginRejectReason reason) override;
+    void on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) override;
+    void on_room(initiator::Path& path) override;
+    void on_expecting_answers(initiator::Path& path) override;
+
+    Scheduler& scheduler_;
+    initiator::Discovery& discovery_;
+    Options options_;
+    PageBuffer zeros_;
+    LedgerKeeper ledger_;
+    MonitoredPaths paths_;
+    HealthMonitor health_;
+    Relogins relogins_;
+    std::vector<std::unique_ptr<Disk>> disks_;
+    size_t next_disk_served_ = 0;
+    std::function<void(Disk&)> on_disk_added_;
+    std::unique_ptr<verbs::PnpSubscription> subscription_;  // null once shut down
+};
+
+}  // namespace twinpath::mpio

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+
+#include "initiator/session.hpp"
+
+namespace twinpath::mpio {
+
+enum class Policy { service_time, round_robin, least_queue, least_bytes, weighted, failover };
+enum class FenceMethod { automatic, relogin, reset, none };
+
+std::string_view name_of(Policy policy);
+std::string_view name_of(FenceMethod method);
+Result<Policy> parse_policy(std::string_view name);
+Result<FenceMethod> parse_fence_method(std::string_view name);
+
+struct PathSettings {
+    // Only the working paths of the highest priority carry I/O.
+    uint32_t priority = 0;
+    uint32_t weight = 1;  // for Policy::weighted
+    std::optional<srp::PortId> initiator_id;
+};
+
+struct Options {
+    Policy policy = Policy::service_time;
+    FenceMethod fence = FenceMethod::automatic;
+    bool read_only = false;
+
+    // How long a path may be silent while another to the same target answers. If empty, 30 ms
+    // where failing over is cheap and loss is repaired fast, and 1 s elsewhere.
+    std::optional<Duration> path_timeout;
+    // How long it may be silent when no other answers either.
+    Duration stall_timeout = 5s;
+    // How long I/O waits for a path. Empty means for ever.
+    std::optional<Duration> no_path_timeout = 60s;
+    // How long a packet can stay in the network, for FenceMethod::reset.
+    Duration packet_lifetime = 500ms;
+    // How long a path that has come back is kept as a last resort. Empty means until reinstated.
+    std::optional<Duration> failback_delay = 0s;
+
+    // The portal and the nexus are filled in for each path. The epoch should rise across restarts,
+    // as the microseconds of a wall clock do.
+    initiator::SessionOptions session;
+    std::map<std::string, PathSettings> paths;  // by path ID
+};
+
+}  // namespace twinpath::mpio

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "initiator/command.hpp"
+#include "mpio/block_device.hpp"
+
+namespace twinpath::mpio {
+
+struct Attempt {
+    bool modifies_disk = false;
+    size_t expected_bytes = 0;
+    unsigned retries_so_far = 0;  // that the device asked for; a path's failure costs none
+};
+
+struct Verdict {
+    enum class Action { complete, retry, fence_then_retry };
+
+    bool operator==(const Verdict&) const = default;
+
+    Action action = Action::complete;
+    IoStatus status = IoStatus::ok;
+    Duration delay{};
+    bool uses_a_retry = false;
+};
+
+constexpr unsigned kMaxRetries = 64;
+
+// The one place that decides what follows a command.
+Verdict judge(const initiator::Outcome& outcome, const Attempt& attempt);
+
+// The state of its port group that a refusal gives away.
+std::optional<scsi::AccessState> access_state_in(const scsi::Sense& sense);
+
+}  // namespace twinpath::mpio
