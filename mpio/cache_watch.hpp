@@ -12,6 +12,7 @@ public:
     // For a write that was acknowledged without FUA.
     void note_write() { ++writes_; }
     uint64_t writes() const { return writes_; }
+    bool needs_flush() const { return writes_ > flushed_ || has_unreported_loss_; }
 
     // Returns whether any write was at risk.
     bool note_cache_loss() {

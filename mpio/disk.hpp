@@ -29,6 +29,7 @@ public:
     std::string note() const;
     const DiskPaths& paths() const { return paths_; }
     size_t requests_in_flight() const { return requests_in_flight_; }
+    bool has_unflushed_writes() const { return cache_.needs_flush(); }
     DiskFence& fence() { return fence_; }
     const DiskFence& fence() const { return fence_; }
 
