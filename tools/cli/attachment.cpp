@@ -1,0 +1,174 @@
+#include "tools/cli/attachment.hpp"
+
+#include <csignal>
+
+#include "tools/host/directories.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+// For the command to end after SIGTERM.
+constexpr Duration kCommandPatience = 2s;
+
+class Attachment : Pinned {
+public:
+    Attachment(Foreground& foreground, AttachmentOptions options)
+        : foreground_(foreground), loop_(foreground.loop()), options_(std::move(options)) {}
+
+    Result<int> run() {
+        const Result<void> started = start();
+        const Result<void> stopped = started ? serve() : stop(true);
+        if (!started && !foreground_.stop_requested()) {
+            return started.error();
+        }
+        if (!stopped && command_status_.value_or(0) != 0) {
+            log::error("{}", stopped.error().message);
+        } else {
+            TWINPATH_TRY(stopped);
+        }
+        return command_status_.value_or(0);
+    }
+
+private:
+    struct DetachRequest {
+        bool force = false;
+        host::ControlServer::Reply reply;
+    };
+
+    Result<void> start() {
+        const auto is_cancelled = [this] { return foreground_.stop_requested(); };
+        TWINPATH_ASSIGN(control_,
+                        host::ControlServer::create(loop_, options_.control_path,
+                                                    std::bind_front(&Attachment::handle, this)));
+        TWINPATH_ASSIGN(host_, host::InitiatorHost::create(loop_, options_.initiator));
+        const Result<mpio::Disk*> disk =
+            host_->wait_for_disk(options_.disk, options_.connect_timeout, is_cancelled);
+        TWINPATH_TRY(disk);
+        front_ends_.emplace(loop_, host_->multipath(), options_.exports);
+        TWINPATH_TRY(front_ends_->start(**disk, is_cancelled));
+        announce(options_.command ? stderr : stdout, ready_line(**disk));
+        return options_.command ? start_command() : Result<void>{};
+    }
+
+    // Name and value of each place where the disk can be reached.
+    std::vector<std::pair<std::string, std::string>> places() const {
+        const auto& mount_dir = options_.exports.mount_dir;
+        return {{"NBD", front_ends_->nbd_uri()},
+                {"DEVICE", front_ends_->device_path()},
+                {"MOUNT", mount_dir ? host::absolute_path(*mount_dir) : ""},
+                {"CONTROL", host::absolute_path(options_.control_path)}};
+    }
+
+    std::string ready_line(const mpio::Disk& disk) const {
+        std::string line = fmt::format("ready wwid={} size={}", disk.wwid(), disk.geometry().size);
+        for (const auto& [name, value] : places()) {
+            if (!value.empty()) {
+                line += fmt::format(" {}={}", lower_case(name), value);
+            }
+        }
+        return line;
+    }
+
+    Result<void> start_command() {
+        // At a terminal it must stay in the foreground group, or it could not read.
+        tools::SpawnOptions spawn{.argv = {"/bin/sh", "-c", *options_.command},
+                                  .environment = options_.environment,
+                                  .own_process_group = isatty(STDIN_FILENO) == 0,
+                                  .parent_death_signal = SIGTERM};
+        for (const auto& [name, value] : places()) {
+            spawn.environment.push_back(fmt::format("TWINPATH_{}={}", name, value));
+        }
+        // So that "twinpath" in the command is this very program.
+        const std::string program = host::own_program();
+        const char* path = std::getenv("PATH");
+        spawn.environment.push_back(fmt::format("PATH={}:{}", program.substr(0, program.rfind('/')),
+                                                path != nullptr ? path : "/usr/bin:/bin"));
+        TWINPATH_ASSIGN(command_, tools::ChildProcess::spawn(loop_, spawn, [this](int status) {
+                            command_status_ = status;
+                        }));
+        return {};
+    }
+
+    void handle(const host::Words& words, const host::ControlServer::Reply& reply) {
+        if (words.front() != "detach") {
+            return host_->handle(words, reply);
+        }
+        if (detach_ || is_stopping_) {
+            return reply(Error{Errc::in_use, "it is stopping already; wait for that"});
+        }
+        detach_ = {words.back() == "force", reply};
+    }
+
+    Result<void> serve() {
+        for (;;) {
+            loop_.run_until(
+                [this] { return foreground_.stop_requested() || command_status_ || detach_; });
+            if (!detach_) {
+                end_command();
+                return stop(true);
+            }
+            const DetachRequest request = *std::exchange(detach_, std::nullopt);
+            Result<void> stopped = stop(request.force);
+            const bool refused = !request.force && !stopped && stopped.error().code == Errc::in_use;
+            request.reply(host::silent_reply(stopped));
+            if (!refused) {
+                // The command may itself have asked for this, so it gets to finish.
+                loop_.run_until([this] {
+                    return !command_ || command_status_ || foreground_.stop_requested();
+                });
+                end_command();
+                return stopped;
+            }
+            is_stopping_ = false;
+        }
+    }
+
+    void end_command() {
+        for (const int signal : {SIGTERM, SIGKILL}) {
+            if (command_ && !command_status_) {
+                command_->send_signal(signal);
+                loop_.run_until([this] { return command_status_.has_value(); }, kCommandPatience);
+            }
+        }
+    }
+
+    Result<void> stop(bool force) {
+        is_stopping_ = true;
+        const unsigned signals_before = foreground_.signals_received();
+        const auto interrupted = [&] { return foreground_.signals_received() > signals_before; };
+        return front_ends_ ? front_ends_->stop(force, interrupted) : Result<void>{};
+    }
+
+    Foreground& foreground_;
+    EventLoop& loop_;
+    AttachmentOptions options_;
+    std::optional<DetachRequest> detach_;
+    bool is_stopping_ = false;
+    std::optional<int> command_status_;
+    // The command goes last: one that waits on the disk ends only once the disk has gone.
+    std::unique_ptr<tools::ChildProcess> command_;
+    std::unique_ptr<host::ControlServer> control_;
+    std::unique_ptr<host::InitiatorHost> host_;
+    std::optional<host::FrontEnds> front_ends_;
+};
+
+}  // namespace
+
+Result<AttachmentOptions> AttachmentOptions::read(const Arguments& arguments) {
+    AttachmentOptions options{.disk = arguments.value("disk").value_or(""),
+                              .command = arguments.value("run")};
+    TWINPATH_ASSIGN(options.initiator.multipath, read_tuning(arguments));
+    TWINPATH_ASSIGN(options.connect_timeout, read_connect_timeout(arguments));
+    TWINPATH_ASSIGN(options.exports, read_exports(arguments));
+    TWINPATH_ASSIGN(options.control_path, own_control_path(arguments, "attach"));
+    return options;
+}
+
+Result<int> run_attachment(Foreground& foreground, AttachmentOptions options) {
+    options.initiator.hcas = foreground.hca_options();
+    return Attachment(foreground, std::move(options)).run();
+}
+
+}  // namespace twinpath::cli

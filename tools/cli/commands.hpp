@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tools/cli/arguments.hpp"
+
+namespace twinpath::cli {
+
+Command target_command();
+Command attach_command();
+Command lab_command();
+Command discover_command();
+Command hca_command();
+// Those that only talk to a running process.
+std::vector<Command> control_commands();
+
+}  // namespace twinpath::cli

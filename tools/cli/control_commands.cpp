@@ -1,0 +1,120 @@
+#include "tools/cli/control_commands.hpp"
+
+#include <fmt/core.h>
+
+#include "tools/cli/commands.hpp"
+#include "tools/cli/status_text.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+// Unmounting writes out all that the kernel has cached.
+constexpr Duration kDetachTimeout = 10min;
+
+Option whom_to_ask_option() {
+    return {"control", "SOCKET",
+            "whom to ask (default: $TWINPATH_CONTROL, or the only one running)"};
+}
+
+Result<int> print(const Result<std::string>& text) {
+    TWINPATH_TRY(text);
+    fmt::print("{}", *text);
+    return 0;
+}
+
+// A command whose words the running process interprets.
+Command forwarded(Command command, size_t min_words, size_t max_words) {
+    command.options = {whom_to_ask_option()};
+    command.takes_words = max_words > 0;
+    command.run = [name = command.name, usage = command.usage, min_words,
+                   max_words](const Arguments& arguments) -> Result<int> {
+        host::Words request = arguments.words();
+        if (request.size() < min_words || request.size() > max_words) {
+            return wrong_usage(fmt::format("usage: twinpath {} {}", name, usage));
+        }
+        request.insert(request.begin(), name);
+        return print(ask_running_process(arguments, request));
+    };
+    return command;
+}
+
+Result<int> run_status(const Arguments& arguments) {
+    const Result<std::string> status = ask_running_process(arguments, {"status"});
+    TWINPATH_TRY(status);
+    return print(arguments.has("json") ? status : status_text(*status));
+}
+
+Result<int> run_detach(const Arguments& arguments) {
+    const host::Words request{"detach", arguments.has("force") ? "force" : "gently"};
+    return print(ask_running_process(arguments, request, kDetachTimeout));
+}
+
+Command fault_command() {
+    return {.name = "fault",
+            .summary = "Break a link or a target on purpose",
+            .usage = "HCA|all|target KIND [VALUE] [for TIME]",
+            .details = R"(For an HCA, each also with "in" or "out" for one direction:
+  down | cut | loss P% | delay TIME [jitter TIME] | reorder P% | duplicate P% | corrupt P%
+  bandwidth SIZE | drop-large SIZE | flap TIME | hold | release | clear
+For "target", on a target's control socket, each also with "lun N" or "port N":
+  hold-write | release | slow TIME | medium-error | busy | starve-credits | logout | lose-write
+  alua optimized|non-optimized|standby|unavailable|transitioning [after TIME] | clear)",
+            .example = "twinpath fault hca0 loss 1% for 10s"};
+}
+
+Command path_command() {
+    return {
+        .name = "path",
+        .summary = "Add, remove, fail or tune a path",
+        .usage = "add LOCAL_IP,TARGET_IP[:PORT] | remove|fail|reinstate PATH | set PATH KEY=N...",
+        .details =
+            "PATH is an ID from status, an HCA's name, or LOCAL_IP,TARGET_IP. An HCA comes "
+            "with its\nfirst path and goes with its last. KEY is priority or weight.",
+        .example = "twinpath path fail hca0"};
+}
+
+}  // namespace
+
+Result<std::string> ask_running_process(const Arguments& arguments, const host::Words& request,
+                                        Duration timeout) {
+    const Result<std::string> path =
+        arguments.has("control") ? *arguments.value("control") : host::find_control_path();
+    TWINPATH_TRY(path);
+    return host::send_control_request(*path, request, timeout);
+}
+
+std::vector<Command> control_commands() {
+    constexpr size_t kManyWords = 16;
+    return {
+        {.name = "status",
+         .summary = "Show disks and paths, or a target's LUNs and channels",
+         .usage = "[--json]",
+         .example = "twinpath status --json",
+         .options = {{"json", "", "print JSON"}, whom_to_ask_option()},
+         .run = run_status},
+        forwarded(fault_command(), 2, kManyWords),
+        forwarded(path_command(), 2, kManyWords),
+        forwarded({.name = "policy",
+                   .summary = "Change how I/O is spread over paths",
+                   .usage = "service-time|round-robin|least-queue|least-bytes|weighted|failover",
+                   .example = "twinpath policy round-robin"},
+                  1, 1),
+        forwarded({.name = "rescan",
+                   .summary = "Look again for controllers, LUNs and sizes",
+                   .example = "twinpath rescan"},
+                  0, 0),
+        forwarded({.name = "lun",
+                   .summary = "Add, remove or grow a LUN of a running target",
+                   .usage = "add N FILE|mem:SIZE | remove N | resize N SIZE",
+                   .example = "twinpath lun add 1 mem:1G --control \"$TWINPATH_TARGET_CONTROL\""},
+                  2, 3),
+        {.name = "detach",
+         .summary = "Unmount, flush and stop",
+         .usage = "[--force]",
+         .example = "twinpath detach",
+         .options = {{"force", "", "even if the disk is in use, or I/O waits for a path"},
+                     whom_to_ask_option()},
+         .run = run_detach}};
+}
+
+}  // namespace twinpath::cli

@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+
+#include "tools/cli/commands.hpp"
+#include "tools/cli/foreground.hpp"
+#include "tools/cli/initiator_options.hpp"
+#include "tools/cli/status_text.hpp"
+#include "tools/host/status_json.hpp"
+#include "transport/io/log.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+void print_initiator_ids(const host::InitiatorHost& host) {
+    for (const initiator::PortalStatus& portal : host.discovery().portals()) {
+        fmt::print("{}\n", host.initiator_id(portal.hca, portal.portal).to_string());
+    }
+}
+
+Result<int> run_discover(const Arguments& arguments) {
+    host::InitiatorOptions options;
+    TWINPATH_ASSIGN(options.paths, read_paths(arguments));
+    TWINPATH_ASSIGN(options.multipath, read_tuning(arguments));
+    options.multipath.read_only = true;
+    const Result<Duration> timeout = read_connect_timeout(arguments);
+    TWINPATH_TRY(timeout);
+    const auto foreground = Foreground::start(arguments, "discover", log::Level::warning);
+    TWINPATH_TRY(foreground);
+    options.hcas = (*foreground)->hca_options();
+
+    if (arguments.has("print-ids")) {
+        // With an ID given, nothing is sent before the loop runs.
+        for (host::PathSpec& path : options.paths) {
+            path.target_id = srp::PortId{};
+        }
+    }
+    const auto host = host::InitiatorHost::create((*foreground)->loop(), options);
+    TWINPATH_TRY(host);
+    if (arguments.has("print-ids")) {
+        print_initiator_ids(**host);
+        return 0;
+    }
+
+    const Result<mpio::Disk*> disk =
+        (*host)->wait_for_disk("", *timeout, [&] { return (*foreground)->stop_requested(); });
+    const std::string status = host::status_json(**host);
+    const Result<std::string> text = arguments.has("json") ? status : discovery_text(status);
+    TWINPATH_TRY(text);
+    fmt::print("{}", *text);
+    TWINPATH_TRY(disk);
+    return 0;
+}
+
+}  // namespace
+
+Command discover_command() {
+    const Options own{{"json", "", "print JSON, as 'status --json' does"},
+                      {"print-ids", "", "only print each path's initiator port ID, for an ACL"}};
+    return {
+        .name = "discover",
+        .summary = "List a target's controllers and LUNs",
+        .usage = "--path LOCAL_IP,TARGET_IP... [OPTION]...",
+        .details = "It logs in as attach would. For paths that are attached, use status instead.",
+        .example = "twinpath discover --path 127.0.0.11,127.0.0.12",
+        .options = path_options() + own + connection_options() + Foreground::options(),
+        .run = run_discover};
+}
+
+}  // namespace twinpath::cli

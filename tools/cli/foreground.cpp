@@ -1,0 +1,127 @@
+#include "tools/cli/foreground.hpp"
+
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "tools/host/control.hpp"
+#include "tools/host/directories.hpp"
+#include "tools/host/specs.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+Result<log::Level> parse_log_level(std::string_view text) {
+    // In the order of the enumerators.
+    constexpr std::array<std::string_view, 5> kNames{"debug", "info", "warning", "error", "off"};
+    const auto* found = std::ranges::find(kNames, lower_case(text));
+    if (found == kNames.end()) {
+        return wrong_usage(quoted_text(text) +
+                           " is not a level; choose debug, info, warning, error or off");
+    }
+    return static_cast<log::Level>(found - kNames.begin());
+}
+
+bool is_ignored(int signal) {
+    struct sigaction action{};
+    return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+Options Foreground::options() {
+    return {{"provider", "NAME", "emu (default), or ibverbs for the kernel's RDMA devices"},
+            {"link", "NAME", "the emulated HCA's link: roce"},
+            {"capture", "FILE", "write all packets to a pcap file"},
+            {"log-level", "LEVEL", "debug, info (default), warning, error or off"}};
+}
+
+Result<std::unique_ptr<Foreground>> Foreground::start(const Arguments& arguments,
+                                                      std::string_view log_name,
+                                                      log::Level default_level) {
+    std::unique_ptr<Foreground> foreground(new Foreground);
+    log::Level level = default_level;
+    TWINPATH_TRY(arguments.read("log-level", parse_log_level, level));
+    TWINPATH_TRY(
+        arguments.read("provider", host::parse_provider, foreground->hca_options_.provider));
+    if (const auto link = arguments.value("link"); link && lower_case(*link) != "roce") {
+        return wrong_usage("--link: " + quoted_text(*link) + " is not a link; use roce");
+    }
+    foreground->hca_options_.capture_file = arguments.value("capture");
+    log::configure(log_name, level);
+    TWINPATH_ASSIGN(foreground->loop_, EventLoop::create());
+    TWINPATH_TRY(foreground->watch_signals());
+    return foreground;
+}
+
+Result<void> Foreground::watch_signals() {
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    // A blocked signal is delivered even if it is ignored, which would undo nohup.
+    if (!is_ignored(SIGHUP)) {
+        sigaddset(&stops, SIGHUP);
+    }
+    pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+    signals_ = FileDescriptor(signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!signals_) {
+        return system_error(errno, "cannot watch for signals", "raise the limit on open files");
+    }
+    watcher_.emplace(*loop_, signals_.get(), [this] {
+        signalfd_siginfo signal{};
+        while (read(signals_.get(), &signal, sizeof(signal)) > 0) {
+            ++signals_received_;
+        }
+    });
+    return {};
+}
+
+Option control_option() {
+    return {"control", "SOCKET", "the control socket"};
+}
+
+Result<std::string> own_control_path(const Arguments& arguments, std::string_view role) {
+    if (const std::optional<std::string> given = arguments.value("control")) {
+        return *given;
+    }
+    return host::default_control_path(role);
+}
+
+void announce(std::FILE* stream, const std::string& line) {
+    std::fprintf(stream, "%s\n", printable(line).c_str());
+    std::fflush(stream);
+}
+
+std::function<Result<uint32_t>(std::string_view)> number_in(uint32_t lowest, uint32_t highest) {
+    return [=](std::string_view text) { return host::parse_number(text, lowest, highest); };
+}
+
+std::function<Result<uint32_t>(std::string_view)> size_in(uint32_t lowest, uint32_t highest) {
+    return [=](std::string_view text) -> Result<uint32_t> {
+        const Result<uint64_t> size = parse_size(text);
+        TWINPATH_TRY(size);
+        if (*size < lowest || *size > highest) {
+            return wrong_usage(fmt::format("{} will not do; give a size from {} to {}",
+                                           quoted_text(text), format_size(lowest),
+                                           format_size(highest)));
+        }
+        return static_cast<uint32_t>(*size);
+    };
+}
+
+std::function<Result<Duration>(std::string_view)> duration_from(Duration shortest) {
+    return [=](std::string_view text) -> Result<Duration> {
+        Result<Duration> duration = parse_duration(text);
+        if (duration && *duration < shortest) {
+            return wrong_usage(fmt::format("{} is too short; give at least {}", quoted_text(text),
+                                           format_duration(shortest)));
+        }
+        return duration;
+    };
+}
+
+}  // namespace twinpath::cli

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "tools/cli/arguments.hpp"
+#include "tools/host/hca_set.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/readable_watcher.hpp"
+
+namespace twinpath::cli {
+
+// What every command that runs HCAs needs: a log, an event loop, and SIGINT, SIGTERM and SIGHUP
+// as events of that loop.
+class Foreground : Pinned {
+public:
+    // --provider, --link, --capture and --log-level
+    static Options options();
+    static Result<std::unique_ptr<Foreground>> start(const Arguments& arguments,
+                                                     std::string_view log_name,
+                                                     log::Level default_level = log::Level::info);
+
+    EventLoop& loop() { return *loop_; }
+    const host::HcaSetOptions& hca_options() const { return hca_options_; }
+
+    unsigned signals_received() const { return signals_received_; }
+    bool stop_requested() const { return signals_received_ > 0; }
+
+private:
+    Foreground() = default;
+    Result<void> watch_signals();
+
+    host::HcaSetOptions hca_options_;
+    std::unique_ptr<EventLoop> loop_;
+    FileDescriptor signals_;
+    std::optional<ReadableWatcher> watcher_;
+    unsigned signals_received_ = 0;
+};
+
+Option control_option();
+// Where a serving process listens.
+Result<std::string> own_control_path(const Arguments& arguments, std::string_view role);
+
+// Prints a line at once. A reader that has gone away is no reason to stop serving.
+void announce(std::FILE* stream, const std::string& line);
+
+// For Arguments::read().
+std::function<Result<uint32_t>(std::string_view)> number_in(uint32_t lowest, uint32_t highest);
+std::function<Result<uint32_t>(std::string_view)> size_in(uint32_t lowest, uint32_t highest);
+std::function<Result<Duration>(std::string_view)> duration_from(Duration shortest);
+
+}  // namespace twinpath::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tools/cli/arguments.hpp"
+#include "tools/host/front_ends.hpp"
+#include "tools/host/initiator_host.hpp"
+
+// The options that attach, lab and discover share.
+namespace twinpath::cli {
+
+Options path_options();
+Result<std::vector<host::PathSpec>> read_paths(const Arguments& arguments);
+
+Options connection_options();
+Options tuning_options();
+// Reads both kinds.
+Result<mpio::Options> read_tuning(const Arguments& arguments);
+Result<Duration> read_connect_timeout(const Arguments& arguments);
+
+Options export_options();
+Result<host::ExportOptions> read_exports(const Arguments& arguments);
+
+}  // namespace twinpath::cli

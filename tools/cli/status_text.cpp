@@ -1,0 +1,194 @@
+#include "tools/cli/status_text.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "transport/io/text.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+std::string text_of(const Json& value) {
+    if (!value.is_array()) {
+        return printable(value.is_string() ? value.get<std::string>() : value.dump());
+    }
+    std::string list;
+    for (const Json& element : value) {
+        list += (list.empty() ? "" : ", ") + text_of(element);
+    }
+    return list;
+}
+
+std::string field(const Json& object, const std::string& name) {
+    return object.contains(name) ? text_of(object[name]) : "-";
+}
+
+std::string size_of(const Json& object) {
+    return format_size(object.at("size").get<uint64_t>());
+}
+
+std::string table(const std::vector<Row>& rows) {
+    std::vector<size_t> widths(rows.front().size());
+    for (const Row& row : rows) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            widths[column] = std::max(widths[column], row[column].size());
+        }
+    }
+    std::string text;
+    for (const Row& row : rows) {
+        for (size_t column = 0; column < row.size(); ++column) {
+            const size_t width = column + 1 < row.size() ? widths[column] : 0;
+            text += fmt::format("  {:<{}}", row[column], width);
+        }
+        text += "\n";
+    }
+    return text;
+}
+
+// One row for each object, with a column for each of the named fields.
+std::string table(const Json& objects, const Row& names) {
+    std::vector<Row> rows{names};
+    for (std::string& heading : rows.front()) {
+        for (char& letter : heading) {
+            letter = letter == '_' ? ' ' : static_cast<char>(std::toupper(letter));
+        }
+    }
+    for (const Json& object : objects) {
+        Row& row = rows.emplace_back();
+        for (const std::string& name : names) {
+            row.push_back(name == "size" ? size_of(object) : field(object, name));
+        }
+    }
+    return table(rows);
+}
+
+std::string paths_text(Json paths) {
+    std::string reasons;
+    for (Json& path : paths) {
+        const std::chrono::duration<double> age(path.at("state_seconds").get<double>());
+        path["path"] = path.at("id");
+        path["for"] = format_duration(std::chrono::duration_cast<Duration>(age));
+        if (!field(path, "reason").empty()) {
+            reasons += fmt::format("  {}: {}\n", field(path, "id"), field(path, "reason"));
+        }
+    }
+    return table(paths, {"path", "state", "for", "access", "priority", "reads", "writes", "logins",
+                         "failures"}) +
+           reasons;
+}
+
+std::string faults_text(const Json& owner, const std::string& name) {
+    const Json& faults = owner.at("faults");
+    return faults.empty() ? "" : fmt::format("fault on {}: {}\n", name, text_of(faults));
+}
+
+std::string initiator_text(const Json& status) {
+    std::string text;
+    for (const Json& disk : status.at("disks")) {
+        text += fmt::format("{}  LUN {}  {} {}\n  {}  size={}  block={}  policy={}  fence={}{}\n",
+                            field(disk, "wwid"), field(disk, "lun"), field(disk, "vendor"),
+                            field(disk, "product"), field(disk, "state"), size_of(disk),
+                            field(disk, "block_size"), field(disk, "policy"), field(disk, "fence"),
+                            disk.at("read_only") == true ? "  read-only" : "");
+        if (!field(disk, "note").empty()) {
+            text += fmt::format("  {}\n", field(disk, "note"));
+        }
+        text += paths_text(disk.at("paths"));
+    }
+    return text.empty() ? "no disk yet\n" + paths_text(status.at("pending_paths")) : text;
+}
+
+std::string target_text(const Json& status) {
+    return fmt::format("target {}\n", field(status, "target_port_id")) +
+           table(status.at("luns"), {"lun", "wwid", "size", "reads", "writes", "errors", "store"}) +
+           "channels\n" +
+           table(status.at("channels"),
+                 {"port", "peer", "initiator_port_id", "state", "commands", "deepest_queue"}) +
+           faults_text(status, "the target");
+}
+
+std::string controllers_text(const Json& status, const Json& hca) {
+    std::string text;
+    for (const Json& controller : status.value("controllers", Json::array())) {
+        if (controller.at("hca") != hca.at("name")) {
+            continue;
+        }
+        text +=
+            fmt::format("  I/O unit {}\n    controller {}  {}\n", field(controller, "unit_guid"),
+                        field(controller, "ioc_guid"), field(controller, "name"));
+        for (const Json& path : controller.at("paths")) {
+            text += fmt::format("      {}  target port ID {}\n", field(path, "target"),
+                                field(path, "target_port_id"));
+        }
+    }
+    return text;
+}
+
+std::string one_hca_text(const Json& hca) {
+    std::vector<Row> rows;
+    for (const auto& [name, value] : hca.items()) {
+        if (value.is_object()) {
+            rows.push_back({name + ":"});
+            for (const auto& [inner_name, inner_value] : value.items()) {
+                rows.push_back({"  " + printable(inner_name), text_of(inner_value)});
+            }
+        } else if (name != "name") {
+            rows.push_back({printable(name), value.empty() ? "none" : text_of(value)});
+        }
+    }
+    return field(hca, "name") + "\n" + table(rows);
+}
+
+Result<std::string> render(const std::string& json, std::string (*view)(const Json&)) {
+    try {
+        return view(Json::parse(json));
+    } catch (const Json::exception&) {
+        return Error{Errc::malformed,
+                     "cannot read the status; use the version of twinpath that is "
+                     "running, or --json"};
+    }
+}
+
+}  // namespace
+
+Result<std::string> status_text(const std::string& json) {
+    return render(json, [](const Json& status) {
+        std::string text =
+            status.at("role") == "target" ? target_text(status) : initiator_text(status);
+        for (const Json& hca : status.at("hcas")) {
+            text += faults_text(hca, field(hca, "name"));
+        }
+        return text;
+    });
+}
+
+Result<std::string> hca_text(const std::string& json) {
+    return render(json, [](const Json& status) {
+        std::string text;
+        for (const Json& hca : status.at("hcas")) {
+            text += one_hca_text(hca) + controllers_text(status, hca);
+        }
+        return text;
+    });
+}
+
+Result<std::string> discovery_text(const std::string& json) {
+    return render(json, [](const Json& status) {
+        std::string text;
+        for (const Json& hca : status.at("hcas")) {
+            text += fmt::format("{}  {}  CA GUID {}\n{}", field(hca, "name"), field(hca, "address"),
+                                field(hca, "ca_guid"), controllers_text(status, hca));
+        }
+        if (!status.at("disks").empty()) {
+            text += "disks\n" + table(status.at("disks"),
+                                      {"lun", "wwid", "size", "block_size", "vendor", "product"});
+        }
+        return text;
+    });
+}
+
+}  // namespace twinpath::cli

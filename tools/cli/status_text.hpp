@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "transport/io/result.hpp"
+
+// Three views of the status JSON, for a terminal.
+namespace twinpath::cli {
+
+Result<std::string> status_text(const std::string& json);
+Result<std::string> hca_text(const std::string& json);
+Result<std::string> discovery_text(const std::string& json);
+
+}  // namespace twinpath::cli

@@ -1,0 +1,142 @@
+#include "tools/cli/target_command.hpp"
+
+#include <fmt/core.h>
+
+#include "tools/cli/commands.hpp"
+#include "tools/cli/foreground.hpp"
+#include "tools/host/target_host.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+Result<verbs::Guid> parse_guid(std::string_view text) {
+    const Result<srp::PortId> id = host::parse_target_id(text);
+    if (!id || id->extension != to_underlying(id->guid) || id->extension == 0) {
+        return wrong_usage(quoted_text(text) + " is not a GUID; give 16 hex digits, not all 0");
+    }
+    return id->guid;
+}
+
+Result<void> read_allow_list(const Arguments& arguments, target::TargetOptions& options) {
+    for (const std::string& entry : arguments.values("allow")) {
+        if (const Result<IpAddress> address = IpAddress::parse(entry)) {
+            options.allowed_addresses.push_back(*address);
+        } else if (const Result<srp::PortId> id = srp::PortId::parse(entry)) {
+            options.allowed_initiators.push_back(*id);
+        } else {
+            return wrong_usage("--allow: " + quoted_text(entry) +
+                               " will not do; give an IP address or 32 hex digits");
+        }
+    }
+    return {};
+}
+
+Result<void> read_limits(const Arguments& arguments, target::TargetOptions& options) {
+    target::PortLimits& limits = options.limits;
+    limits.immediate_data = !arguments.has("no-immediate-data");
+    TWINPATH_TRY(arguments.read("request-limit", number_in(1, target::kMaxRequestLimit),
+                                limits.request_limit));
+    TWINPATH_TRY(arguments.read("max-iu", size_in(target::kMinIuSize, target::kMaxIuSize),
+                                limits.max_initiator_iu));
+    TWINPATH_TRY(arguments.read("max-transfer",
+                                size_in(target::kMinTransferLimit, target::kMaxTransferLimit),
+                                limits.max_transfer));
+    TWINPATH_TRY(arguments.read("max-channels-per-peer", number_in(1, options.max_channels),
+                                options.max_channels_per_peer));
+    TWINPATH_TRY(arguments.read("buffer-memory", size_in(target::kMaxTransferLimit, 2 * kGiB),
+                                options.buffer_memory));
+    options.buffer_memory_per_peer =
+        std::min(options.buffer_memory_per_peer, options.buffer_memory);
+    return {};
+}
+
+Result<host::TargetHostOptions> read_options(const Arguments& arguments) {
+    if (!arguments.has("listen") || !arguments.has("lun")) {
+        return wrong_usage("a target needs --listen IP and --lun FILE|mem:SIZE");
+    }
+    host::TargetHostOptions options;
+    TWINPATH_TRY(arguments.for_each("listen", IpAddress::parse, [&](const IpAddress& address) {
+        if (std::ranges::count(options.addresses, address) == 0) {
+            options.addresses.push_back(address);
+        }
+    }));
+    uint32_t port = options.service_port;
+    TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
+    options.service_port = static_cast<uint16_t>(port);
+
+    host::LunSpec defaults{.options = {.read_only = arguments.has("read-only")}};
+    TWINPATH_TRY(arguments.read("size", parse_size, defaults.size));
+    TWINPATH_TRY(arguments.read("block-size", host::parse_block_size, defaults.options.block_size));
+    TWINPATH_TRY(arguments.for_each(
+        "lun", [&](std::string_view text) { return host::LunSpec::parse(text, defaults); },
+        [&](const host::LunSpec& lun) { options.luns.push_back(lun); }));
+
+    TWINPATH_TRY(arguments.read("guid", parse_guid, options.target.guid));
+    TWINPATH_TRY(read_allow_list(arguments, options.target));
+    TWINPATH_TRY(read_limits(arguments, options.target));
+    return options;
+}
+
+Result<int> run_target(const Arguments& arguments) {
+    Result<host::TargetHostOptions> options = read_options(arguments);
+    TWINPATH_TRY(options);
+    const auto foreground = Foreground::start(arguments, "target");
+    TWINPATH_TRY(foreground);
+    EventLoop& loop = (*foreground)->loop();
+    options->hcas = (*foreground)->hca_options();
+
+    const Result<std::string> control_path = own_control_path(arguments, "target");
+    TWINPATH_TRY(control_path);
+    std::unique_ptr<host::TargetHost> target;
+    const auto control = host::ControlServer::create(
+        loop, *control_path,
+        [&](const host::Words& words, const auto& reply) { reply(target->handle(words)); });
+    TWINPATH_TRY(control);
+    TWINPATH_ASSIGN(target, host::TargetHost::create(loop, *options));
+
+    announce(stdout, fmt::format("ready target-id={} port={} control={}",
+                                 target->target().port_id().to_string(), options->service_port,
+                                 *control_path));
+    loop.run_until([&] { return (*foreground)->stop_requested(); });
+    return 0;
+}
+
+}  // namespace
+
+Options lun_options() {
+    return {
+        {"lun", "FILE|mem:SIZE...",
+         "the next LUN, from 0: a file, a block device or memory. May be followed by ,size=SIZE "
+         ",block-size=N or ,read-only"},
+        {"size", "SIZE", "create a missing file with this size"},
+        {"block-size", "N", "512 (default) or 4096"}};
+}
+
+Command target_command() {
+    const Options own{
+        {"listen", "IP...", "serve on this address, with an HCA of its own"},
+        {"port", "N", "the service port (5555); packets always use UDP 4791"},
+        {"read-only", "", "refuse writes to every LUN"},
+        {"allow", "IP|ID...", "admit only these addresses, and only these initiator port IDs"},
+        {"guid", "GUID", "the controller's GUID (default: from the first address and the port)"},
+        {"request-limit", "N", "commands in flight on a channel (128)"},
+        {"max-iu", "SIZE", "the largest command, with its immediate data (8276)"},
+        {"no-immediate-data", "", "fetch all write data by RDMA READ"},
+        {"max-transfer", "SIZE", "the most data in one command (1M, at most 8M)"},
+        {"max-channels-per-peer", "N", "channels from one address (64)"},
+        {"buffer-memory", "SIZE", "for data in flight (256M, of which a peer gets at most 64M)"},
+        control_option()};
+    return {
+        .name = "target",
+        .summary = "Serve LUNs over SRP",
+        .usage = "--listen IP... --lun FILE|mem:SIZE... [OPTION]...",
+        .details = "SRP has no authentication or encryption: listen only on networks you trust.",
+        .example =
+            "twinpath target --listen 127.0.0.12 --listen 127.0.1.12 --lun disk.img --size 1G",
+        .options = lun_options() + own + Foreground::options(),
+        .run = run_target};
+}
+
+}  // namespace twinpath::cli

@@ -1,0 +1,156 @@
+#include "tools/host/file_ledger.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "transport/io/text.hpp"
+
+namespace twinpath::host {
+namespace {
+
+using nlohmann::json;
+
+constexpr int kFormatVersion = 1;
+constexpr uint64_t kMaxEpoch = uint64_t{1} << 55;
+constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
+
+Result<mpio::OpenNexus> read_entry(const std::string& path) {
+    const Error unreadable{Errc::malformed,
+                           "cannot read the state file " + quoted_text(path) +
+                               "; restore it, or restart the target and then remove the file"};
+    try {
+        const json fields = json::parse(std::ifstream(path));
+        if (fields.at("version") != kFormatVersion) {
+            return Error{Errc::unsupported,
+                         quoted_text(path) + " is from a later Twinpath; use that version"};
+        }
+        const auto initiator =
+            srp::PortId::parse(fields.at("initiator_port_id").get<std::string>());
+        const auto target = srp::PortId::parse(fields.at("target_port_id").get<std::string>());
+        const auto epoch = fields.at("epoch").get<uint64_t>();
+        if (!initiator || !target || epoch >= kMaxEpoch) {
+            return unreadable;
+        }
+        return mpio::OpenNexus{
+            {{*initiator, *target}, srp::Epoch{epoch}, fields.at("relogin").get<bool>()},
+            fields.at("wwids").get<std::set<std::string>>()};
+    } catch (const json::exception&) {
+        return unreadable;
+    }
+}
+
+// A crash leaves either the old file or the new one.
+Result<void> replace_durably(const std::string& directory, const std::string& path,
+                             const std::string& text) {
+    const std::string draft = path + ".new";
+    const FileDescriptor parent(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const FileDescriptor file(
+        ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kPrivate));
+    errno = file ? ENOSPC : errno;  // a short write sets none
+    if (!file || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
+        fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0 ||
+        fsync(parent.get()) != 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot write the state file " + quoted_text(path),
+                            "make room, or choose another --state-dir");
+    }
+    return {};
+}
+
+struct flock whole_file_lock() {
+    return {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+}
+
+bool is_locked(const std::string& path) {
+    const FileDescriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+    struct flock lock = whole_file_lock();
+    return file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+bool is_still_at(const FileDescriptor& file, const std::string& path) {
+    struct stat opened{};
+    struct stat named{};
+    return fstat(file.get(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+           opened.st_ino == named.st_ino;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<FileLedger>> FileLedger::open(const std::string& directory) {
+    std::unique_ptr<FileLedger> ledger(new FileLedger(directory));
+    std::error_code error;
+    for (const auto& file : std::filesystem::directory_iterator(directory, error)) {
+        std::filesystem::path path = file.path();
+        if (path.extension() != ".nexus" || is_locked(path.replace_extension(".lock"))) {
+            continue;
+        }
+        const Result<mpio::OpenNexus> entry = read_entry(file.path());
+        if (entry) {
+            ledger->leftovers_.push_back(*entry);
+        } else if (file.exists(error)) {
+            return entry.error();
+        }
+    }
+    if (error) {
+        return system_error(error.value(), "cannot read " + quoted_text(directory),
+                            "choose another --state-dir");
+    }
+    return ledger;
+}
+
+std::string FileLedger::stem_of(const srp::Nexus& nexus) const {
+    return directory_ + "/" + nexus.initiator.to_string() + "-" + nexus.target.to_string();
+}
+
+Result<void> FileLedger::claim(const srp::Nexus& nexus) {
+    if (locks_.contains(nexus)) {
+        return {};
+    }
+    const std::string path = stem_of(nexus) + ".lock";
+    FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivate));
+    if (!file) {
+        const int cause = errno;
+        return system_error(cause, "cannot create " + quoted_text(path),
+                            "choose another --state-dir");
+    }
+    struct flock lock = whole_file_lock();
+    if (fcntl(file.get(), F_OFD_SETLK, &lock) != 0 || !is_still_at(file, path)) {
+        return Error{Errc::in_use, "another process uses initiator port ID " +
+                                       nexus.initiator.to_string() +
+                                       "; stop it, or give this one its own with --initiator-id"};
+    }
+    locks_.emplace(nexus, std::move(file));
+    return {};
+}
+
+Result<void> FileLedger::record(const mpio::OpenNexus& entry) {
+    const srp::Nexus& nexus = entry.login.nexus;
+    TWINPATH_TRY(claim(nexus));
+    const json fields{{"version", kFormatVersion},
+                      {"initiator_port_id", nexus.initiator.to_string()},
+                      {"target_port_id", nexus.target.to_string()},
+                      {"epoch", to_underlying(entry.login.epoch)},
+                      {"relogin", entry.login.can_be_fenced_by_relogin},
+                      {"wwids", entry.wwids}};
+    return replace_durably(directory_, stem_of(nexus) + ".nexus", fields.dump(2) + "\n");
+}
+
+void FileLedger::erase(const mpio::OpenNexus& entry) {
+    const srp::Nexus& nexus = entry.login.nexus;
+    if (!claim(nexus)) {
+        return;
+    }
+    const std::string stem = stem_of(nexus);
+    const Result<mpio::OpenNexus> stored = read_entry(stem + ".nexus");
+    if (stored && *stored == entry) {
+        unlink((stem + ".nexus").c_str());
+    }
+    unlink((stem + ".lock").c_str());
+    locks_.erase(nexus);
+}
+
+}  // namespace twinpath::host

@@ -1,0 +1,114 @@
+#include "tools/host/hca_set.hpp"
+
+#include <random>
+
+#include "hca_emu/hca.hpp"
+#include "hca_emu/link/roce_link.hpp"
+#include "transport/ibverbs/provider.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::host {
+namespace {
+
+constexpr size_t kMaxHcas = 32;
+
+Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::string> words) {
+    if (hca.link == nullptr) {
+        return Error{Errc::unsupported,
+                     hca.name + " is a kernel device; break its link with 'ip link' instead"};
+    }
+    const std::string kind = lower_case(words.front());
+    if (kind == "clear" && words.size() == 1) {
+        hca.link->clear();
+        log::info("{}: faults cleared", hca.name);
+    } else if (kind == "release" && words.size() == 1) {
+        hca.link->release_held();
+    } else {
+        const Result<emu::LinkFault> fault = emu::parse_link_fault(words);
+        TWINPATH_TRY(fault);
+        hca.link->inject(*fault);
+        log::info("{}: fault injected: {}", hca.name, fault->to_string());
+    }
+    return {};
+}
+
+}  // namespace
+
+Result<Provider> parse_provider(std::string_view name) {
+    if (lower_case(name) == "emu") {
+        return Provider::emulated;
+    }
+    if (lower_case(name) == "ibverbs") {
+        return Provider::ibverbs;
+    }
+    return Error{Errc::invalid_argument,
+                 quoted_text(name) + " is not a provider; choose emu or ibverbs"};
+}
+
+uint64_t fresh_seed() {
+    std::random_device entropy;
+    return std::uniform_int_distribution<uint64_t>()(entropy);
+}
+
+Result<HcaSet::Hca> HcaSet::open(const IpAddress& address) {
+    if (const auto found = std::ranges::find(hcas_, address, &Hca::address); found != hcas_.end()) {
+        return *found;
+    }
+    if (hcas_.size() == kMaxHcas) {
+        return Error{Errc::exhausted,
+                     fmt::format("a process has at most {} HCAs; use fewer addresses", kMaxHcas)};
+    }
+    Hca hca{.address = address};
+    for (size_t number = 0; hca.name.empty() || std::ranges::count(hcas_, hca.name, &Hca::name) > 0;
+         ++number) {
+        hca.name = fmt::format("hca{}", number);
+    }
+    if (options_.provider == Provider::emulated) {
+        TWINPATH_TRY(open_emulated(hca));
+    } else if (options_.capture_file) {
+        return Error{Errc::invalid_argument,
+                     "--capture sees only emulated HCAs; use tcpdump for a kernel device"};
+    } else {
+        TWINPATH_ASSIGN(hca.device, ibverbs::open_device(loop_, address));
+    }
+    hcas_.push_back(hca);
+    return hca;
+}
+
+Result<void> HcaSet::open_emulated(Hca& hca) {
+    if (options_.capture_file && !capture_) {
+        TWINPATH_ASSIGN(capture_, emu::CaptureFile::create(*options_.capture_file));
+    }
+    Result<std::unique_ptr<emu::Link>> wire =
+        emu::open_roce_link(loop_, {.address = hca.address, .capture = capture_});
+    TWINPATH_TRY(wire);
+    auto link = std::make_unique<emu::FaultyLink>(loop_, *std::move(wire), fresh_seed());
+    hca.link = link.get();
+    hca.device = emu::create_hca(loop_, std::move(link), {.seed = fresh_seed()});
+    return {};
+}
+
+void HcaSet::close(std::string_view name) {
+    std::erase_if(hcas_, [name](const Hca& hca) { return hca.name == name; });
+}
+
+Result<void> HcaSet::apply_fault(std::span<const std::string> words) {
+    if (words.size() < 2) {
+        return Error{Errc::invalid_argument, "name an HCA and a fault, as in 'fault hca0 cut'"};
+    }
+    const std::string name = lower_case(words.front());
+    if (name != "all" && std::ranges::count(hcas_, name, &Hca::name) == 0) {
+        return Error{Errc::not_found, "there is no HCA named " + quoted_text(words.front()) +
+                                          "; 'twinpath hca' lists them"};
+    }
+    for (const Hca& hca : hcas_) {
+        if (name == "all" || name == hca.name) {
+            TWINPATH_TRY(apply_link_fault(hca, words.subspan(1)));
+        }
+    }
+    return {};
+}
+
+}  // namespace twinpath::host

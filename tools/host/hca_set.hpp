@@ -1,0 +1,50 @@
+#pragma once
+
+#include "hca_emu/link/capture_file.hpp"
+#include "hca_emu/link/faulty_link.hpp"
+#include "transport/io/event_loop.hpp"
+
+namespace twinpath::host {
+
+enum class Provider { emulated, ibverbs };
+Result<Provider> parse_provider(std::string_view name);
+
+struct HcaSetOptions {
+    Provider provider = Provider::emulated;
+    std::optional<std::string> capture_file;
+};
+
+// Different in every call and every run.
+uint64_t fresh_seed();
+
+// The HCAs of one process, one for each local address, named hca0, hca1 and so on.
+class HcaSet : Pinned {
+public:
+    struct Hca {
+        std::string name;
+        IpAddress address;
+        std::shared_ptr<verbs::Device> device;
+        emu::FaultyLink* link = nullptr;  // the device's; null for a kernel device
+    };
+
+    HcaSet(EventLoop& loop, HcaSetOptions options) : loop_(loop), options_(std::move(options)) {}
+
+    // The HCA that has this address, opened if need be under the lowest free name.
+    Result<Hca> open(const IpAddress& address);
+    void close(std::string_view name);
+
+    const std::vector<Hca>& all() const { return hcas_; }
+
+    // HCA KIND [VALUE]..., where HCA may be "all", and KIND also "clear" or "release".
+    Result<void> apply_fault(std::span<const std::string> words);
+
+private:
+    Result<void> open_emulated(Hca& hca);
+
+    EventLoop& loop_;
+    HcaSetOptions options_;
+    std::shared_ptr<emu::CaptureFile> capture_;
+    std::vector<Hca> hcas_;
+};
+
+}  // namespace twinpath::host

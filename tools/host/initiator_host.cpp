@@ -1,0 +1,269 @@
+#include "tools/host/initiator_host.hpp"
+
+#include "tools/host/status_json.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::host {
+namespace {
+
+// How long the first disk waits for the other paths: those not heard from, and those logging in.
+constexpr Duration kGraceForSilentPaths = 200ms;
+constexpr Duration kGraceForSlowPaths = 3s;
+// A refusal can pass, as when the target is just starting.
+constexpr Duration kGraceForRefusals = 500ms;
+
+srp::Epoch epoch_from_wall_clock() {
+    const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+    return srp::Epoch{static_cast<uint64_t>(since_1970 / 1us)};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
+                                                             const InitiatorOptions& options) {
+    std::unique_ptr<InitiatorHost> host(new InitiatorHost(loop, options.hcas));
+    if (options.state_directory) {
+        TWINPATH_ASSIGN(host->ledger_, FileLedger::open(*options.state_directory));
+    }
+    mpio::Options multipath = options.multipath;
+    multipath.session.channel.epoch = epoch_from_wall_clock();
+    TWINPATH_ASSIGN(host->multipath_, mpio::Multipath::create(loop, host->tree_, host->discovery_,
+                                                              multipath, host->ledger_.get()));
+    for (const PathSpec& path : options.paths) {
+        TWINPATH_TRY(host->add_path(path));
+    }
+    return host;
+}
+
+InitiatorHost::InitiatorHost(EventLoop& loop, const HcaSetOptions& options)
+    : loop_(loop), hcas_(loop, options), discovery_(loop, tree_) {}
+
+Result<void> InitiatorHost::add_path(const PathSpec& path) {
+    const auto add = [&]() -> Result<void> {
+        const Result<HcaSet::Hca> hca = hcas_.open(path.local);
+        TWINPATH_TRY(hca);
+        for (const initiator::PortalStatus& other : discovery_.portals()) {
+            if (other.hca == hca->name && other.portal == path.portal) {
+                return Error{Errc::in_use,
+                             fmt::format("there is a path {} already; give each once",
+                                         initiator::path_id(other.hca, other.portal))};
+            }
+            // Each login would end the other's.
+            if (initiator_id(other.hca, other.portal) == path.settings.initiator_id) {
+                return Error{Errc::invalid_argument,
+                             "two paths have the same initiator port ID; give each its own"};
+            }
+        }
+        std::shared_ptr<verbs::HcaNode> node = tree_.find_hca(hca->name);
+        if (!node) {
+            TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
+        }
+        multipath_->set_path_settings(initiator::path_id(hca->name, path.portal), path.settings);
+        return discovery_.add_portal(node, path.portal, path.target_id);
+    };
+    Result<void> added = add();
+    close_unused_hcas();
+    return added;
+}
+
+Result<std::vector<initiator::PortalStatus>> InitiatorHost::portals_named(
+    const std::string& name) const {
+    std::vector<initiator::PortalStatus> portals = discovery_.portals();
+    std::erase_if(portals, [&](const initiator::PortalStatus& portal) {
+        return name != portal.hca && name != initiator::path_id(portal.hca, portal.portal);
+    });
+    if (portals.empty()) {
+        return Error{Errc::not_found,
+                     "there is no path " + quoted_text(name) + "; 'twinpath status' lists them"};
+    }
+    return portals;
+}
+
+Result<void> InitiatorHost::remove_path(const std::string& name) {
+    const Result<std::vector<initiator::PortalStatus>> portals = portals_named(name);
+    TWINPATH_TRY(portals);
+    for (const initiator::PortalStatus& portal : *portals) {
+        TWINPATH_TRY(discovery_.remove_portal(portal.hca, portal.portal));
+    }
+    close_unused_hcas();
+    return {};
+}
+
+void InitiatorHost::close_unused_hcas() {
+    const std::vector<initiator::PortalStatus> portals = discovery_.portals();
+    for (const HcaSet::Hca& hca : std::vector(hcas_.all())) {
+        if (std::ranges::count(portals, hca.name, &initiator::PortalStatus::hca) == 0) {
+            // It is not in the tree if its first path was refused, or if it was unplugged.
+            [[maybe_unused]] const Result<void> removed = tree_.remove_hca(hca.name);
+            hcas_.close(hca.name);
+        }
+    }
+}
+
+srp::PortId InitiatorHost::initiator_id(const std::string& hca, const Endpoint& portal) const {
+    const verbs::Guid ca_guid = tree_.find_hca(hca)->device->attributes().ca_guid;
+    return multipath_->options()
+        .paths.at(initiator::path_id(hca, portal))
+        .initiator_id.value_or(initiator::default_initiator_id(ca_guid, portal));
+}
+
+std::vector<InitiatorHost::PathProblem> InitiatorHost::path_problems() const {
+    std::vector<PathProblem> problems;
+    for (const initiator::PortalStatus& portal : discovery_.portals()) {
+        if (!portal.has_controllers) {
+            const Error silence{Errc::timed_out, "no answer yet; check the address and the target"};
+            problems.push_back({initiator::path_id(portal.hca, portal.portal),
+                                portal.last_error.value_or(silence)});
+        }
+    }
+    for (const auto& monitored : multipath_->paths()) {
+        const initiator::Path& path = *monitored->path;
+        if (!path.is_active()) {
+            const Error slow{Errc::timed_out, "still logging in; raise --connect-timeout"};
+            problems.push_back({path.id(), path.last_error().value_or(slow), !path.last_error()});
+        }
+    }
+    return problems;
+}
+
+Result<mpio::Disk*> InitiatorHost::find_disk(const std::string& name) const {
+    mpio::Disk* found = nullptr;
+    const auto lun_of = [](const mpio::Disk& disk) { return srp::number_of(disk.identity().lun); };
+    for (const auto& disk : multipath_->disks()) {
+        const bool is_named = lower_case(name) == disk->wwid() ||
+                              name == std::to_string(lun_of(*disk).value_or(UINT32_MAX));
+        if (is_named && found != nullptr) {
+            return Error{Errc::in_use, "several targets have LUN " + name + "; give the WWID"};
+        }
+        if (is_named || (name.empty() && (found == nullptr || lun_of(*disk) < lun_of(*found)))) {
+            found = disk.get();
+        }
+    }
+    if (found != nullptr) {
+        return found;
+    }
+    if (name.empty()) {
+        return Error{Errc::not_found, "the target shows no disk; give it a LUN"};
+    }
+    return Error{Errc::not_found, "the target has no disk " + quoted_text(name) +
+                                      "; 'twinpath discover' lists its LUNs and WWIDs"};
+}
+
+Result<mpio::Disk*> InitiatorHost::wait_for_disk(const std::string& name, Duration timeout,
+                                                 const std::function<bool()>& is_cancelled) {
+    const auto is_refusal = [](const PathProblem& problem) {
+        return problem.error.code == Errc::rejected;
+    };
+    const auto is_decided = [&](Duration waited) {
+        const std::vector<PathProblem> problems = path_problems();
+        if (find_disk(name)) {
+            const bool is_slow = std::ranges::any_of(problems, &PathProblem::is_under_way);
+            return problems.empty() ||
+                   waited >= (is_slow ? kGraceForSlowPaths : kGraceForSilentPaths);
+        }
+        return waited >= kGraceForRefusals && std::ranges::all_of(problems, is_refusal);
+    };
+    const Instant start = loop_.now();
+    while (!is_cancelled() && loop_.now() - start < timeout && !is_decided(loop_.now() - start)) {
+        loop_.run_for(2ms);
+    }
+
+    Result<mpio::Disk*> disk = find_disk(name);
+    const std::vector<PathProblem> problems = path_problems();
+    const bool any_is_up = std::ranges::any_of(
+        multipath_->paths(), [](const auto& monitored) { return monitored->path->is_active(); });
+    if (!disk && !any_is_up && !problems.empty()) {
+        std::string message;
+        for (const PathProblem& problem : problems) {
+            message += fmt::format("{}path {}: {}", message.empty() ? "" : "\n", problem.id,
+                                   problem.error.message);
+        }
+        return Error{Errc::unreachable, message};
+    }
+    for (const PathProblem& problem : problems) {
+        log::warning("going on without path {} for now: {}", problem.id, problem.error.message);
+    }
+    TWINPATH_TRY(disk);
+    const mpio::DiskPaths& paths = (*disk)->paths();
+    if (std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
+        return Error{Errc::unsupported, paths.front()->problem};
+    }
+    return disk;
+}
+
+void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply) {
+    const std::string& command = words.front();
+    const std::span arguments = std::span(words).subspan(1);
+    if (command == "status") {
+        reply(status_json(*this));
+    } else if (command == "fault") {
+        reply(silent_reply(hcas_.apply_fault(arguments)));
+    } else if (command == "path") {
+        reply(silent_reply(handle_path(arguments)));
+    } else if (command == "rescan") {
+        multipath_->rescan();
+        reply("");
+    } else if (command == "policy" && arguments.size() == 1) {
+        const Result<mpio::Policy> policy = mpio::parse_policy(arguments.front());
+        if (!policy) {
+            return reply(policy.error());
+        }
+        multipath_->set_policy(*policy);
+        reply("");
+    } else {
+        reply(Error{Errc::unsupported, "an initiator does not take " + quoted_text(command) +
+                                           "; name a target's socket with --control"});
+    }
+}
+
+Result<void> InitiatorHost::handle_path(std::span<const std::string> words) {
+    if (words.size() > 2 && words[0] == "set") {
+        return change_path(words[1], words.subspan(2));
+    }
+    const std::string action = words.size() == 2 ? words[0] : "";
+    if (action == "add") {
+        const Result<PathSpec> path = PathSpec::parse(words[1]);
+        TWINPATH_TRY(path);
+        return add_path(*path);
+    }
+    if (action == "remove") {
+        return remove_path(path_named(words[1]));
+    }
+    if (action == "fail") {
+        return multipath_->disable_path(path_named(words[1]));
+    }
+    if (action == "reinstate") {
+        return multipath_->reinstate_path(path_named(words[1]));
+    }
+    return Error{Errc::invalid_argument, "that is not a path command; see 'twinpath path --help'"};
+}
+
+// A path may also be named as it was given: LOCAL_IP,TARGET_IP.
+std::string InitiatorHost::path_named(const std::string& name) const {
+    if (const Result<PathSpec> path = PathSpec::parse(name)) {
+        const auto hca = std::ranges::find(hcas_.all(), path->local, &HcaSet::Hca::address);
+        if (hca != hcas_.all().end()) {
+            return initiator::path_id(hca->name, path->portal);
+        }
+    }
+    return name;
+}
+
+Result<void> InitiatorHost::change_path(const std::string& name,
+                                        std::span<const std::string> settings) {
+    const Result<std::vector<initiator::PortalStatus>> portals = portals_named(path_named(name));
+    TWINPATH_TRY(portals);
+    for (const initiator::PortalStatus& portal : *portals) {
+        const std::string id = initiator::path_id(portal.hca, portal.portal);
+        mpio::PathSettings changed = multipath_->options().paths.at(id);
+        for (const std::string& setting : settings) {
+            TWINPATH_TRY(apply_path_setting(setting, changed));
+        }
+        multipath_->set_path_settings(id, changed);
+    }
+    return {};
+}
+
+}  // namespace twinpath::host

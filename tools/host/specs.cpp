@@ -1,0 +1,140 @@
+#include "tools/host/specs.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::host {
+namespace {
+
+constexpr uint32_t kMaxPriorityOrWeight = 1000;
+
+std::vector<std::string_view> split_at_commas(std::string_view text) {
+    std::vector<std::string_view> fields;
+    for (size_t start = 0; start <= text.size();) {
+        const size_t end = std::min(text.find(',', start), text.size());
+        std::string_view field = text.substr(start, end - start);
+        field.remove_prefix(std::min(field.find_first_not_of(' '), field.size()));
+        fields.push_back(field.substr(0, field.find_last_not_of(' ') + 1));
+        start = end + 1;
+    }
+    return fields;
+}
+
+// What follows "key=" in `setting`.
+std::optional<std::string_view> value_of(std::string_view setting, const std::string& key) {
+    if (!lower_case(setting).starts_with(key + "=")) {
+        return std::nullopt;
+    }
+    return setting.substr(key.size() + 1);
+}
+
+Result<void> check_addresses(const PathSpec& path) {
+    if (path.local.is_v4() != path.portal.address.is_v4()) {
+        return Error{Errc::invalid_argument,
+                     "a path cannot join an IPv4 and an IPv6 address; use two of a kind"};
+    }
+    if (path.portal.address.is_unspecified()) {
+        return Error{Errc::invalid_argument, "a path needs the target's own address, not " +
+                                                 path.portal.address.to_string()};
+    }
+    return {};
+}
+
+}  // namespace
+
+Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t highest) {
+    uint32_t number = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error != std::errc{} || end != text.end() || number < lowest || number > highest) {
+        return Error{Errc::invalid_argument,
+                     fmt::format("{} will not do; give a whole number from {} to {}",
+                                 quoted_text(text), lowest, highest)};
+    }
+    return number;
+}
+
+Result<PathSpec> PathSpec::parse(std::string_view text) {
+    const std::vector<std::string_view> fields = split_at_commas(text);
+    if (fields.size() < 2) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a path; write LOCAL_IP,TARGET_IP[:PORT]"};
+    }
+    PathSpec path;
+    TWINPATH_ASSIGN(path.local, IpAddress::parse(fields[0]));
+    TWINPATH_ASSIGN(path.portal, Endpoint::parse(fields[1], srp::kDefaultServicePort));
+    TWINPATH_TRY(check_addresses(path));
+    for (const std::string_view setting : std::span(fields).subspan(2)) {
+        if (const auto initiator_id = value_of(setting, "initiator-id")) {
+            TWINPATH_ASSIGN(path.settings.initiator_id, srp::PortId::parse(*initiator_id));
+        } else if (const auto target_id = value_of(setting, "target-id")) {
+            TWINPATH_ASSIGN(path.target_id, parse_target_id(*target_id));
+        } else {
+            TWINPATH_TRY(apply_path_setting(setting, path.settings));
+        }
+    }
+    return path;
+}
+
+Result<void> apply_path_setting(std::string_view setting, mpio::PathSettings& settings) {
+    if (const auto priority = value_of(setting, "priority")) {
+        TWINPATH_ASSIGN(settings.priority, parse_number(*priority, 0, kMaxPriorityOrWeight));
+    } else if (const auto weight = value_of(setting, "weight")) {
+        TWINPATH_ASSIGN(settings.weight, parse_number(*weight, 1, kMaxPriorityOrWeight));
+    } else {
+        return Error{Errc::invalid_argument,
+                     quoted_text(setting) + " is not a path setting; try priority=N or weight=N"};
+    }
+    return {};
+}
+
+Result<srp::PortId> parse_target_id(std::string_view text) {
+    constexpr size_t kGuidDigits = 16;
+    const std::string digits(text.substr(text.starts_with("0x") ? 2 : 0));
+    if (Result<srp::PortId> doubled = srp::PortId::parse(digits + digits);
+        doubled && digits.size() == kGuidDigits) {
+        return doubled;
+    }
+    return srp::PortId::parse(text);
+}
+
+Result<uint32_t> parse_block_size(std::string_view text) {
+    const Result<uint64_t> size = parse_size(text);
+    if (!size || (*size != 512 && *size != 4096)) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a block size; choose 512 or 4096"};
+    }
+    return static_cast<uint32_t>(*size);
+}
+
+Result<LunSpec> LunSpec::parse(std::string_view text, const LunSpec& defaults) {
+    LunSpec lun = defaults;
+    // From the end, and only what is a setting: a file's name may have commas of its own.
+    for (size_t comma = text.rfind(','); comma != std::string_view::npos; comma = text.rfind(',')) {
+        const std::string_view setting = text.substr(comma + 1);
+        if (const auto size = value_of(setting, "size")) {
+            TWINPATH_ASSIGN(lun.size, parse_size(*size));
+        } else if (const auto block_size = value_of(setting, "block-size")) {
+            TWINPATH_ASSIGN(lun.options.block_size, parse_block_size(*block_size));
+        } else if (lower_case(setting) == "read-only") {
+            lun.options.read_only = true;
+        } else {
+            break;
+        }
+        text = text.substr(0, comma);
+    }
+    constexpr std::string_view kInMemory = "mem:";
+    if (lower_case(text).starts_with(kInMemory)) {
+        TWINPATH_ASSIGN(lun.size, parse_size(text.substr(kInMemory.size())));
+    } else if (text.empty()) {
+        return Error{Errc::invalid_argument, "a LUN needs a name; give a file or mem:SIZE"};
+    } else {
+        lun.file = text;
+    }
+    return lun;
+}
+
+}  // namespace twinpath::host

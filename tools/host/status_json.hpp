@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+namespace twinpath::host {
+
+class HcaSet;
+class InitiatorHost;
+class TargetHost;
+
+// What `twinpath status --json` prints. Scripts rely on the fields: add, and never rename.
+std::string status_json(const InitiatorHost& host);
+std::string status_json(const TargetHost& host);
+std::string status_json(const HcaSet& hcas);
+
+}  // namespace twinpath::host

@@ -1,0 +1,108 @@
+#include "tools/host/target_host.hpp"
+
+#include "tools/host/status_json.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::host {
+namespace {
+
+verbs::Guid guid_for(const Endpoint& first_port) {
+    constexpr uint64_t kLocallyAdministered = uint64_t{0x02} << 56;
+    const std::string name = first_port.to_string();
+    return verbs::Guid{kLocallyAdministered | stable_hash(std::as_bytes(std::span(name))) >> 8};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
+                                                       const TargetHostOptions& options) {
+    std::unique_ptr<TargetHost> host(new TargetHost(loop, options.hcas));
+    target::TargetOptions target = options.target;
+    if (target.guid == verbs::Guid{}) {
+        target.guid = guid_for({options.addresses.front(), options.service_port});
+    }
+    TWINPATH_ASSIGN(target.cache_incarnation, target::kernel_cache_incarnation());
+    TWINPATH_ASSIGN(host->target_, target::Target::create(loop, target));
+    // Ports first, so that an address in use leaves no new file behind. Nobody is answered until
+    // the loop runs.
+    for (const IpAddress& address : options.addresses) {
+        const Result<HcaSet::Hca> hca = host->hcas_.open(address);
+        TWINPATH_TRY(hca);
+        TWINPATH_TRY(host->target_->add_port(hca->device, options.service_port));
+    }
+    for (uint32_t number = 0; number < options.luns.size(); ++number) {
+        TWINPATH_TRY(host->add_lun(number, options.luns[number]));
+    }
+    return host;
+}
+
+Result<void> TargetHost::add_lun(uint32_t number, const LunSpec& lun) {
+    const Result<std::shared_ptr<target::BackingStore>> store =
+        lun.file ? target::open_file_store(loop_, *lun.file, {lun.size, lun.options.read_only})
+                 : target::open_memory_store(*lun.size, fresh_seed());
+    TWINPATH_TRY(store);
+    return target_->add_lun(number, *store, lun.options);
+}
+
+Result<std::string> TargetHost::handle(const Words& words) {
+    const std::string& command = words.front();
+    const std::span arguments = std::span(words).subspan(1);
+    if (command == "status") {
+        return status_json(*this);
+    }
+    if (command == "fault") {
+        return silent_reply(handle_fault(arguments));
+    }
+    if (command == "lun") {
+        return silent_reply(handle_lun(arguments));
+    }
+    if (command == "rescan") {
+        return silent_reply(target_->rescan());
+    }
+    return Error{Errc::unsupported, "a target does not take " + quoted_text(command) +
+                                        "; name an initiator's socket with --control"};
+}
+
+Result<void> TargetHost::handle_fault(std::span<const std::string> words) {
+    if (words.empty() || lower_case(words.front()) != "target") {
+        return hcas_.apply_fault(words);
+    }
+    if (words.size() == 2 && lower_case(words[1]) == "clear") {
+        target_->clear_faults();
+        return {};
+    }
+    const Result<target::TargetFault> fault = target::parse_target_fault(words.subspan(1));
+    TWINPATH_TRY(fault);
+    return target_->inject_fault(*fault);
+}
+
+Result<void> TargetHost::handle_lun(std::span<const std::string> words) {
+    const Error wrong{Errc::invalid_argument,
+                      "that is not a LUN command; see 'twinpath lun --help'"};
+    if (words.size() < 2) {
+        return wrong;
+    }
+    const Result<uint32_t> number = parse_number(words[1], 0, target::kMaxLunNumber);
+    TWINPATH_TRY(number);
+    if (words[0] == "remove" && words.size() == 2) {
+        return target_->remove_lun(*number);
+    }
+    if (words[0] == "add" && words.size() == 3) {
+        const Result<LunSpec> lun = LunSpec::parse(words[2], {});
+        TWINPATH_TRY(lun);
+        if (lun->file && !lun->file->starts_with('/')) {
+            return Error{Errc::invalid_argument,
+                         "the target has its own working directory; give the file's full path"};
+        }
+        return add_lun(*number, *lun);
+    }
+    if (words[0] == "resize" && words.size() == 3) {
+        const Result<uint64_t> size = parse_size(words[2]);
+        TWINPATH_TRY(size);
+        return target_->resize_lun(*number, *size);
+    }
+    return wrong;
+}
+
+}  // namespace twinpath::host
