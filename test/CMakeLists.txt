@@ -17,7 +17,14 @@ function(twinpath_test name)
 endfunction()
 target_compile_options(twinpath_test_support PRIVATE -O0)
 
+twinpath_library(twinpath_test_stack FOLDER test
+  SOURCES support/stack.cpp support/workload.cpp
+  USES twinpath_test_support twinpath_mpio twinpath_target twinpath_hca_emu)
+target_compile_options(twinpath_test_stack PRIVATE -O0)
+target_precompile_headers(twinpath_test_stack REUSE_FROM twinpath_test_support)
+
 add_subdirectory(transport)
+add_subdirectory(mpio)
 add_subdirectory(hca_emu)
 add_subdirectory(hca_emu/link)
 add_subdirectory(tools/common)
