@@ -6,6 +6,11 @@ twinpath_library(twinpath_test_support FOLDER test
   USES twinpath_transport GTest::gmock)
 target_precompile_headers(twinpath_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 
+# Builds every test program. test/run reads their paths from test/programs in the build directory.
+add_custom_target(test_programs)
+file(GENERATE OUTPUT programs
+  CONTENT "$<JOIN:$<GENEX_EVAL:$<TARGET_PROPERTY:test_programs,PROGRAMS>>,\n>\n")
+
 function(twinpath_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
@@ -14,6 +19,8 @@ function(twinpath_test name)
   target_compile_options(${name} PRIVATE -O0)
   target_precompile_headers(${name} REUSE_FROM twinpath_test_support)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120 LABELS unit)
+  add_dependencies(test_programs ${name})
+  set_property(TARGET test_programs APPEND PROPERTY PROGRAMS $<TARGET_FILE:${name}>)
 endfunction()
 target_compile_options(twinpath_test_support PRIVATE -O0)
 
