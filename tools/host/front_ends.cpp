@@ -63,7 +63,9 @@ Result<void> check_exports(const ExportOptions& options) {
     if (!options.needs_kernel_disk()) {
         return {};
     }
-    const Result<std::string> directory = runtime_directory();
+    // A mount that a killed process left is ours only when seen from the same directory.
+    const Result<std::string> directory =
+        options.mount_dir ? kernel_disk_dir(options, 0) : runtime_directory();
     TWINPATH_TRY(directory);
     return exports::check_kernel_disk_support(
         {*directory, options.mount_dir, options.mkfs, options.overwrite});

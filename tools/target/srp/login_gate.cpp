@@ -84,7 +84,9 @@ std::optional<Reason> LoginGate::check(const Login& login) const {
     const bool allows_initiator =
         options.allowed_initiators.empty() ||
         std::ranges::count(options.allowed_initiators, request.nexus.initiator) > 0;
-    if (!allows_address(options, login.peer) || !allows_initiator) {
+    const bool allows_address = options.allowed_addresses.empty() ||
+                                std::ranges::count(options.allowed_addresses, login.peer) > 0;
+    if (!allows_address || !allows_initiator) {
         return Reason::access_denied;
     }
     if (request.nexus.target != srp::PortId{to_underlying(options.guid), options.guid}) {

@@ -47,11 +47,6 @@ dm::ServiceEntry service_entry(verbs::Guid guid, uint16_t service_port) {
 
 }  // namespace
 
-bool allows_address(const TargetOptions& options, const IpAddress& peer) {
-    return options.allowed_addresses.empty() ||
-           std::ranges::count(options.allowed_addresses, peer) > 0;
-}
-
 Result<std::unique_ptr<Port>> Port::open(std::shared_ptr<verbs::Device> device, Settings settings) {
     std::unique_ptr<Port> port(new Port(std::move(device), std::move(settings)));
     TWINPATH_TRY(port->start());
@@ -118,8 +113,8 @@ verbs::MemoryRegion Port::register_contents(Bytes contents) const {
 void Port::on_datagram(const IpAddress& sender, const verbs::Mad& request) {
     const verbs::ManagementMethod method = request.header.method;
     const bool is_get = method == verbs::ManagementMethod::get;
-    if ((!is_get && method != verbs::ManagementMethod::set) ||
-        !allows_address(settings_.target, sender)) {
+    // Even those outside the allow-list are answered, so that they learn why they cannot log in.
+    if (!is_get && method != verbs::ManagementMethod::set) {
         return;
     }
     verbs::Mad response{.header = request.header};

@@ -6,8 +6,6 @@
 
 namespace twinpath::target {
 
-bool allows_address(const TargetOptions& options, const IpAddress& peer);
-
 // One HCA of the target. It listens for logins and answers discovery.
 class Port : Pinned {
 public:

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2016  # support.sh sets the variables, and lab's shell expands quotes
+# Block devices and file systems.
+
+prepare_mount() {
+    need_mounting
+    prepare
+    mkdir mnt
+}
+
+a_tree_copied_during_a_cut_is_intact() {
+    prepare_mount
+    mkdir tree out
+    cp -rL /usr/include/linux /usr/include/boost/intrusive tree/
+    head -c 48M /dev/urandom >tree/large
+    twinpath lab --lun disk.img --size 256M --mount mnt --mkfs ext4 --run '
+        set -e
+        twinpath fault all bandwidth 30M
+        (cp -a tree "$TWINPATH_MOUNT/" && sync -f "$TWINPATH_MOUNT") &
+        until twinpath status --json | jq -e ".disks[0].paths[0].written_bytes > 8e6"; do sleep 0.02; done
+        twinpath fault hca0 cut
+        twinpath fault hca1 clear
+        wait $!
+        twinpath status --json | jq -e ".disks[0].paths[0].failures > 0"' >/dev/null
+    e2fsck -fn disk.img
+    debugfs -R 'rdump /tree out' disk.img
+    diff -r tree out/tree
+}
+run_case a_tree_copied_during_a_cut_is_intact
+
+mkfs_formats_only_a_blank_disk() {
+    prepare_mount
+    local lab=(twinpath lab --lun disk.img --size 320M --mount mnt)
+    "${lab[@]}" --mkfs ext4 --run 'echo kept >mnt/file'
+    "${lab[@]}" --mkfs ext4 --run 'grep kept mnt/file'
+    refuses 1 "--overwrite" "${lab[@]}" --mkfs xfs --run true
+    "${lab[@]}" --mkfs ext4 --overwrite --run '[ ! -e mnt/file ]'
+}
+run_case mkfs_formats_only_a_blank_disk
+
+a_block_device_has_the_luns_geometry_and_data() {
+    prepare_mount
+    head -c 16M /dev/urandom >disk.img
+    twinpath lab --lun disk.img --block-size 4096 --block --run '
+        [ "$(blockdev --getss "$TWINPATH_DEVICE")" = 4096 ] && cmp "$TWINPATH_DEVICE" disk.img'
+}
+run_case a_block_device_has_the_luns_geometry_and_data
+
+a_file_system_outlasts_a_short_outage_but_not_a_long_one() {
+    prepare_mount
+    start_target --lun disk.img --size 64M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4 --no-path-timeout 2s
+    twinpath fault all down for 500ms
+    dd if=/dev/urandom of=mnt/first bs=1M count=4 conv=fsync
+    twinpath detach
+    wait "$attach_pid"
+    e2fsck -fn disk.img
+
+    start_attach "${both_paths[@]}" --mount mnt --no-path-timeout 1s
+    twinpath fault all down
+    refuses 1 "Input/output error" dd if=mnt/first of=/dev/null bs=1M iflag=direct status=none
+}
+run_case a_file_system_outlasts_a_short_outage_but_not_a_long_one
+
+detach_refuses_a_busy_mount() {
+    prepare_mount
+    start_target --lun mem:64M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    exec 9>mnt/open
+    refuses 1 "is busy" twinpath detach
+    echo still works >&9
+    exec 9>&-
+    twinpath detach
+    if mountpoint mnt; then fail "it is still mounted"; fi
+}
+run_case detach_refuses_a_busy_mount
+
+a_killed_attach_is_cleared_by_the_same_command() {
+    prepare_mount
+    start_target --lun mem:64M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    echo flushed >mnt/file
+    sync -f mnt
+    kill -KILL "$attach_pid"
+    wait_until 5 has_ended "$attach_pid"
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    grep flushed mnt/file
+    [ "$(grep -c " $work/mnt " /proc/mounts)" = 1 ]
+}
+run_case a_killed_attach_is_cleared_by_the_same_command

@@ -1,0 +1,123 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154,SC2016  # support.sh sets the variables, and lab's shell expands quotes
+# Help, exit statuses, and what a user is told when something is wrong.
+
+every_command_has_help_with_an_example() {
+    local commands command
+    commands=$(twinpath --help | awk '/^  [a-z]/ { print $1 }')
+    [[ $commands == *attach* ]]
+    for command in $commands; do
+        [[ $(twinpath "$command" --help) == *Example:*"twinpath $command"* ]]
+    done
+}
+run_case every_command_has_help_with_an_example
+
+wrong_usage_is_named() {
+    prepare
+    refuses 2 "not a command" twinpath frobnicate
+    refuses 2 "\\x1b[2J" twinpath $'\e[2J'
+    refuses 2 "--colour" twinpath lab --colour
+    refuses 2 "unexpected argument" twinpath lab disk.img
+    refuses 2 "--path-timeout" twinpath lab --path-timeout 50
+    refuses 2 "round-robin" twinpath lab --policy fastest
+    refuses 2 "1 to 1024" twinpath lab --queue-depth -1
+    refuses 2 "--mtu" twinpath lab --mtu 1500
+    refuses 2 "twice" twinpath lab --fence none --fence reset
+    refuses 2 "--lun" twinpath lab --lun mem:lots
+    refuses 2 "--mount" twinpath lab --mkfs ext4
+    refuses 2 "--listen" twinpath target --lun mem:1M
+    refuses 2 "LOCAL_IP,TARGET_IP" twinpath attach --path 127.0.0.1 --nbd nbd
+    refuses 2 "IPv4 and an IPv6" twinpath attach --path 127.0.0.1,::1 --nbd nbd
+    refuses 2 "--nbd" twinpath attach "${both_paths[@]}"
+}
+run_case wrong_usage_is_named
+
+a_missing_file_is_created_only_with_a_size() {
+    prepare
+    refuses 1 "--size" twinpath lab --lun disk.img --run true
+    [ ! -e disk.img ]
+    twinpath lab --lun disk.img --size 8M --run true
+    [ "$(stat -c %s disk.img)" = $((8 << 20)) ]
+}
+run_case a_missing_file_is_created_only_with_a_size
+
+what_is_in_use_is_refused() {
+    prepare
+    start_target --lun disk.img --size 8M
+    refuses 1 "$net.21" twinpath target --listen "$net.21" --lun mem:1M
+    refuses 1 "disk.img" twinpath target --listen "$net.23" --lun disk.img
+    refuses 1 "target.control" twinpath target --listen "$net.23" --lun mem:1M --control target.control
+}
+run_case what_is_in_use_is_refused
+
+refused_io_uring_is_explained() {
+    prepare
+    strace -o /dev/null true || skip "strace cannot trace here"
+    refuses 1 "cannot use io_uring" \
+        strace -o /dev/null -e inject=io_uring_setup:error=EPERM twinpath lab --run true
+}
+run_case refused_io_uring_is_explained
+
+missing_fuse_is_explained() {
+    need_mounting
+    prepare
+    refuses 1 "/dev/fuse" unshare --mount sh -c 'mount -t tmpfs none /dev && twinpath lab --block --run true'
+}
+run_case missing_fuse_is_explained
+
+each_failed_login_has_its_own_message() {
+    prepare
+    start_target --lun mem:8M --allow "$net.11" --max-channels-per-peer 1
+    local attach=(twinpath attach --nbd nbd2 --state-dir state)
+    refuses 1 "nothing listens on that port" "${attach[@]}" --path "$net.11,$net.21:5556"
+    refuses 1 "correct --target-id" "${attach[@]}" --path "$net.11,$net.21" --target-id 0123456789abcdef
+    refuses 1 "denies access" "${attach[@]}" --path "$net.12,$net.21"
+    refuses 1 "nothing answers at" "${attach[@]}" --path "$net.11,$net.29" --connect-timeout 1500ms
+    start_attach --path "$net.11,$net.21" --path "$net.11,$net.22"
+    await_status '[.disks[0].paths[].reason] | any(contains("out of resources"))'
+}
+run_case each_failed_login_has_its_own_message
+
+run_passes_on_output_and_status() {
+    prepare
+    local output status=0
+    output=$(twinpath lab --run 'nbdinfo --size "$TWINPATH_NBD"; echo "$TWINPATH_TARGET_PID" >pid; exit 7') ||
+        status=$?
+    [ "$status $output" = "7 $((1 << 30))" ]
+    has_ended "$(cat pid)"
+}
+run_case run_passes_on_output_and_status
+
+the_only_running_instance_is_found() {
+    prepare
+    unset TWINPATH_CONTROL
+    export XDG_RUNTIME_DIR=$work
+    refuses 1 "missing.control" twinpath status --control missing.control
+    without_privilege twinpath lab --run 'env -u TWINPATH_CONTROL twinpath status' >status.txt
+    grep healthy status.txt
+}
+run_case the_only_running_instance_is_found
+
+discover_lists_controllers_and_luns() {
+    prepare
+    start_target --lun mem:8M --lun mem:3T,block-size=4096,read-only --guid 0123456789abcdef
+    twinpath discover "${both_paths[@]}" --json | jq -e '
+        ([.controllers[].ioc_guid] == ["0123456789abcdef", "0123456789abcdef"]) and
+        ([.controllers[].location] | unique | length == 2) and
+        ([.disks[] | [.lun, .size, .block_size]] == [[0, 8388608, 512], [1, 3298534883328, 4096]])'
+    twinpath discover "${both_paths[@]}" | grep '3 TiB'
+}
+run_case discover_lists_controllers_and_luns
+
+hca_tests_run_between_two_processes() {
+    prepare
+    local test
+    for test in rping latency bandwidth; do
+        serve server twinpath hca "$test" --address "$net.21"
+        twinpath hca "$test" --address "$net.11" --connect "$net.21" --count 20 >report.txt
+        wait "$served"
+        grep -w 20 report.txt
+    done
+    twinpath hca --address "$net.11" | grep -E 'port_state +active'
+}
+run_case hca_tests_run_between_two_processes
