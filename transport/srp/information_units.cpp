@@ -17,7 +17,7 @@ enum class Opcode : uint8_t {
 
 // Every message starts so, and the short ones have nothing more.
 struct Header {
-    Opcode opcode{};
+    Opcode opcode = Opcode::command;
     Reserved<3> reserved{};
     Be32 value;  // credits, or a logout's reason
     Be64 tag;
@@ -49,7 +49,7 @@ struct WireTaskManagement {
     Reserved<4> reserved1{};
     Be64 lun;
     Reserved<2> reserved2{};
-    TaskFunction function{};
+    TaskFunction function = TaskFunction::abort_task;
     uint8_t reserved3 = 0;
     Be64 managed_tag;
     Reserved<8> reserved4{};

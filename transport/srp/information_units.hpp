@@ -71,7 +71,7 @@ enum class TaskFunction : uint8_t {
 struct TaskManagement {
     Tag tag{};
     Lun lun{};
-    TaskFunction function{};
+    TaskFunction function = TaskFunction::abort_task;
     Tag managed_tag{};
 };
 

@@ -65,7 +65,7 @@ enum class VendorCommand : uint32_t {
 };
 
 struct VendorCall {
-    VendorCommand command{};
+    VendorCommand command = VendorCommand::read_configuration_space;
     std::span<const Handle* const> handles;
     uint32_t offset = 0;
     Bytes output;

@@ -12,9 +12,9 @@ enum class ManagementMethod : uint8_t { get = 0x01, set = 0x02, send = 0x03, get
 
 struct MadHeader {
     uint8_t base_version = 1;
-    ManagementClass management_class{};
+    ManagementClass management_class = ManagementClass::device_management;
     uint8_t class_version = 0;
-    ManagementMethod method{};
+    ManagementMethod method = ManagementMethod::get;
     Be16 status;
     Be16 class_specific;
     Be64 transaction_id;
