@@ -47,6 +47,9 @@ Discovery::~Discovery() = default;
 
 Result<void> Discovery::add_portal(const std::shared_ptr<verbs::HcaNode>& hca,
                                    const Endpoint& endpoint, std::optional<srp::PortId> target_id) {
+    if (!tree_.contains(hca)) {
+        return Error{Errc::invalid_handle, "that HCA has been removed; add it again first"};
+    }
     if (std::ranges::any_of(portals_, [&](const Portal& p) { return p.is(hca->name, endpoint); })) {
         return Error{Errc::in_use, fmt::format("{} has a path to {} already; give each path once",
                                                hca->name, endpoint.to_string())};

@@ -85,7 +85,12 @@ Result<std::shared_ptr<HcaNode>> DeviceTree::add_hca(const std::string& name,
         }
     }
     auto hca = std::make_shared<HcaNode>(HcaNode{.name = name, .device = std::move(device)});
-    const auto on_event = [this, name](const AsyncEvent& event) { on_hca_event(name, event.kind); };
+    const auto on_event = [tree = std::weak_ptr(self_),
+                           node = std::weak_ptr(hca)](const AsyncEvent& event) {
+        if (const auto self = tree.lock()) {
+            (*self)->on_hca_event(node.lock(), event.kind);
+        }
+    };
     TWINPATH_ASSIGN(hca->context, hca->device->open_ca({.on_event = on_event}));
     hca->port_state = hca->device->query_port().state;
     hcas_.push_back(hca);
@@ -112,9 +117,12 @@ std::shared_ptr<HcaNode> DeviceTree::find_hca(std::string_view name) const {
     return found == hcas_.end() ? nullptr : *found;
 }
 
-void DeviceTree::on_hca_event(const std::string& name, EventKind kind) {
-    const std::shared_ptr<HcaNode> hca = find_hca(name);
-    if (!hca) {
+bool DeviceTree::contains(const std::shared_ptr<HcaNode>& hca) const {
+    return std::ranges::count(hcas_, hca) > 0;
+}
+
+void DeviceTree::on_hca_event(const std::shared_ptr<HcaNode>& hca, EventKind kind) {
+    if (!contains(hca)) {
         return;
     }
     if (kind == EventKind::device_removed) {
@@ -127,6 +135,9 @@ void DeviceTree::on_hca_event(const std::string& name, EventKind kind) {
 
 void DeviceTree::report(const std::shared_ptr<HcaNode>& hca, const Endpoint& portal,
                         std::span<const ControllerReport> found) {
+    if (!contains(hca)) {
+        return;
+    }
     remove_paths(*hca, [&](const ControllerNode& controller, const ControllerPath& path) {
         return path.portal == portal && !offers(found, controller.key.ioc_guid, path.id_extension);
     });

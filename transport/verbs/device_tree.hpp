@@ -115,8 +115,10 @@ public:
                                              std::shared_ptr<Device> device);
     Result<void> remove_hca(std::string_view name);
     std::shared_ptr<HcaNode> find_hca(std::string_view name) const;
+    bool contains(const std::shared_ptr<HcaNode>& hca) const;
 
     // Makes these the controllers that `hca` reaches at `portal`, and publishes the difference.
+    // Does nothing for an HCA that has left the tree.
     void report(const std::shared_ptr<HcaNode>& hca, const Endpoint& portal,
                 std::span<const ControllerReport> found);
 
@@ -129,7 +131,7 @@ public:
 private:
     using PathFilter = std::function<bool(const ControllerNode&, const ControllerPath&)>;
 
-    void on_hca_event(const std::string& name, EventKind kind);
+    void on_hca_event(const std::shared_ptr<HcaNode>& hca, EventKind kind);
     std::shared_ptr<IoUnitNode> unit_for(const std::shared_ptr<HcaNode>& hca, Guid guid);
     void remove_paths(const HcaNode& hca, const PathFilter& is_gone);
     void remove_childless_nodes();
@@ -139,6 +141,8 @@ private:
     std::vector<std::shared_ptr<IoUnitNode>> units_;
     std::map<ControllerKey, std::shared_ptr<ControllerNode>> controllers_;
     IntrusiveList<PnpSubscription> subscriptions_;
+    // An HCA node may outlive the tree, so its event handler holds this weakly.
+    std::shared_ptr<DeviceTree*> self_ = std::make_shared<DeviceTree*>(this);
 };
 
 }  // namespace twinpath::verbs
