@@ -6,6 +6,7 @@ twinpath_library(twinpath_initiator FOLDER initiator
     path.cpp
     scsi/commands.cpp
     scsi/lun_info.cpp
+    scsi/reservations.cpp
     scsi/sense.cpp
     session.cpp
   USES twinpath_transport)

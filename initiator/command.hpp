@@ -22,6 +22,7 @@ struct Outcome {
     scsi::Status status = scsi::Status::good;
     scsi::Sense sense;
     uint32_t transferred = 0;
+    bool timed_out = false;  // it outlived the command timeout
 };
 
 // The caller keeps it, and its data, alive until on_finished().

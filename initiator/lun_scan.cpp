@@ -16,6 +16,7 @@ constexpr uint32_t kLargestMtu = to_underlying(verbs::Mtu::b4096);
 
 constexpr unsigned kMaxAttempts = 20;
 constexpr Duration kBusyDelay = 50ms;
+constexpr Duration kFollowInterval = 500ms;
 
 bool may_pass(const Outcome& outcome) {
     return outcome.kind == Outcome::Kind::aborted || outcome.status == scsi::Status::busy ||
@@ -26,11 +27,12 @@ bool may_pass(const Outcome& outcome) {
 
 }  // namespace
 
-LunScan::LunScan(Scheduler& scheduler, Session& session, bool check_mtu, Handler on_done)
+LunScan::LunScan(Scheduler& scheduler, Session& session, Extras extras, Handler on_done)
     : session_(session),
-      check_mtu_(check_mtu),
+      extras_(std::move(extras)),
       on_done_(std::move(on_done)),
-      retry_(scheduler, [this] { send_for_step(); }) {
+      retry_(scheduler, [this] { send_for_step(); }),
+      follow_(scheduler, [this] { follow_large_read(); }) {
     run(Step::list_luns);
 }
 
@@ -58,11 +60,18 @@ void LunScan::send_for_step() {
             return send(scsi::mode_sense_caching(kModeSize), kModeSize);
         case Step::port_groups:
             return send(scsi::report_port_groups(kPageSize), kPageSize);
+        case Step::activation:
+            return send_activation();
         case Step::large_send:
             return send(scsi::test_unit_ready(), 0);
         case Step::large_read:
+            follow_.arm_after(kFollowInterval);
             return send(scsi::read({0, kLargestMtu / current_.block_size}), kLargestMtu);
         case Step::done:
+            follow_.cancel();
+            if (follower_.is_out) {
+                return retry_.arm_after(kBusyDelay);
+            }
             return on_done_(std::move(found_));
     }
 }
@@ -73,6 +82,28 @@ void LunScan::send(const srp::Cdb& command, size_t reply_size) {
     data = buffer_;
     direction = reply_size > 0 ? srp::DataDirection::from_target : srp::DataDirection::none;
     session_.submit(*this);
+}
+
+void LunScan::send_activation() {
+    log::info("asking port group {} to take over disk {}", current_.port_group, current_.wwid);
+    const scsi::SetPortGroupParameters parameters{.group = current_.port_group};
+    buffer_.resize(sizeof(parameters));
+    store(buffer_, 0, parameters);
+    cdb = scsi::set_port_groups();
+    data = buffer_;
+    direction = srp::DataDirection::to_target;
+    session_.submit(*this);
+}
+
+void LunScan::follow_large_read() {
+    is_stuck_ = follower_.is_out;
+    if (!follower_.is_out && session_.room_for(lun) > 0) {
+        follower_.is_out = true;
+        follower_.lun = lun;
+        follower_.cdb = scsi::inquiry(0);
+        session_.submit(follower_);
+    }
+    follow_.arm_after(kFollowInterval);
 }
 
 void LunScan::on_finished(const Outcome& outcome) {
@@ -119,7 +150,12 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
                                                                             : next_lun();
         case Step::port_groups:
             scsi::parse_port_groups(reply, current_);
+            if (current_.can_be_activated() && extras_.wwids_to_activate.erase(current_.wwid) > 0) {
+                return Step::activation;
+            }
             return next_lun();
+        case Step::activation:
+            return Step::capacity;
         case Step::large_send:
             return current_.block_size != 0 ? Step::large_read : Step::done;
         case Step::large_read:
@@ -138,7 +174,7 @@ LunScan::Step LunScan::next_lun() {
     }
     if (luns_left_.empty()) {
         current_ = found_.empty() ? scsi::LunInfo{} : found_.front();
-        return check_mtu_ ? Step::large_send : Step::done;
+        return extras_.check_mtu ? Step::large_send : Step::done;
     }
     current_ = {.lun = luns_left_.back()};
     luns_left_.pop_back();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "initiator/scsi/lun_info.hpp"
 #include "initiator/session.hpp"
 
@@ -12,11 +14,19 @@ class LunScan final : Command {
 public:
     using Handler = std::function<void(Result<std::vector<scsi::LunInfo>>)>;
 
-    // With `check_mtu`, ends by sending a full-size packet each way. The scan must outlive the
-    // session's commands, and the handler must not destroy it.
-    LunScan(Scheduler& scheduler, Session& session, bool check_mtu, Handler on_done);
+    struct Extras {
+        // Ends by sending a full-size packet each way.
+        bool check_mtu = false;
+        // The disks for which this port, if it is in standby, is asked to become optimized.
+        std::set<std::string> wwids_to_activate;
+    };
+
+    // The scan must outlive the session's commands, and the handler must not destroy it.
+    LunScan(Scheduler& scheduler, Session& session, Extras extras, Handler on_done);
 
     bool is_checking_mtu() const { return step_ == Step::large_send || step_ == Step::large_read; }
+    // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
+    bool is_stuck() const { return is_stuck_; }
 
 private:
     enum class Step {
@@ -27,22 +37,35 @@ private:
         block_limits,
         mode_header,
         port_groups,
+        activation,
         large_send,
         large_read,
         done,
     };
 
+    // Tells a slow disk from a lost packet: only the first lets a later answer pass.
+    struct Follower final : Command {
+        void on_finished(const Outcome& /*outcome*/) override { is_out = false; }
+
+        bool is_out = false;
+    };
+
     void run(Step step);
+    void follow_large_read();
     void send_for_step();
     void send(const srp::Cdb& command, size_t reply_size);
+    void send_activation();
     void on_finished(const Outcome& outcome) override;
     Step take_reply(ConstBytes reply);
     Step next_lun();
 
     Session& session_;
-    bool check_mtu_;
+    Extras extras_;
     Handler on_done_;
     Timer retry_;
+    Timer follow_;
+    Follower follower_;
+    bool is_stuck_ = false;
     Step step_ = Step::list_luns;
     unsigned attempts_ = 0;
     std::vector<std::byte> buffer_;

@@ -84,10 +84,16 @@ void Path::rescan() {
     }
 }
 
+void Path::activate_port_for(const std::string& wwid) {
+    wwids_to_activate_.insert(wwid);
+    rescan();
+}
+
 void Path::start_scan() {
     is_scanning_ = true;
     scan_again_ = false;
-    scan_ = std::make_unique<LunScan>(scheduler_, *session_, state_ == PathState::scanning,
+    LunScan::Extras extras{state_ == PathState::scanning, std::exchange(wwids_to_activate_, {})};
+    scan_ = std::make_unique<LunScan>(scheduler_, *session_, std::move(extras),
                                       std::bind_front(&Path::finish_scan, this));
 }
 
@@ -129,8 +135,8 @@ void Path::submit(Command& command) {
 void Path::keep_alive() {
     srp::InitiatorChannel& channel = session_->channel();
     const std::optional<Instant> silent_since = channel.silent_since();
-    if (state_ == PathState::scanning && silent_since &&
-        scheduler_.now() - *silent_since >= kScanSilenceLimit) {
+    const bool is_silent = silent_since && scheduler_.now() - *silent_since >= kScanSilenceLimit;
+    if (state_ == PathState::scanning && (is_silent || (scan_->is_stuck() && !silent_since))) {
         return give_up_on_scan();
     }
     is_busy_ = session_->outstanding() > 0 || is_scanning_;
@@ -226,6 +232,7 @@ void Path::go_down(PathState next, const Error& reason) {
     }
     scan_.reset();
     session_.reset();
+    wwids_to_activate_.clear();
     start_scan_.cancel();
     keep_alive_.cancel();
     is_scanning_ = luns_in_doubt_ = is_busy_ = false;

@@ -73,10 +73,14 @@ public:
 
     // Only while active.
     Session& session() const { return *session_; }
-    // False while the target's LUNs may have changed under us.
-    bool has_room(srp::Lun lun) const { return !luns_in_doubt_ && session_->has_room(lun); }
+    // True from a change of the target's LUNs until they have been scanned again.
+    bool doubts_luns() const { return luns_in_doubt_; }
+    // How many commands would be sent at once.
+    size_t room_for(srp::Lun lun) const { return luns_in_doubt_ ? 0 : session_->room_for(lun); }
     void submit(Command& command);
     void rescan();
+    // Rescans, and on the way asks a standby port to become optimized for that disk.
+    void activate_port_for(const std::string& wwid);
 
     // Drops the connection, ends its commands, and starts reconnecting.
     void fail(const Error& reason);
@@ -115,6 +119,7 @@ private:
     bool is_scanning_ = false;
     bool scan_again_ = false;
     bool luns_in_doubt_ = false;
+    std::set<std::string> wwids_to_activate_;
     Deferred start_scan_;
 
     Timer reconnect_;

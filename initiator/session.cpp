@@ -63,14 +63,16 @@ size_t Session::max_transfer() const {
     return options_.max_segment == 0 ? UINT32_MAX : max_descriptors() * options_.max_segment;
 }
 
-bool Session::can_send(srp::Lun lun) const {
+size_t Session::room_for(srp::Lun lun) const {
     // A target may silently drop a command that races with a reset of its LUN.
     const auto resets_it = [lun](const ManagementRequest& request) {
         return request.message.function == srp::TaskFunction::lun_reset &&
                request.message.lun == lun;
     };
-    return !free_slots_.empty() && channel_->can_send_command() &&
-           (management_.empty() || std::ranges::none_of(management_, resets_it));
+    if (!management_.empty() && std::ranges::any_of(management_, resets_it)) {
+        return 0;
+    }
+    return std::min(free_slots_.size(), channel_->room_for_commands());
 }
 
 void Session::submit(Command& command) {
@@ -83,11 +85,15 @@ void Session::send_waiting() {
         management_.front().sent = true;
         channel_->send(management_.front().message);
     }
-    while (!waiting_.empty() && can_send(waiting_.front().lun)) {
-        if (const Result<void> sent = send(waiting_.front()); !sent) {
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+        Command& command = *next++;
+        if (room_for(command.lun) == 0) {
+            continue;
+        }
+        if (const Result<void> sent = send(command); !sent) {
             return channel_->close(sent.error());
         }
-        waiting_.pop_front();
+        command.unlink();
     }
     if (!watchdog_.armed()) {
         watchdog_.arm_after(kTick);
@@ -105,6 +111,7 @@ Result<void> Session::send(Command& command) {
     slot.command = &command;
     slot.tag = message.tag;
     slot.age_in_ticks = 0;
+    slot.timed_out = false;
     channel_->send(message, command.pad_message_to);
     return {};
 }
@@ -157,7 +164,8 @@ Session::Slot* Session::find(srp::Tag tag) {
     return &slots_[index];
 }
 
-void Session::finish(Slot& slot, const Outcome& outcome) {
+void Session::finish(Slot& slot, Outcome outcome) {
+    outcome.timed_out = slot.timed_out;
     slot.region.reset();
     slot.mapping.reset();
     free_slots_.push_back(static_cast<uint32_t>(&slot - slots_.data()));
@@ -177,6 +185,7 @@ void Session::on_response(const srp::Response& response) {
         finish(*slot, outcome);
     } else if (!management_.empty() && management_.front().message.tag == response.tag) {
         finish_management(response.code == srp::ResponseCode::done);
+        recover_next();
     }
 }
 
@@ -225,13 +234,20 @@ void Session::watch() {
         return channel_->close({Errc::timed_out, "the target returns no credits"});
     }
     for (Slot& slot : slots_) {
-        if (slot.command != nullptr && has_timed_out(slot.age_in_ticks, options_.command_timeout) &&
-            management_.empty()) {
-            recover(slot);
-        }
+        slot.timed_out =
+            slot.command != nullptr && has_timed_out(slot.age_in_ticks, options_.command_timeout);
     }
+    recover_next();
     if (outstanding() > 0 || is_starved || !management_.empty()) {
         watchdog_.arm_after(kTick);
+    }
+}
+
+void Session::recover_next() {
+    const auto stuck = std::ranges::find_if(
+        slots_, [](const Slot& slot) { return slot.command != nullptr && slot.timed_out; });
+    if (stuck != slots_.end() && management_.empty()) {
+        recover(*stuck);
     }
 }
 

@@ -39,8 +39,8 @@ public:
     // The most data that one command can describe.
     size_t max_transfer() const;
 
-    // Whether submit() would send at once. Otherwise the command waits here.
-    bool has_room(srp::Lun lun) const { return waiting_.empty() && can_send(lun); }
+    // How many commands submit() would send at once. Any more wait here.
+    size_t room_for(srp::Lun lun) const;
     void submit(Command& command);
 
     // Commands for that LUN wait meanwhile, and those already sent end as aborted.
@@ -55,6 +55,7 @@ private:
         Command* command = nullptr;
         srp::Tag tag{};
         unsigned age_in_ticks = 0;
+        bool timed_out = false;
         verbs::DmaMapping mapping;
         verbs::MemoryRegion region;
     };
@@ -75,16 +76,16 @@ private:
     void on_progress() override;
     void on_closed(const srp::ChannelFailure& failure) override;
 
-    bool can_send(srp::Lun lun) const;
     void send_waiting();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
     size_t max_descriptors() const;
     srp::Tag new_tag(uint32_t slot_index);
     Slot* find(srp::Tag tag);
-    void finish(Slot& slot, const Outcome& outcome);
+    void finish(Slot& slot, Outcome outcome);
 
     void watch();
+    void recover_next();
     void recover(const Slot& slot);
     void manage(srp::TaskFunction function, srp::Lun lun, srp::Tag managed_tag,
                 std::function<void(bool done)> on_result);

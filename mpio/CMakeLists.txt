@@ -9,7 +9,10 @@ twinpath_library(twinpath_mpio FOLDER mpio
     ledger.cpp
     multipath.cpp
     options.cpp
+    registrar.cpp
     relogins.cpp
+    reservation_port.cpp
+    reservations.cpp
     retry.cpp
     selector.cpp
   USES twinpath_initiator)

@@ -46,6 +46,7 @@ public:
         uint32_t open_fragments = 0;
         IoStatus status = IoStatus::ok;
         Instant submitted_at;
+        uint64_t losses_reported = 0;  // of the cache, by then
     } progress;
 
 protected:

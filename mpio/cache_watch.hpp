@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
 
 namespace twinpath::mpio {
 
@@ -12,27 +11,30 @@ public:
     // For a write that was acknowledged without FUA.
     void note_write() { ++writes_; }
     uint64_t writes() const { return writes_; }
-    bool needs_flush() const { return writes_ > flushed_ || has_unreported_loss_; }
+    uint64_t losses_reported() const { return losses_reported_; }
+    bool needs_flush() const { return writes_ > flushed_ || losses_ > losses_reported_; }
 
     // Returns whether any write was at risk.
     bool note_cache_loss() {
         const bool had_unflushed = writes_ > flushed_;
         flushed_ = writes_;
-        has_unreported_loss_ |= had_unflushed;
+        losses_ += had_unflushed ? 1 : 0;
         return had_unflushed;
     }
 
     // For a flush that the target has carried out, sent when writes() was `covered`. Returns
-    // whether it may succeed; a loss fails one flush.
-    bool note_flush(uint64_t covered) {
+    // whether it may succeed: a loss fails every flush submitted before one has reported it.
+    bool note_flush(uint64_t covered, uint64_t reported_at_submission) {
         flushed_ = std::max(flushed_, covered);
-        return !std::exchange(has_unreported_loss_, false);
+        losses_reported_ = losses_;
+        return reported_at_submission == losses_;
     }
 
 private:
     uint64_t writes_ = 0;
     uint64_t flushed_ = 0;
-    bool has_unreported_loss_ = false;
+    uint64_t losses_ = 0;
+    uint64_t losses_reported_ = 0;
 };
 
 }  // namespace twinpath::mpio

@@ -10,6 +10,8 @@ namespace {
 // A port that comes out of a transition says so only in answer to a command.
 constexpr Duration kPortPollInterval = 100ms;
 constexpr Duration kIdlePortPollInterval = 2s;
+// Long enough to have asked every port once, and for a path that only stumbled to be back.
+constexpr Duration kWaitBeforeActivating = 2 * kPortPollInterval;
 
 std::string explain_absence(const initiator::Path& path, srp::Lun lun) {
     const uint32_t number = srp::number_of(lun).value_or(0);
@@ -33,6 +35,7 @@ Disk::Disk(Scheduler& scheduler, const Options& options, Relogins& relogins, Byt
                  writes_.retries.splice(writes_.retries.end(), released);
                  dispatch_.schedule();
              }),
+      reservations_(scheduler, paths_, fence_, [this] { on_paths_changed(); }),
       dispatch_(scheduler, [this] { dispatch(); }),
       deliver_(scheduler, [this] { deliver_completions(); }),
       expiry_(scheduler, [this] { expire(); }),
@@ -68,6 +71,10 @@ std::string Disk::note() const {
     }
     if (lost_cached_writes_) {
         return "the target lost its cache while writes were unflushed; check the data";
+    }
+    if (reservations_.has_lost_key()) {
+        return "this host's reservation key was preempted, cleared or forgotten by the target; "
+               "register it again if this host should have access";
     }
     return {};
 }
@@ -111,6 +118,7 @@ void Disk::take_scan(MonitoredPath& monitored) {
         identity_ = *found;
     }
     check_cache(*path);
+    reservations_.note_scan(*path);
     on_paths_changed();
 }
 
@@ -131,14 +139,39 @@ void Disk::on_paths_changed() {
         no_path_since_ = scheduler_.now();
         log::warning("disk {} has no path; I/O is queued", wwid());
     }
-    if (!port_poll_.armed() || no_path_since_) {
-        port_poll_.arm_after(no_path_since_ ? kPortPollInterval : kIdlePortPollInterval);
+    const Instant poll_at =
+        scheduler_.now() + (no_path_since_ ? kPortPollInterval : kIdlePortPollInterval);
+    if (!port_poll_.armed() || poll_at < port_poll_.deadline()) {
+        port_poll_.arm_at(poll_at);
     }
     fence_.advance_soon();
     dispatch_.schedule();
 }
 
+// The standby ports take turns, so that one which refuses does not keep the others from it.
+DiskPath* Disk::path_to_activate() {
+    if (!no_path_since_ || scheduler_.now() - *no_path_since_ < kWaitBeforeActivating) {
+        return nullptr;
+    }
+    std::vector<DiskPath*> standby;
+    for (const auto& path : paths_) {
+        if (!path->reaches_disk()) {
+            continue;
+        }
+        if (path->is_accessible() || path->lun.access == scsi::AccessState::transitioning) {
+            return nullptr;
+        }
+        if (path->lun.can_be_activated() && path->monitored.answers()) {
+            standby.push_back(path.get());
+        }
+    }
+    return standby.empty() ? nullptr : standby[activations_++ % standby.size()];
+}
+
 void Disk::ask_ports_again() {
+    if (const DiskPath* standby = path_to_activate()) {
+        standby->path().activate_port_for(wwid());
+    }
     for (const auto& path : paths_) {
         if (path->reaches_disk() && path->lun.access != scsi::AccessState::optimized) {
             path->path().rescan();
@@ -159,13 +192,19 @@ void Disk::check_cache(DiskPath& path) {
     }
 }
 
-void Disk::on_power_on(const initiator::Path& path, srp::Lun lun) {
-    const auto is_this_disk = [&](const auto& own) {
-        return &own->path() == &path && own->lun.lun == lun;
-    };
+void Disk::on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi::SenseCode code) {
+    using scsi::SenseCode;
+    DiskPath* path = find_path(monitored);
+    if (path == nullptr || path->lun.lun != lun) {
+        return;
+    }
+    const bool is_power_on = code == SenseCode::power_on || code == SenseCode::power_on_or_reset;
     // A target that names its cache's incarnation has told us more exactly.
-    if (!path.login().can_be_fenced_by_relogin && std::ranges::any_of(paths_, is_this_disk)) {
+    if (is_power_on && !path->path().login().can_be_fenced_by_relogin) {
         note_cache_loss();
+    }
+    if (code == SenseCode::registrations_preempted || code == SenseCode::reservations_preempted) {
+        reservations_.note_preemption(*path);
     }
 }
 
@@ -180,6 +219,7 @@ void Disk::shut_down() {
     is_shut_down_ = true;
     fail_waiting(IoStatus::shut_down, [](const Request&) { return true; });
     deliver_completions();
+    reservations_.shut_down();
 }
 
 }  // namespace twinpath::mpio

@@ -4,6 +4,7 @@
 
 #include "mpio/cache_watch.hpp"
 #include "mpio/disk_fence.hpp"
+#include "mpio/reservations.hpp"
 #include "mpio/retry.hpp"
 #include "mpio/selector.hpp"
 
@@ -32,13 +33,15 @@ public:
     bool has_unflushed_writes() const { return cache_.needs_flush(); }
     DiskFence& fence() { return fence_; }
     const DiskFence& fence() const { return fence_; }
+    Reservations& reservations() { return reservations_; }
+    const Reservations& reservations() const { return reservations_; }
 
     // What Multipath tells a disk of its paths.
     void take_scan(MonitoredPath& monitored);
     void remove_path(const MonitoredPath& monitored);
     void on_paths_changed();
     void on_room();
-    void on_power_on(const initiator::Path& path, srp::Lun lun);
+    void on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi::SenseCode code);
     // Fails all requests, present and future. The paths must be down.
     void shut_down();
 
@@ -55,6 +58,7 @@ private:
     void check_cache(DiskPath& path);
     void note_cache_loss();
     void ask_ports_again();
+    DiskPath* path_to_activate();
     bool has_working_path() const;
 
     IoStatus validate(const Request& request) const;
@@ -88,6 +92,7 @@ private:
     bool use_write_same_ = true;
     bool is_shut_down_ = false;
     std::optional<Instant> no_path_since_;
+    size_t activations_ = 0;
 
     std::deque<Fragment> fragments_;  // grows to the depth in use, which the paths' room bounds
     IntrusiveList<Fragment> free_fragments_;
@@ -97,6 +102,7 @@ private:
     IntrusiveList<Request> completed_;
     size_t requests_in_flight_ = 0;
     DiskFence fence_;
+    Reservations reservations_;
 
     Deferred dispatch_;
     Deferred deliver_;

@@ -69,6 +69,10 @@ bool DiskFence::doubts(const srp::Nexus& nexus) const {
                                [&](const Doubt& doubt) { return doubt.login.nexus == nexus; });
 }
 
+bool DiskFence::doubts(const initiator::Login& login) const {
+    return std::ranges::find(doubts_, login, &Doubt::login) != doubts_.end();
+}
+
 void DiskFence::advance_soon() {
     advance_.arm_after(0s);
 }

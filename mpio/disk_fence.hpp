@@ -18,8 +18,10 @@ public:
     FenceMethod method() const;
 
     void hold(Fragment& fragment, const initiator::Login& login);
-    // For writes that an earlier process may have left behind.
+    // For writes that nobody waits for, such as those that an earlier process left behind.
     void inherit_doubt(const initiator::Login& login);
+    // For a lost command that changes no data.
+    void add_doubt(const initiator::Login& login) { doubt_for(login); }
     // Hands over the held fragments that have expired. Their doubt stays.
     void give_up_on(const std::function<bool(const Fragment&)>& has_expired,
                     IntrusiveList<Fragment>& expired);
@@ -28,6 +30,7 @@ public:
     bool blocks_writes() const;
     bool has_doubt() const { return !doubts_.empty(); }
     bool doubts(const srp::Nexus& nexus) const;
+    bool doubts(const initiator::Login& login) const;
 
     // Call when a path or a relogin has changed.
     void advance_soon();

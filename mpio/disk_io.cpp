@@ -15,7 +15,8 @@ bool is_fully_issued(const Request& request) {
 
 void Disk::submit(Request& request) {
     ++requests_in_flight_;
-    request.progress = {.submitted_at = scheduler_.now()};
+    request.progress = {.submitted_at = scheduler_.now(),
+                        .losses_reported = cache_.losses_reported()};
     const IoStatus status = validate(request);
     const bool has_nothing_to_do = (request.length == 0 && request.operation != Operation::flush) ||
                                    (request.operation == Operation::trim && !geometry().can_trim);
@@ -102,7 +103,7 @@ Fragment& Disk::cut_fragment(Request& request, const DiskPath& path) {
     fragment.offset = request.offset + progress.bytes_issued;
     fragment.remaining = std::min(request.length - progress.bytes_issued,
                                   command_limit(request, path, use_write_same_));
-    fragment.retries = 0;
+    fragment.retries = fragment.timeouts = 0;
     ++progress.open_fragments;
     progress.bytes_issued += fragment.remaining;
     if (progress.bytes_issued == request.length) {
@@ -132,12 +133,17 @@ void Disk::on_outcome(Fragment& fragment, const initiator::Outcome& outcome) {
         return requeue(fragment);
     }
 
-    const Verdict verdict = judge(outcome, {modifies_disk(fragment.request->operation),
-                                            fragment.data.size(), fragment.retries});
+    const Verdict verdict =
+        judge(outcome, {modifies_disk(fragment.request->operation), fragment.data.size(),
+                        fragment.retries, fragment.timeouts});
+    fragment.timeouts += outcome.timed_out ? 1 : 0;
     switch (verdict.action) {
         case Verdict::Action::complete:
             return verdict.status == IoStatus::ok ? on_command_done(fragment)
                                                   : finish(fragment, verdict.status);
+        case Verdict::Action::complete_in_doubt:
+            fence_.inherit_doubt(path.path().login());
+            return finish(fragment, verdict.status);
         case Verdict::Action::fence_then_retry:
             return fence_.hold(fragment, path.path().login());
         case Verdict::Action::retry:
@@ -168,7 +174,8 @@ void Disk::on_command_done(Fragment& fragment) {
     DiskPath& path = *fragment.path;
     const Request& request = *fragment.request;
     if (request.operation == Operation::flush) {
-        const bool is_honest = cache_.note_flush(fragment.writes_before);
+        const bool is_honest =
+            cache_.note_flush(fragment.writes_before, request.progress.losses_reported);
         return finish(fragment, is_honest ? IoStatus::ok : IoStatus::device_error);
     }
     Selector::note_latency(path, scheduler_.now() - fragment.sent_at, fragment.depth_when_sent);

@@ -10,15 +10,32 @@ struct DiskPath {
 
     // Logged in, and its latest scan found this very disk.
     bool reaches_disk() const { return path().is_active() && problem.empty(); }
-    bool can_carry_io() const {
-        return reaches_disk() && (lun.access == scsi::AccessState::optimized ||
-                                  lun.access == scsi::AccessState::non_optimized);
+    bool is_accessible() const {
+        return lun.access == scsi::AccessState::optimized ||
+               lun.access == scsi::AccessState::non_optimized;
     }
+    bool can_carry_io() const { return reaches_disk() && is_accessible() && !registration.bars_io; }
+
+    // Disks share a path's tags. One stops at twice what is left, so slow ones never take all.
+    bool has_room() const {
+        const size_t room = is_quiescing ? 0 : path().room_for(lun.lun);
+        return room > 0 && (path().luns().size() == 1 || commands_in_flight < 2 * room);
+    }
+
+    // Of this host's reservation key; see Registrar.
+    struct Registration {
+        srp::Epoch epoch{};  // of the login that this describes
+        bool is_stale = false;
+        bool bars_io = false;
+        bool is_unverified = false;  // a copy of the key may have crossed with a preemption
+        Instant next_attempt;
+    };
 
     MonitoredPath& monitored;
     scsi::LunInfo lun;
     std::string problem;
     bool is_quiescing = false;  // for a reset
+    Registration registration;
 
     uint32_t commands_in_flight = 0;
     uint64_t bytes_in_flight = 0;

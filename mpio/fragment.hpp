@@ -31,6 +31,7 @@ public:
     uint64_t offset = 0;  // on the disk
     uint64_t remaining = 0;
     unsigned retries = 0;
+    unsigned timeouts = 0;
     Timer retry_delay;
 
     // Of the command in flight:

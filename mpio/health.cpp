@@ -1,5 +1,6 @@
 #include "mpio/health.hpp"
 
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::mpio {
@@ -16,6 +17,17 @@ constexpr int kMinWitnessAnswers = 3;
 constexpr Duration kFlapWindow = 30s;
 constexpr Duration kFirstFlapPenalty = 1s;
 constexpr Duration kMaxFlapPenalty = 60s;
+
+constexpr Duration kLossWindow = 500ms;
+constexpr uint64_t kMinMessagesInWindow = 20;
+constexpr double kTolerableLoss = 0.05;
+// One bad window may be a short outage, and loss on all paths alike is congestion or a stall.
+constexpr unsigned kBadWindowsBeforeHoldOut = 2;
+constexpr double kMuchBetter = 4;
+
+Duration next_penalty(Duration last) {
+    return std::clamp(2 * last, kFirstFlapPenalty, kMaxFlapPenalty);
+}
 
 bool lead_to_same_target(const initiator::Path& first, const initiator::Path& second) {
     if (first.login().nexus.target.guid == second.login().nexus.target.guid) {
@@ -48,6 +60,7 @@ void HealthMonitor::tick() {
         if (monitored->path->is_active()) {
             keep_watching |= monitored->path->session().outstanding() > 0 ||
                              monitored->path->session().channel().silent_since().has_value();
+            measure_loss(*monitored);
             judge(*monitored, elapsed);
         }
     }
@@ -87,6 +100,39 @@ void HealthMonitor::judge(MonitoredPath& monitored, Duration elapsed) {
     }
 }
 
+void HealthMonitor::measure_loss(MonitoredPath& monitored) const {
+    const srp::InitiatorChannel& channel = monitored.path->session().channel();
+    const Instant now = scheduler_.now();
+    MonitoredPath::Loss& loss = monitored.loss;
+    const uint64_t messages = channel.messages_sent() - loss.messages_before;
+    if (now - loss.window_began < kLossWindow || messages < kMinMessagesInWindow) {
+        return;
+    }
+    const uint64_t retransmissions = channel.queue_pair_status().retransmitted_packets;
+    loss.per_message = static_cast<double>(retransmissions - loss.retransmissions_before) /
+                       static_cast<double>(messages);
+    loss.window_began = now;
+    loss.messages_before = channel.messages_sent();
+    loss.retransmissions_before = retransmissions;
+    const bool is_bad = loss.per_message > kTolerableLoss && has_much_better_sibling(monitored);
+    loss.bad_windows = is_bad ? loss.bad_windows + 1 : 0;
+    if (loss.bad_windows < kBadWindowsBeforeHoldOut || monitored.is_held_out(now)) {
+        return;
+    }
+    const bool has_relapsed = now - monitored.held_out_until < kFlapWindow;
+    monitored.flap_penalty = next_penalty(has_relapsed ? monitored.flap_penalty : 0s);
+    monitored.held_out_until = now + monitored.flap_penalty;
+    log::warning("path {} loses packets; it is a last resort for {}", monitored.path->id(),
+                 format_duration(monitored.flap_penalty));
+}
+
+bool HealthMonitor::has_much_better_sibling(const MonitoredPath& monitored) const {
+    return std::ranges::any_of(paths_, [&](const auto& other) {
+        return other->answers() && lead_to_same_target(*monitored.path, *other->path) &&
+               other->loss.per_message * kMuchBetter < monitored.loss.per_message;
+    });
+}
+
 // Also probes them, for the next time that this is asked.
 bool HealthMonitor::others_answered_since(const initiator::Path& path, Instant instant) const {
     bool answered = false;
@@ -118,10 +164,10 @@ void HealthMonitor::note_down(MonitoredPath& path) const {
     const Instant now = scheduler_.now();
     const Instant in_use_since = std::max(path.state_since, std::min(path.held_out_until, now));
     const bool flaps = path.failures > 0 && now - in_use_since < kFlapWindow;
-    path.flap_penalty =
-        flaps ? std::clamp(2 * path.flap_penalty, kFirstFlapPenalty, kMaxFlapPenalty) : 0s;
+    path.flap_penalty = flaps ? next_penalty(path.flap_penalty) : 0s;
     path.failures += path.path->state() == initiator::PathState::disabled ? 0 : 1;
     path.silence.reset();
+    path.loss = {};
     path.state_since = now;
     path.awaits_failback = true;
 }

@@ -19,9 +19,19 @@ struct MonitoredPath {
         Duration witnessed{};  // during which another path was shown to work
     };
 
+    // Retransmissions, counted in windows of time.
+    struct Loss {
+        Instant window_began;
+        uint64_t messages_before = 0;
+        uint64_t retransmissions_before = 0;
+        double per_message = 0;    // in the last window
+        unsigned bad_windows = 0;  // in a row
+    };
+
     std::unique_ptr<initiator::Path> path;
     PathSettings settings;
     std::optional<Silence> silence;
+    Loss loss;
 
     uint64_t failures = 0;
     Instant state_since;
@@ -48,6 +58,8 @@ public:
 private:
     void tick();
     void judge(MonitoredPath& monitored, Duration elapsed);
+    void measure_loss(MonitoredPath& monitored) const;
+    bool has_much_better_sibling(const MonitoredPath& monitored) const;
     bool others_answered_since(const initiator::Path& path, Instant instant) const;
     Duration stall_timeout() const;
 

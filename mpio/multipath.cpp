@@ -8,6 +8,8 @@ namespace {
 
 // A target that keeps inventing disks must not use up our memory.
 constexpr size_t kMaxDisks = 4096;
+// Long enough for the other paths to log in, one of which may well be optimized.
+constexpr Duration kCapacityPollInterval = 1s;
 
 srp::PortId target_port_of(const verbs::PnpEvent& event) {
     return {event.path.id_extension, event.controller->key.ioc_guid};
@@ -36,11 +38,13 @@ Multipath::Multipath(Scheduler& scheduler, initiator::Discovery& discovery, cons
       zeros_(std::move(zeros)),
       ledger_(ledger),
       health_(scheduler, options_, paths_),
-      relogins_(scheduler, [this] {
-          for (const auto& disk : disks_) {
-              disk->fence().advance_soon();
-          }
-      }) {}
+      relogins_(scheduler,
+                [this] {
+                    for (const auto& disk : disks_) {
+                        disk->fence().advance_soon();
+                    }
+                }),
+      capacity_poll_(scheduler, [this] { ask_for_missing_capacities(); }) {}
 
 void Multipath::on_pnp(const verbs::PnpEvent& event) {
     if (event.kind == verbs::PnpKind::path_added) {
@@ -194,6 +198,9 @@ Result<void> Multipath::on_scanned(initiator::Path& path) {
             disks_.push_back(
                 std::make_unique<Disk>(scheduler_, options_, relogins_, zeros_.bytes(), lun));
         }
+        if (lun.blocks == 0 && !capacity_poll_.armed()) {
+            capacity_poll_.arm_after(kCapacityPollInterval);
+        }
     }
     health_.note_scanned(monitored(path));
     for (size_t index = 0; index < known_disks; ++index) {
@@ -203,6 +210,23 @@ Result<void> Multipath::on_scanned(initiator::Path& path) {
         introduce(*disks_[index]);
     }
     return {};
+}
+
+// There is no disk until a port has told the capacity, and only an accessible one has to.
+void Multipath::ask_for_missing_capacities() {
+    std::set<std::string> activated;
+    for (const auto& monitored : paths_) {
+        initiator::Path& path = *monitored->path;
+        for (const scsi::LunInfo& lun : path.luns()) {
+            if (!path.is_active() || lun.blocks != 0 || find_disk(lun.wwid) != nullptr) {
+                continue;
+            }
+            if (lun.can_be_activated() && activated.insert(lun.wwid).second) {
+                path.activate_port_for(lun.wwid);
+            }
+            path.rescan();
+        }
+    }
 }
 
 void Multipath::introduce(Disk& disk) {
@@ -242,10 +266,9 @@ void Multipath::on_login_rejected(initiator::Path& /*path*/, srp::LoginRejectRea
 }
 
 void Multipath::on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) {
-    if (code == scsi::SenseCode::power_on || code == scsi::SenseCode::power_on_or_reset) {
-        for (const auto& disk : disks_) {
-            disk->on_power_on(path, lun);
-        }
+    const MonitoredPath& source = monitored(path);
+    for (const auto& disk : disks_) {
+        disk->on_unit_attention(source, lun, code);
     }
 }
 

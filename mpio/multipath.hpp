@@ -47,6 +47,7 @@ private:
     MonitoredPath& monitored(const initiator::Path& path) const;
     Disk* find_disk(const std::string& wwid) const;
     void introduce(Disk& disk);
+    void ask_for_missing_capacities();
     bool is_settled(const OpenNexus& entry) const;
 
     void on_logged_in(initiator::Path& path) override;
@@ -67,6 +68,7 @@ private:
     Relogins relogins_;
     std::vector<std::unique_ptr<Disk>> disks_;
     size_t next_disk_served_ = 0;
+    Timer capacity_poll_;
     std::function<void(Disk&)> on_disk_added_;
     std::unique_ptr<verbs::PnpSubscription> subscription_;  // null once shut down
 };

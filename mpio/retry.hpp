@@ -9,10 +9,16 @@ struct Attempt {
     bool modifies_disk = false;
     size_t expected_bytes = 0;
     unsigned retries_so_far = 0;  // that the device asked for; a path's failure costs none
+    unsigned timeouts_so_far = 0;
 };
 
 struct Verdict {
-    enum class Action { complete, retry, fence_then_retry };
+    enum class Action {
+        complete,
+        complete_in_doubt,  // and take no further write until it is fenced
+        retry,
+        fence_then_retry,
+    };
 
     bool operator==(const Verdict&) const = default;
 
@@ -23,6 +29,8 @@ struct Verdict {
 };
 
 constexpr unsigned kMaxRetries = 64;
+// A request fails once a part of it has outlived the command timeout this often.
+constexpr unsigned kMaxTimeouts = 3;
 
 // The one place that decides what follows a command.
 Verdict judge(const initiator::Outcome& outcome, const Attempt& attempt);

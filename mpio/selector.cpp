@@ -37,7 +37,7 @@ DiskPath* Selector::choose(const DiskPaths& paths, Policy policy, Instant now) {
         if (!path->can_carry_io() || standing_of(*path, now) != best) {
             continue;
         }
-        if (!path->is_quiescing && path->path().has_room(path->lun.lun)) {
+        if (path->has_room()) {
             path->weight_balance += path->monitored.settings.weight;
             total_weight += path->monitored.settings.weight;
             const std::pair cost{cost_of(*path, policy, now), path->last_turn};

@@ -53,6 +53,11 @@ Cdb report_port_groups(uint32_t allocation) {
                 Be32(allocation));
 }
 
+Cdb set_port_groups() {
+    return with({to_underlying(Opcode::maintenance_out), kTargetPortGroupsAction}, 6,
+                Be32(sizeof(SetPortGroupParameters)));
+}
+
 Cdb read(Extent extent) {
     return block_command(Opcode::read_16, 0, extent);
 }

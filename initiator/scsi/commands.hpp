@@ -39,4 +39,15 @@ static_assert(sizeof(UnmapParameters) == 24);
 // Goes with one UnmapParameters.
 Cdb unmap();
 
+struct SetPortGroupParameters {
+    Reserved<4> reserved1{};
+    AccessState state = AccessState::optimized;
+    uint8_t reserved2 = 0;
+    Be16 group;
+};
+static_assert(sizeof(SetPortGroupParameters) == 8);
+
+// Goes with one SetPortGroupParameters.
+Cdb set_port_groups();
+
 }  // namespace twinpath::scsi

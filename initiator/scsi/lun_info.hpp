@@ -10,6 +10,8 @@ namespace twinpath::scsi {
 
 // What one path has learnt of one logical unit.
 struct LunInfo {
+    bool can_be_activated() const { return has_explicit_alua && access == AccessState::standby; }
+
     srp::Lun lun{};
     bool is_disk = false;
     std::string vendor;

@@ -216,6 +216,14 @@ bool InitiatorChannel::can_send(int32_t credits_needed) const {
            sends_posted_ - sends_completed_ < slot_count_;
 }
 
+size_t InitiatorChannel::room_for_commands() const {
+    const int32_t kept_back = login_.request_limit > 1 ? 1 : 0;
+    if (!can_send(kept_back + 1)) {
+        return 0;
+    }
+    return std::min<size_t>(credits_ - kept_back, slot_count_ - (sends_posted_ - sends_completed_));
+}
+
 void InitiatorChannel::send(Command command, size_t min_size) {
     assert(can_send_command());
     command.data.table =

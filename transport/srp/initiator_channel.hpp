@@ -58,7 +58,8 @@ public:
     verbs::QueuePairStatus queue_pair_status() const { return queue_pair_->query(); }
 
     // One credit is kept back from commands, so that a stuck one can always be aborted.
-    bool can_send_command() const { return can_send(login_.request_limit > 1 ? 2 : 1); }
+    size_t room_for_commands() const;
+    bool can_send_command() const { return room_for_commands() > 0; }
     bool can_send_task_management() const { return can_send(1); }
     // The message is padded with zeros to `min_size`.
     void send(Command command, size_t min_size = 0);
@@ -66,6 +67,7 @@ public:
 
     // A zero-length RDMA WRITE, which any target's HCA acknowledges. One is out at a time.
     void probe();
+    uint64_t messages_sent() const { return sends_posted_; }
     Instant last_progress() const { return last_progress_; }
     // Since when we have heard nothing although an acknowledgement is due.
     std::optional<Instant> silent_since() const;

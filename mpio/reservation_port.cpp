@@ -1,0 +1,103 @@
+#include "mpio/reservation_port.hpp"
+
+#include "initiator/scsi/sense.hpp"
+
+namespace twinpath::mpio {
+namespace {
+
+using initiator::Outcome;
+using Answer = ReservationPort::Answer;
+
+constexpr uint16_t kReplySize = 8 * kKiB;
+constexpr unsigned kMaxAttentions = 16;
+
+Error refusal_in(const Outcome& outcome) {
+    if (outcome.kind != Outcome::Kind::answered) {
+        return {Errc::unreachable, "the path failed; try again"};
+    }
+    if (outcome.sense.code == scsi::SenseCode::invalid_opcode) {
+        return {Errc::unsupported, "the disk has no persistent reservations; use one that has"};
+    }
+    if (outcome.status != scsi::Status::check_condition) {
+        return {Errc::in_use, "the disk is busy, or its reply is cut short; try again"};
+    }
+    return {Errc::rejected,
+            "the disk refused: " + describe(outcome.sense) + "; check the key and the type"};
+}
+
+Answer answer_in(const Outcome& outcome) {
+    if (outcome.kind == Outcome::Kind::not_sent ||
+        outcome.sense.code == scsi::SenseCode::luns_changed) {
+        return {Answer::Kind::not_run};
+    }
+    if (outcome.kind != Outcome::Kind::answered || outcome.status == scsi::Status::task_aborted) {
+        return {Answer::Kind::unknown};
+    }
+    if (outcome.status == scsi::Status::reservation_conflict) {
+        return {Answer::Kind::conflict};
+    }
+    return outcome.is_good() ? Answer{} : Answer{Answer::Kind::refused, refusal_in(outcome)};
+}
+
+}  // namespace
+
+void ReservationPort::change(DiskPath& path, const Change& change,
+                             std::function<void(const Answer&)> on_answer) {
+    cdb = scsi::reserve_out(change.action, change.type);
+    parameters_ = {to_underlying(change.key), to_underlying(change.action_key)};
+    data = std::as_writable_bytes(std::span(&parameters_, 1));
+    direction = srp::DataDirection::to_target;
+    send(path, [this, on_answer = std::move(on_answer)](DiskPath& via, const Outcome& outcome) {
+        if (outcome.kind == Outcome::Kind::lost) {
+            lost_on_ = via.path().login();
+            fence_.add_doubt(*lost_on_);
+        }
+        on_answer(answer_in(outcome));
+    });
+}
+
+void ReservationPort::read(DiskPath& path, StatusHandler on_status) {
+    read_part(path, scsi::ReserveInAction::read_keys, std::move(on_status));
+}
+
+void ReservationPort::read_part(DiskPath& path, scsi::ReserveInAction action,
+                                StatusHandler on_status) {
+    reply_.assign(kReplySize, std::byte{0});
+    cdb = scsi::reserve_in(action, kReplySize);
+    data = reply_;
+    direction = srp::DataDirection::from_target;
+    send(path,
+         [this, action, on_status = std::move(on_status)](DiskPath& via, const Outcome& outcome) {
+             const bool has_keys = action == scsi::ReserveInAction::read_keys;
+             const auto parse = has_keys ? scsi::parse_keys : scsi::parse_reservation;
+             if (!outcome.is_good() || !parse(data.first(outcome.transferred), status_)) {
+                 on_status(refusal_in(outcome));
+             } else if (has_keys) {
+                 read_part(via, scsi::ReserveInAction::read_reservation, on_status);
+             } else {
+                 on_status(status_);
+             }
+         });
+}
+
+void ReservationPort::send(DiskPath& path, Handler on_outcome) {
+    assert(!is_busy());
+    path_ = &path;
+    on_outcome_ = std::move(on_outcome);
+    attentions_ = 0;
+    lun = path.lun.lun;
+    path.path().submit(*this);
+}
+
+void ReservationPort::on_finished(const Outcome& outcome) {
+    // A unit attention means that the command was not carried out. After a change of LUNs, ours
+    // may be another disk.
+    if (outcome.sense.key == scsi::SenseKey::unit_attention &&
+        outcome.sense.code != scsi::SenseCode::luns_changed && ++attentions_ < kMaxAttentions) {
+        return path_->path().submit(*this);
+    }
+    const Handler on_outcome = std::move(on_outcome_);
+    on_outcome(*std::exchange(path_, nullptr), outcome);
+}
+
+}  // namespace twinpath::mpio
