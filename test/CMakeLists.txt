@@ -31,6 +31,7 @@ target_compile_options(twinpath_test_stack PRIVATE -O0)
 target_precompile_headers(twinpath_test_stack REUSE_FROM twinpath_test_support)
 
 add_subdirectory(transport)
+add_subdirectory(initiator)
 add_subdirectory(mpio)
 add_subdirectory(hca_emu)
 add_subdirectory(hca_emu/link)

@@ -80,9 +80,9 @@ private:
             case 0:
                 return target.fault(fmt::format("hold-write {}", lasting));
             case 1:
-                return target.fault(pick({"logout port 0", "logout port 1", "busy for 20ms",
-                                          "slow 30ms for 100ms", "starve-credits for 50ms",
-                                          "alua transitioning port 0 for 200ms"}));
+                return target.fault(
+                    pick({"logout port 0", "logout port 1", "busy for 20ms", "slow 30ms for 100ms",
+                          "starve-credits for 50ms", "alua transitioning port 0 for 200ms"}));
             case 2:
                 if (!is_holding()) {
                     scheduler.stall_for(pick<Duration>({50ms, 3s}));

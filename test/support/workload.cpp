@@ -142,7 +142,8 @@ void Workload::stop(Duration limit) {
 }
 
 bool Workload::matches(const TestStore& store) const {
-    return std::ranges::all_of(workers_, [&](const auto& worker) { return worker->matches(store); });
+    return std::ranges::all_of(workers_,
+                               [&](const auto& worker) { return worker->matches(store); });
 }
 
 }  // namespace twinpath::test

@@ -1,4 +1,5 @@
 twinpath_test(transport_test
   SOURCES
     io_test.cpp
+    srp_test.cpp
   USES twinpath_transport)
