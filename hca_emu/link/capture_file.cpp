@@ -12,7 +12,7 @@
 namespace twinpath::emu {
 namespace {
 
-constexpr size_t kBufferSize = 256 * kKiB;
+constexpr size_t kFlushSize = 256 * kKiB;
 
 // A pcap may be in either byte order; readers tell which from the magic number.
 struct FileHeader {
@@ -70,7 +70,7 @@ Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path
 
 CaptureFile::CaptureFile(std::string path, FileDescriptor file)
     : path_(std::move(path)), file_(std::move(file)) {
-    buffer_.reserve(kBufferSize);
+    buffer_.reserve(kFlushSize);
     append(bytes_of(FileHeader{}));
     write_buffer();
 }
@@ -82,7 +82,7 @@ void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {
     const size_t most_needed = sizeof(RecordHeader) + sizeof(Ipv6Header) + udp.length.get();
 
     const std::scoped_lock lock(mutex_);
-    if (buffer_.size() + most_needed > kBufferSize) {
+    if (buffer_.size() + most_needed > kFlushSize) {
         write_buffer();
     }
     if (!file_) {

@@ -11,7 +11,7 @@ namespace {
 // Fits one IP packet, and with its link header stays below a device's usual limit of 64 KiB.
 constexpr size_t kLongestBatch = 65000;
 // Small enough to stay in the cache, and to let the peer start on a long message early.
-constexpr size_t kBufferSize = 2 * kLongestBatch;
+constexpr size_t kStagingSize = 2 * kLongestBatch;
 constexpr size_t kMaxBatches = 64;
 constexpr size_t kMaxBatchesAfterSplit = kMaxBatches + kMaxSegments;
 constexpr size_t kMaxUnsegmentedDestinations = 64;
@@ -33,7 +33,7 @@ RoceSender::RoceSender(const RoceSocket& socket, LinkCounters& counters, Capture
     : socket_(socket),
       counters_(counters),
       capture_(capture),
-      buffer_(kBufferSize),
+      buffer_(kStagingSize),
       messages_(kMaxBatchesAfterSplit),
       message_parts_(kMaxBatchesAfterSplit) {
     batches_.reserve(kMaxBatchesAfterSplit);

@@ -12,7 +12,7 @@ namespace {
 namespace dm = verbs::dm;
 
 constexpr Duration kFirstRetry = 20ms;
-constexpr unsigned kMaxAttempts = 6;
+constexpr unsigned kMaxQueryAttempts = 6;
 
 std::optional<uint64_t> id_extension_of(const dm::ServiceEntry& entry) {
     const std::string name = text_field(bytes_of(entry.name));
@@ -62,7 +62,7 @@ void ControllerQuery::ask(dm::Attribute attribute, uint32_t modifier) {
 }
 
 void ControllerQuery::send_or_give_up() {
-    if (attempts_ == kMaxAttempts) {
+    if (attempts_ == kMaxQueryAttempts) {
         return finish(Error{Errc::timed_out,
                             fmt::format("nothing answers at {}; check the address, that a target "
                                         "runs there, and that UDP port 4791 is open",

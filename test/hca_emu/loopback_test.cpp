@@ -9,7 +9,7 @@
 namespace twinpath::test {
 namespace {
 
-constexpr size_t kSize = 8 * kMiB;
+constexpr size_t kTransferSize = 8 * kMiB;
 constexpr size_t kUsualSocketBuffer = 208 * kKiB;
 
 // Made of the process ID, so that tests which run at once do not collide.
@@ -46,7 +46,7 @@ struct End : ConnectionObserver {
                                         .receive_completions = completions.get(),
                                         .send_depth = 1,
                                         .receive_depth = 1}));
-    Buffer bytes = Buffer(kSize);
+    Buffer bytes = Buffer(kTransferSize);
     MemoryRegion region = must(domain->register_memory(bytes, kAllAccess));
     std::unique_ptr<Connection> connection;
     bool is_established = false;
@@ -63,11 +63,11 @@ TEST(Loopback, LongMessagesPassExactlyThroughTheUsualSocketBuffer) {
         client.context->connect(*client.queue_pair, {.remote = {server.address, kPort}}, client));
     ASSERT_TRUE(loop->run_until([&] { return server.is_established; }, 30s));
 
-    const LocalSegment local = client.region.local(0, kSize);
-    const LocalSegment remote = server.region.local(0, kSize);
+    const LocalSegment local = client.region.local(0, kTransferSize);
+    const LocalSegment remote = server.region.local(0, kTransferSize);
     must(server.queue_pair->post_receive({.segments = {&remote, 1}}));
     for (const Opcode opcode : {Opcode::send, Opcode::rdma_write, Opcode::rdma_read}) {
-        const Buffer data = pattern(kSize, to_underlying(opcode));
+        const Buffer data = pattern(kTransferSize, to_underlying(opcode));
         copy_bytes(data, opcode == Opcode::rdma_read ? server.bytes : client.bytes);
         must(client.queue_pair->post_send(
             {.opcode = opcode, .segments = {&local, 1}, .remote = server.region.remote()}));

@@ -11,7 +11,7 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr size_t kMtu = 256;
+constexpr size_t kPeerMtu = 256;
 constexpr uint32_t kPeerQueuePair = 0x11;
 constexpr uint32_t kTheirs = 0x100;  // the first PSN of the peer's requests
 constexpr uint32_t kOurs = 0x500;
@@ -121,7 +121,7 @@ TEST_F(Scripted, AcknowledgesOnlyWhenAskedAndOnceABatch) {
 }
 
 TEST_F(Scripted, AnAcknowledgementNeverOvertakesReadResponses) {
-    send_read(kTheirs, 2 * kMtu + 4);
+    send_read(kTheirs, 2 * kPeerMtu + 4);
     send_empty_write(kTheirs + 3);
     EXPECT_THAT(heard(), ElementsAre("0d 100", "0e 101", "0f 102", "11 103 1f"));
 }
@@ -170,12 +170,12 @@ TEST_F(Scripted, ADuplicateAtomicGetsItsFirstResult) {
 }
 
 TEST_F(Scripted, ADuplicateReadIsAnsweredAgainUntilItsKeyIsRevoked) {
-    send_read(kTheirs, 2 * kMtu);
+    send_read(kTheirs, 2 * kPeerMtu);
     heard();
-    send(read_request, kTheirs + 1, rdma_header(memory.region.remote(kMtu), kMtu));
+    send(read_request, kTheirs + 1, rdma_header(memory.region.remote(kPeerMtu), kPeerMtu));
     EXPECT_THAT(heard(), ElementsAre("10 101"));
     memory.region.reset();
-    send_read(kTheirs, 2 * kMtu);
+    send_read(kTheirs, 2 * kPeerMtu);
     EXPECT_THAT(heard(), IsEmpty());
     EXPECT_EQ(side.state(), QpState::ready_to_send);
     EXPECT_EQ(host.counter("dropped_stale_duplicates"), 1);
@@ -188,7 +188,7 @@ TEST_F(Scripted, LongReadsSlowDownWhenTheyAreRepeated) {
     send_read(kTheirs, kMiB);
     const size_t after_loss = heard().size();
     EXPECT_LE(after_loss, at_first / 2);
-    EXPECT_EQ(after_loss + heard(1s).size(), kMiB / kMtu);
+    EXPECT_EQ(after_loss + heard(1s).size(), kMiB / kPeerMtu);
 }
 
 TEST_F(Scripted, ARegionRevokedInTheMiddleOfAReadIsNotReadAgain) {
@@ -199,11 +199,11 @@ TEST_F(Scripted, ARegionRevokedInTheMiddleOfAReadIsNotReadAgain) {
 }
 
 TEST_F(Scripted, ARegionRevokedInTheMiddleOfAWriteIsNotWrittenAgain) {
-    send(write_first, kTheirs, rdma_header(memory.region.remote(), 2 * kMtu), kMtu);
+    send(write_first, kTheirs, rdma_header(memory.region.remote(), 2 * kPeerMtu), kPeerMtu);
     heard();
     memory.original = memory.bytes;
     memory.region.reset();
-    send(write_last, kTheirs + 1, {}, kMtu);
+    send(write_last, kTheirs + 1, {}, kPeerMtu);
     expect_refusal("11 101 62", EventKind::qp_access_error);
 }
 
@@ -216,8 +216,8 @@ TEST_F(Scripted, AWrongKeyRangeOrRightGetsAnAccessError) {
     for (const RemoteAddress bad :
          {RemoteAddress{good.address, RKey{~to_underlying(good.key)}},
           RemoteAddress{good.address - 1, good.key}, RemoteAddress{UINT64_MAX - 3, good.key},
-          memory.region.remote(kMiB - kMtu), read_only_region.remote(), foreign.remote()}) {
-        send(write_first, kTheirs, rdma_header(bad, kMtu + 4), kMtu);
+          memory.region.remote(kMiB - kPeerMtu), read_only_region.remote(), foreign.remote()}) {
+        send(write_first, kTheirs, rdma_header(bad, kPeerMtu + 4), kPeerMtu);
         expect_refusal("11 100 62", EventKind::qp_access_error);
     }
     send_read(kTheirs, kMiB + 1);
@@ -237,11 +237,11 @@ TEST_F(Scripted, AWrongLengthOrOrderIsAnInvalidRequest) {
     const RemoteAddress target = memory.region.remote();
     expect_invalid(write_only, rdma_header(target, 8), 4);
     expect_invalid(write_only, rdma_header(target, 4), 8);
-    expect_invalid(write_only, rdma_header(target, kMtu + 4), kMtu + 4);
-    expect_invalid(write_first, rdma_header(target, 2 * kMtu), kMtu - 4);
-    expect_invalid(write_first, rdma_header(target, kMtu), kMtu);
+    expect_invalid(write_only, rdma_header(target, kPeerMtu + 4), kPeerMtu + 4);
+    expect_invalid(write_first, rdma_header(target, 2 * kPeerMtu), kPeerMtu - 4);
+    expect_invalid(write_first, rdma_header(target, kPeerMtu), kPeerMtu);
     expect_invalid(write_last, {}, 4);
-    expect_invalid(send_middle, {}, kMtu);
+    expect_invalid(send_middle, {}, kPeerMtu);
     expect_invalid(read_request, rdma_header(target, UINT32_MAX), 0);
     expect_invalid(fetch_add, rdma_header(memory.region.remote(4), 0) + std::string(24, '0'), 0);
 
@@ -259,18 +259,20 @@ TEST_F(Scripted, MoreReadsThanAgreedAreAnInvalidRequest) {
 
 TEST_F(Scripted, AResumedReadMayBeAnsweredWithoutAFirstPacket) {
     const RemoteAddress source{0x1000, RKey{7}};
-    side.post({.opcode = Opcode::rdma_read, .remote = source}, {memory.region.local(0, 3 * kMtu)});
+    side.post({.opcode = Opcode::rdma_read, .remote = source},
+              {memory.region.local(0, 3 * kPeerMtu)});
     EXPECT_THAT(heard(), ElementsAre("0c 500"));
-    send(read_first, kOurs, "1f000001", kMtu);
-    send(read_last, kOurs + 2, "1f000001", kMtu);
-    EXPECT_THAT(peer.receive(), ElementsAre(from_hex("0c00ffff 00000011 80000501" +
-                                                     rdma_header({0x1100, RKey{7}}, 2 * kMtu))));
-    send(read_middle, kOurs + 1, {}, kMtu);
-    send(read_last, kOurs + 2, "1f000001", kMtu);
+    send(read_first, kOurs, "1f000001", kPeerMtu);
+    send(read_last, kOurs + 2, "1f000001", kPeerMtu);
+    EXPECT_THAT(peer.receive(),
+                ElementsAre(from_hex("0c00ffff 00000011 80000501" +
+                                     rdma_header({0x1100, RKey{7}}, 2 * kPeerMtu))));
+    send(read_middle, kOurs + 1, {}, kPeerMtu);
+    send(read_last, kOurs + 2, "1f000001", kPeerMtu);
     EXPECT_EQ(side.next_completion(1ms).status, WorkStatus::success);
     for (uint32_t index = 0; index < 3; ++index) {
-        EXPECT_TRUE(same_bytes(ConstBytes(memory.bytes).subspan(index * kMtu, kMtu),
-                               pattern(kMtu, kOurs + index)));
+        EXPECT_TRUE(same_bytes(ConstBytes(memory.bytes).subspan(index * kPeerMtu, kPeerMtu),
+                               pattern(kPeerMtu, kOurs + index)));
     }
 }
 
@@ -297,7 +299,7 @@ TEST_F(Scripted, AFenceWaitsForEarlierReads) {
 }
 
 TEST_F(Scripted, ASequenceNakResumesInTheMiddleOfAMessage) {
-    side.post({}, {memory.region.local(0, 3 * kMtu)});
+    side.post({}, {memory.region.local(0, 3 * kPeerMtu)});
     EXPECT_THAT(heard(), ElementsAre("00 500", "01 501", "02 502"));
     send(acknowledge, kOurs + 1, "60000000");
     EXPECT_THAT(heard(), ElementsAre("01 501", "02 502"));
@@ -373,14 +375,14 @@ TEST_F(Scripted, MalformedAndStrayPacketsAreCountedAndDropped) {
 
 TEST_F(Scripted, RandomPacketsReachOnlyTheMemoryThatWasOffered) {
     constexpr size_t kOffered = 4 * kKiB;
-    constexpr std::array<size_t, 6> kSizes{0, 4, 8, 12, kMtu - 4, kMtu};
+    constexpr std::array<size_t, 6> kSizes{0, 4, 8, 12, kPeerMtu - 4, kPeerMtu};
     const MemoryRegion offered = must(
         host.domain->register_memory(Bytes(memory.bytes).subspan(kOffered, kOffered), kAllAccess));
     Random random(1);
     for (int round = 0; round < 3000; ++round) {
         start();
         side.post_receive({offered.local(0, kOffered)});
-        side.post({.opcode = Opcode::rdma_read}, {offered.local(0, 2 * kMtu)});
+        side.post({.opcode = Opcode::rdma_read}, {offered.local(0, 2 * kPeerMtu)});
         side.post({}, {offered.local(0, 8)});
         for (int packet = 0; packet < 6; ++packet) {
             const std::array<std::string, 3> headers{

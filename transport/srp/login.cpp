@@ -39,7 +39,7 @@ struct WireRequest {
     Reserved<6> reserved{};
 };
 
-struct WireResponse {
+struct WireAccept {
     uint8_t opcode = kLoginResponse;
     Reserved<3> reserved1{};
     Be32 request_limit;
@@ -61,7 +61,7 @@ struct WireReject {
     Reserved<6> reserved3{};
 };
 
-static_assert(sizeof(WireRequest) == 56 && sizeof(WireResponse) == 52 && sizeof(WireReject) == 32);
+static_assert(sizeof(WireRequest) == 56 && sizeof(WireAccept) == 52 && sizeof(WireReject) == 32);
 
 // Follows a response or a reject, in private data that other initiators ignore.
 struct WireExtension {
@@ -189,11 +189,11 @@ std::vector<std::byte> encode(const LoginRequest& request) {
 }
 
 std::vector<std::byte> encode(const LoginResponse& response) {
-    WireResponse wire{.request_limit = static_cast<uint32_t>(response.request_limit),
-                      .tag = response.tag,
-                      .max_initiator_iu = response.max_initiator_iu,
-                      .max_target_iu = response.max_target_iu,
-                      .flags = to_underlying(response.other_channels)};
+    WireAccept wire{.request_limit = static_cast<uint32_t>(response.request_limit),
+                    .tag = response.tag,
+                    .max_initiator_iu = response.max_initiator_iu,
+                    .max_target_iu = response.max_target_iu,
+                    .flags = to_underlying(response.other_channels)};
     if (response.immediate_data) {
         wire.flags |= kImmediateData;
     }
@@ -228,7 +228,7 @@ std::optional<LoginRequest> parse_login_request(ConstBytes private_data) {
 }
 
 std::optional<LoginResponse> parse_login_response(ConstBytes private_data) {
-    const auto wire = load<WireResponse>(private_data);
+    const auto wire = load<WireAccept>(private_data);
     if (!wire || wire->opcode != kLoginResponse) {
         return std::nullopt;
     }
@@ -239,7 +239,7 @@ std::optional<LoginResponse> parse_login_response(ConstBytes private_data) {
         .max_target_iu = wire->max_target_iu.get(),
         .other_channels = static_cast<OtherChannels>(wire->flags & kChannelActionMask),
         .immediate_data = (wire->flags & kImmediateData) != 0};
-    if (const auto incarnation = extension_at(private_data, sizeof(WireResponse))) {
+    if (const auto incarnation = extension_at(private_data, sizeof(WireAccept))) {
         response.fencing = FencingSupport{*incarnation};
     }
     return response;

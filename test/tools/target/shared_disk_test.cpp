@@ -7,7 +7,7 @@ namespace {
 using scsi::AccessState;
 
 constexpr std::string_view kConflict = "18";
-constexpr std::string_view kTaskAborted = "40";
+constexpr std::string_view kAbortedVerdict = "40";
 
 Result<target::TargetFault> parse(std::initializer_list<std::string> words) {
     return target::parse_target_fault({words.begin(), words.size()});
@@ -183,10 +183,10 @@ TEST_F(Reservation, PreemptAndAbortWaitsUntilTheVictimHasLeftTheStore) {
     store->holds = true;
     const DirectTask& inside_store = write_block(first, 2);
     const DirectTask& preemption = out(second, preempt_and_abort, 5, 0xb, 0xa);
-    EXPECT_EQ(before_store.verdict(), kTaskAborted);
+    EXPECT_EQ(before_store.verdict(), kAbortedVerdict);
     EXPECT_EQ(preemption.verdict(), "pending");
     store->release();
-    EXPECT_EQ(inside_store.verdict(), kTaskAborted);
+    EXPECT_EQ(inside_store.verdict(), kAbortedVerdict);
     EXPECT_EQ(preemption.verdict(), "good");
     server.faults().clear();
     EXPECT_EQ(store->peek(0, 512), pattern(512, 2));

@@ -8,20 +8,20 @@
 namespace twinpath::target {
 namespace {
 
-Error invalid(std::string message) {
+Error bad_lun(std::string message) {
     return {Errc::invalid_argument, std::move(message)};
 }
 
 Result<void> check_new_unit(uint32_t number, const BackingStore& store, const LunOptions& options) {
     if (number > kMaxLunNumber) {
-        return invalid(fmt::format("LUN {} is too high; use 0 to {}", number, kMaxLunNumber));
+        return bad_lun(fmt::format("LUN {} is too high; use 0 to {}", number, kMaxLunNumber));
     }
     if (options.block_size != 512 && options.block_size != 4096) {
-        return invalid(
+        return bad_lun(
             fmt::format("blocks cannot have {} bytes; use 512 or 4096", options.block_size));
     }
     if (store.size() < options.block_size) {
-        return invalid(fmt::format("{} has {} bytes, less than one block; make it larger",
+        return bad_lun(fmt::format("{} has {} bytes, less than one block; make it larger",
                                    quoted_text(store.name()), store.size()));
     }
     return {};
@@ -29,7 +29,7 @@ Result<void> check_new_unit(uint32_t number, const BackingStore& store, const Lu
 
 Result<void> check_transition(scsi::AccessState state, Duration transition) {
     if (!is_supported(state) || transition < Duration::zero()) {
-        return invalid(
+        return bad_lun(
             "the target has no such ALUA transition; use optimized, non-optimized, standby, "
             "unavailable or transitioning, and a time that is not negative");
     }
@@ -137,7 +137,7 @@ Result<void> DeviceServer::resize_unit(uint32_t number, uint64_t size) {
     TWINPATH_TRY(check_scope(number, std::nullopt));
     LogicalUnit& unit = *units_[number];
     if (size < unit.geometry().size()) {
-        return invalid(fmt::format("LUN {} has {} bytes and cannot shrink; give a larger size",
+        return bad_lun(fmt::format("LUN {} has {} bytes and cannot shrink; give a larger size",
                                    number, unit.geometry().size()));
     }
     Result<void> grown = unit.store().grow(size);
