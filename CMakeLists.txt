@@ -10,6 +10,8 @@ if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
 endif()
 # Assertions guard data, so the optimised build keeps them.
 set(CMAKE_CXX_FLAGS_OPTIMISED "-O2 -g1")
+# Optimising instrumented code takes longer than running the tests without.
+set(CMAKE_CXX_FLAGS_SANITIZED "-O0 -g1")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -19,6 +21,13 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
                     -Wnon-virtual-dtor -Wno-missing-field-initializers)
 if(TWINPATH_WERROR)
   add_compile_options(-Werror)
+endif()
+# The scripts build with CMAKE_UNITY_BUILD, which takes less than half as long from cold. Each
+# target is one unit, so the names in its anonymous namespaces must differ from file to file.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD)
+  # GCC takes every included source for a header.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endif()
 if(TWINPATH_SANITIZE)
   add_compile_options(-fsanitize=${TWINPATH_SANITIZE} -fno-sanitize-recover=all
