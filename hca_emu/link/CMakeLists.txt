@@ -12,6 +12,7 @@ twinpath_library(twinpath_links FOLDER hca_emu
     roce_link.cpp
     roce_sender.cpp
     roce_socket.cpp
+    send_ring.cpp
     sim_link.cpp
   USES twinpath_transport
   PRIVATELY_USES PkgConfig::isal)

@@ -26,7 +26,7 @@ constexpr int kLingerStepMs = 10;
 
 class RoceLink final : public Link {
 public:
-    RoceLink(EventLoop& loop, RoceSocket socket, std::shared_ptr<CaptureFile> capture);
+    RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring, std::shared_ptr<CaptureFile> capture);
     ~RoceLink() override;
 
     Result<void> start(EventLoop& loop);
@@ -66,14 +66,14 @@ private:
     std::unique_ptr<CarrierWatcher> carrier_;
 };
 
-RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::shared_ptr<CaptureFile> capture)
+RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring, std::shared_ptr<CaptureFile> capture)
     : socket_(std::move(socket)),
       receive_capacity_(std::clamp<size_t>(
           socket_.receive_buffer_size() * kPayloadPercentOfBuffer / 100,
           to_underlying(verbs::Mtu::b4096),  // an empty socket takes one packet of any size
           kMaxReceiveCapacity)),
       capture_(std::move(capture)),
-      sender_(socket_, counters_, capture_.get()),
+      sender_(socket_, std::move(ring), counters_, capture_.get()),
       flush_(
           loop, [this] { flush(); }, Deferred::Order::late),
       capture_flush_(loop, [this] { capture_->flush(); }),
@@ -202,7 +202,9 @@ Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOpti
     Result<RoceSocket> socket = RoceSocket::open(
         options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize));
     TWINPATH_TRY(socket);
-    auto link = std::make_unique<RoceLink>(loop, *std::move(socket), options.capture);
+    Result<std::unique_ptr<SendRing>> ring = SendRing::create();
+    TWINPATH_TRY(ring);
+    auto link = std::make_unique<RoceLink>(loop, *std::move(socket), *std::move(ring), options.capture);
     TWINPATH_TRY(link->start(loop));
     return link;
 }

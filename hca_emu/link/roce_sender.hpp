@@ -8,17 +8,15 @@
 #include "hca_emu/link/link.hpp"
 #include "hca_emu/link/link_counters.hpp"
 #include "hca_emu/link/roce_socket.hpp"
+#include "hca_emu/link/send_ring.hpp"
 
 namespace twinpath::emu {
 
 // Seals packets with their ICRC and sends them in order, many to a system call.
-//
-// It calls sendmmsg() and not io_uring. That stops at the first datagram for which there is no
-// room, so none overtakes another, and it frees the buffer while it is still in the cache.
 class RoceSender : Pinned {
 public:
     // `capture` may be null.
-    RoceSender(const RoceSocket& socket, LinkCounters& counters, CaptureFile* capture);
+    RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring, LinkCounters& counters, CaptureFile* capture);
 
     // Returns false if there is no room until a flush() succeeds.
     bool try_queue(const OutboundPacket& packet);
@@ -42,7 +40,7 @@ private:
         bool was_refused_whole = false;  // if it now goes alone, segmentation was the trouble
     };
 
-    // What an mmsghdr points to.
+    // What a msghdr points to.
     struct MessageParts {
         SocketAddress name;
         iovec data;
@@ -59,13 +57,14 @@ private:
     void split_first();
 
     const RoceSocket& socket_;
+    std::unique_ptr<SendRing> ring_;
     LinkCounters& counters_;
     CaptureFile* capture_;
 
     std::vector<std::byte> buffer_;
     size_t buffer_used_ = 0;
     std::vector<Batch> batches_;
-    std::vector<mmsghdr> messages_;
+    std::vector<msghdr> messages_;
     std::vector<MessageParts> message_parts_;
     std::vector<IpAddress> unsegmented_destinations_;
     uint64_t batches_sent_ = 0;

@@ -107,3 +107,25 @@ a_signal_stops_both_cleanly() {
     [ ! -e target.control ]
 }
 run_case a_signal_stops_both_cleanly
+
+a_reservation_keeps_another_host_out_until_it_preempts() {
+    start_both
+    serve other twinpath attach --path "$net.13,$net.21" --nbd other.nbd --control other.control --state-dir state
+    local other_nbd="nbd+unix:///?socket=$work/other.nbd"
+    twinpath path fail hca1
+    twinpath reserve register a1
+    twinpath reserve acquire
+    twinpath path reinstate hca1
+    verified_fio --runtime=500ms
+    twinpath reserve status --json | jq -e '.keys == ["0xa1", "0xa1"] and .reservation.holder == "0xa1"'
+    if qemu-io -f raw "$other_nbd" -c 'write 0 4k'; then fail "an unregistered host wrote"; fi
+
+    twinpath reserve register b2 --control other.control
+    twinpath reserve preempt-abort a1 --control other.control
+    qemu-io -f raw "$other_nbd" -c 'write 0 4k'
+    if disk_io -c 'write 0 4k'; then fail "a preempted host wrote"; fi
+    await_status '.disks[0].note | contains("preempted")'
+    twinpath reserve status | grep 'held by 0xb2'
+    refuses 2 "not a key" twinpath reserve register zebra
+}
+run_case a_reservation_keeps_another_host_out_until_it_preempts

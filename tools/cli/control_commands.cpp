@@ -10,6 +10,8 @@ namespace {
 
 // Unmounting writes out all that the kernel has cached.
 constexpr Duration kDetachTimeout = 10min;
+// PREEMPT AND ABORT waits for the victim's commands.
+constexpr Duration kReserveTimeout = 2min;
 
 Option whom_to_ask_option() {
     return {"control", "SOCKET",
@@ -47,6 +49,31 @@ Result<int> run_status(const Arguments& arguments) {
 Result<int> run_detach(const Arguments& arguments) {
     const host::Words request{"detach", arguments.has("force") ? "force" : "gently"};
     return print(ask_running_process(arguments, request, kDetachTimeout));
+}
+
+Result<int> run_reserve(const Arguments& arguments) {
+    host::Words request{"reserve", arguments.value("disk").value_or("")};
+    request.insert(request.end(), arguments.words().begin(), arguments.words().end());
+    const Result<std::string> reply = ask_running_process(arguments, request, kReserveTimeout);
+    TWINPATH_TRY(reply);
+    return print(reply->empty() || arguments.has("json") ? reply : reservation_text(*reply));
+}
+
+Command reserve_command() {
+    return {.name = "reserve",
+            .summary = "Use persistent reservations, on all of a disk's paths",
+            .usage = "ACTION [OPTION]...",
+            .details = R"(Actions:
+  status | register KEY | unregister | acquire [TYPE] | release [TYPE] | clear
+  preempt KEY [TYPE] | preempt-abort KEY [TYPE]
+KEY is hex. TYPE is write-exclusive-registrants-only (default), write-exclusive-all-registrants,
+exclusive-access-registrants-only or exclusive-access-all-registrants.)",
+            .example = "twinpath reserve register 0xa1 && twinpath reserve acquire",
+            .options = {{"disk", "LUN|WWID", "the disk (default: the one that attach chose)"},
+                        {"json", "", "print the status as JSON"},
+                        whom_to_ask_option()},
+            .takes_words = true,
+            .run = run_reserve};
 }
 
 Command fault_command() {
@@ -108,7 +135,8 @@ std::vector<Command> control_commands() {
                    .usage = "add N FILE|mem:SIZE | remove N | resize N SIZE",
                    .example = "twinpath lun add 1 mem:1G --control \"$TWINPATH_TARGET_CONTROL\""},
                   2, 3),
-        {.name = "detach",
+        reserve_command(),
+{.name = "detach",
          .summary = "Unmount, flush and stop",
          .usage = "[--force]",
          .example = "twinpath detach",

@@ -176,6 +176,20 @@ Result<std::string> hca_text(const std::string& json) {
     });
 }
 
+Result<std::string> reservation_text(const std::string& json) {
+    return render(json, [](const Json& status) {
+        const auto or_none = [](const Json& value) { return value.empty() ? "none" : text_of(value); };
+        std::string reservation = "none";
+        if (const Json& held = status.at("reservation"); !held.is_null()) {
+            const bool is_shared = held.at("holder").is_null();
+            reservation = field(held, "type") + (is_shared ? "" : ", held by " + field(held, "holder"));
+        }
+        return table({{"our key", or_none(status.at("own_key"))},
+                      {"keys, by path", or_none(status.at("keys"))},
+                      {"reservation", reservation}});
+    });
+}
+
 Result<std::string> discovery_text(const std::string& json) {
     return render(json, [](const Json& status) {
         std::string text;

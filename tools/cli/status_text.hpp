@@ -4,11 +4,12 @@
 
 #include "transport/io/result.hpp"
 
-// Three views of the status JSON, for a terminal.
+// Views of the status JSON, for a terminal.
 namespace twinpath::cli {
 
 Result<std::string> status_text(const std::string& json);
 Result<std::string> hca_text(const std::string& json);
 Result<std::string> discovery_text(const std::string& json);
+Result<std::string> reservation_text(const std::string& json);
 
 }  // namespace twinpath::cli

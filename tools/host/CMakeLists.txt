@@ -8,6 +8,7 @@ twinpath_library(twinpath_host FOLDER tools
     front_ends.cpp
     hca_set.cpp
     initiator_host.cpp
+    reserve_request.cpp
     specs.cpp
     status_json.cpp
     target_host.cpp

@@ -14,6 +14,17 @@ namespace {
 
 constexpr size_t kMaxHcas = 32;
 
+std::string read_pci_id(verbs::Device& device) {
+    const auto context = device.um_open_ca({});
+    std::array<uint8_t, 4> ids{};  // two little-endian words
+    const verbs::VendorCall call{.command = verbs::VendorCommand::read_configuration_space,
+                                 .output = std::as_writable_bytes(std::span(ids))};
+    if (!context || !(*context)->ci_call(call)) {
+        return {};
+    }
+    return fmt::format("{:02x}{:02x}:{:02x}{:02x}", ids[1], ids[0], ids[3], ids[2]);
+}
+
 Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::string> words) {
     if (hca.link == nullptr) {
         return Error{Errc::unsupported,
@@ -73,6 +84,7 @@ Result<HcaSet::Hca> HcaSet::open(const IpAddress& address) {
     } else {
         TWINPATH_ASSIGN(hca.device, ibverbs::open_device(loop_, address));
     }
+    hca.pci_id = read_pci_id(*hca.device);
     hcas_.push_back(hca);
     return hca;
 }

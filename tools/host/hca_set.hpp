@@ -24,6 +24,7 @@ public:
         std::string name;
         IpAddress address;
         std::shared_ptr<verbs::Device> device;
+        std::string pci_id;  // "vendor:device", or empty if it is not on a PCI bus
         emu::FaultyLink* link = nullptr;  // the device's; null for a kernel device
     };
 

@@ -1,5 +1,6 @@
 #include "tools/host/initiator_host.hpp"
 
+#include "tools/host/reserve_request.hpp"
 #include "tools/host/status_json.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -187,9 +188,10 @@ Result<mpio::Disk*> InitiatorHost::wait_for_disk(const std::string& name, Durati
     }
     TWINPATH_TRY(disk);
     const mpio::DiskPaths& paths = (*disk)->paths();
-    if (std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
+    if (!paths.empty() && std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
         return Error{Errc::unsupported, paths.front()->problem};
     }
+    chosen_wwid_ = (*disk)->wwid();
     return disk;
 }
 
@@ -202,6 +204,12 @@ void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply
         reply(silent_reply(hcas_.apply_fault(arguments)));
     } else if (command == "path") {
         reply(silent_reply(handle_path(arguments)));
+    } else if (command == "reserve" && !arguments.empty()) {
+        const Result<mpio::Disk*> disk = find_disk(arguments[0].empty() ? chosen_wwid_ : arguments[0]);
+        if (!disk) {
+            return reply(disk.error());
+        }
+        handle_reserve((*disk)->reservations(), arguments.subspan(1), reply);
     } else if (command == "rescan") {
         multipath_->rescan();
         reply("");

@@ -64,6 +64,7 @@ private:
     initiator::Discovery discovery_;
     std::unique_ptr<FileLedger> ledger_;
     std::unique_ptr<mpio::Multipath> multipath_;
+    std::string chosen_wwid_;  // of the disk that was waited for
 };
 
 }  // namespace twinpath::host

@@ -1,5 +1,7 @@
 #include "tools/host/status_json.hpp"
 
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
 #include "initiator/scsi/sense.hpp"
@@ -18,6 +20,10 @@ std::string dump(const Json& status) {
 
 double in_seconds(Duration duration) {
     return std::chrono::duration<double>(duration).count();
+}
+
+Json key_json(scsi::ReservationKey key) {
+    return key == scsi::ReservationKey{} ? Json() : Json(fmt::format("{:#x}", to_underlying(key)));
 }
 
 Json hca_json(const HcaSet::Hca& hca) {
@@ -39,7 +45,8 @@ Json hca_json(const HcaSet::Hca& hca) {
             {"ca_guid", to_string(device.ca_guid)},
             {"provider", device.provider},
             {"model", device.model},
-            {"firmware_version", device.firmware_version},
+            {"pci_id", hca.pci_id},
+{"firmware_version", device.firmware_version},
             {"port_state", port.state == verbs::PortState::active ? "active" : "down"},
             {"link_layer", "Ethernet (RoCEv2)"},
             {"max_mtu", to_underlying(port.max_mtu)},
@@ -197,7 +204,8 @@ Json disk_json(const InitiatorHost& host, const mpio::Disk& disk, const Json& pe
             {"note", disk.note()},
             {"fence", name_of(disk.fence().method())},
             {"policy", name_of(host.multipath().options().policy)},
-            {"requests_in_flight", disk.requests_in_flight()},
+            {"reservation_key", key_json(disk.reservations().key())},
+{"requests_in_flight", disk.requests_in_flight()},
             {"paths", paths}};
 }
 
@@ -292,6 +300,17 @@ std::string status_json(const TargetHost& host) {
                    {"buffer_waits", counters.buffer_waits},
                    {"lost_writes", counters.lost_writes}}},
                  {"hcas", hcas_json(host.hcas())}});
+}
+
+std::string status_json(const scsi::ReservationStatus& status, scsi::ReservationKey own_key) {
+    Json keys = Json::array();
+    std::ranges::transform(status.keys, std::back_inserter(keys), key_json);
+    Json reservation;
+    if (status.reservation) {
+        reservation = {{"type", mpio::name_of(status.reservation->type)},
+                       {"holder", key_json(status.reservation->holder)}};
+    }
+    return dump({{"generation", status.generation}, {"own_key", key_json(own_key)}, {"keys", keys}, {"reservation", reservation}});
 }
 
 std::string status_json(const HcaSet& hcas) {

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "initiator/scsi/reservations.hpp"
+
 namespace twinpath::host {
 
 class HcaSet;
@@ -12,5 +14,6 @@ class TargetHost;
 std::string status_json(const InitiatorHost& host);
 std::string status_json(const TargetHost& host);
 std::string status_json(const HcaSet& hcas);
+std::string status_json(const scsi::ReservationStatus& status, scsi::ReservationKey own_key);
 
 }  // namespace twinpath::host

@@ -1,0 +1,77 @@
+#include "tools/host/reserve_request.hpp"
+
+#include <charconv>
+
+#include "tools/host/status_json.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::host {
+namespace {
+
+// Hex with or without 0x, as for sg_persist and mpathpersist.
+Result<mpio::ReservationKey> parse_key(std::string_view text) {
+    const std::string_view digits = text.substr(lower_case(text).starts_with("0x") ? 2 : 0);
+    uint64_t key = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), key, 16);
+    if (error != std::errc{} || end != digits.end() || key == 0) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a key; give up to 16 hex digits, not all 0"};
+    }
+    return mpio::ReservationKey{key};
+}
+
+Result<mpio::ReservationType> type_in(std::span<const std::string> words, size_t index) {
+    if (index >= words.size()) {
+        return mpio::ReservationType::write_exclusive_registrants_only;
+    }
+    return mpio::parse_reservation_type(words[index]);
+}
+
+Result<void> start(mpio::Reservations& reservations, std::span<const std::string> words,
+                   const ControlServer::Reply& reply) {
+    const auto is = [&](std::string_view action, size_t min_values, size_t max_values) {
+        return words.size() > min_values && words.size() <= max_values + 1 && words[0] == action;
+    };
+    const auto on_done = [reply](const Result<void>& result) { reply(silent_reply(result)); };
+    mpio::ReservationKey key{};
+    mpio::ReservationType type = mpio::ReservationType::write_exclusive_registrants_only;
+    if (is("status", 0, 0)) {
+        reservations.read([&reservations, reply](const Result<mpio::ReservationStatus>& status) {
+            reply(status ? Result<std::string>(status_json(*status, reservations.key()))
+                         : status.error());
+        });
+    } else if (is("register", 1, 1)) {
+        TWINPATH_ASSIGN(key, parse_key(words[1]));
+        reservations.register_key(key, on_done);
+    } else if (is("unregister", 0, 0)) {
+        reservations.unregister(on_done);
+    } else if (is("acquire", 0, 1)) {
+        TWINPATH_ASSIGN(type, type_in(words, 1));
+        reservations.reserve(type, on_done);
+    } else if (is("release", 0, 1)) {
+        TWINPATH_ASSIGN(type, type_in(words, 1));
+        reservations.release(type, on_done);
+    } else if (is("preempt", 1, 2) || is("preempt-abort", 1, 2)) {
+        TWINPATH_ASSIGN(key, parse_key(words[1]));
+        TWINPATH_ASSIGN(type, type_in(words, 2));
+        reservations.preempt(key, type, words[0] == "preempt-abort", on_done);
+    } else if (is("clear", 0, 0)) {
+        reservations.clear(on_done);
+    } else {
+        return Error{Errc::invalid_argument,
+                     "that is not a reservation command; see 'twinpath reserve --help'"};
+    }
+    return {};
+}
+
+}  // namespace
+
+void handle_reserve(mpio::Reservations& reservations, std::span<const std::string> words,
+                    const ControlServer::Reply& reply) {
+    if (const Result<void> started = start(reservations, words, reply); !started) {
+        reply(started.error());
+    }
+}
+
+}  // namespace twinpath::host
