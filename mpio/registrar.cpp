@@ -5,11 +5,10 @@
 namespace twinpath::mpio {
 namespace {
 
-using Action = scsi::ReserveOutAction;
+using ServiceAction = scsi::ReserveOutAction;
 using Answer = ReservationPort::Answer;
 
-constexpr scsi::ReservationKey kNoKey{};
-constexpr Duration kPauseAfterFailure = 200ms;
+constexpr Duration kPauseAfterRefusal = 200ms;
 
 }  // namespace
 
@@ -50,29 +49,30 @@ void Registrar::settle(DiskPath& path) {
 }
 
 void Registrar::unregister(DiskPath& path) {
-    port_.change(path, {Action::register_and_ignore}, [this, &path](const Answer& answer) {
+    port_.change(path, {ServiceAction::register_and_ignore}, [this, &path](const Answer& answer) {
         finish(path, answer.kind == Answer::Kind::done);
     });
 }
 
 // Replacing the key with itself works only on a path that still has it.
 void Registrar::confirm(DiskPath& path) {
-    port_.change(path, {Action::register_key, key_, key_}, [this, &path](const Answer& answer) {
-        if (answer.kind == Answer::Kind::conflict) {
-            read_count(path, [this, &path](size_t registrations) {
-                registrations > 0 ? copy_key(path) : lose_key(path);
-            });
-        } else if (answer.kind == Answer::Kind::done && path.registration.is_unverified) {
-            verify(path);
-        } else {
-            finish(path, answer.kind == Answer::Kind::done);
-        }
-    });
+    port_.change(
+        path, {ServiceAction::register_key, key_, key_}, [this, &path](const Answer& answer) {
+            if (answer.kind == Answer::Kind::conflict) {
+                read_count(path, [this, &path](size_t registrations) {
+                    registrations > 0 ? copy_key(path) : lose_key(path);
+                });
+            } else if (answer.kind == Answer::Kind::done && path.registration.is_unverified) {
+                verify(path);
+            } else {
+                finish(path, answer.kind == Answer::Kind::done);
+            }
+        });
 }
 
 void Registrar::copy_key(DiskPath& path) {
     path.registration.is_unverified = true;
-    port_.change(path, {Action::register_and_ignore, kNoKey, key_},
+    port_.change(path, {ServiceAction::register_and_ignore, kNoKey, key_},
                  [this, &path](const Answer& answer) {
                      answer.kind == Answer::Kind::done ? verify(path) : finish(path, false);
                  });
@@ -103,7 +103,7 @@ void Registrar::finish(DiskPath& path, bool is_in_step) {
     if (is_in_step) {
         path.registration = {.epoch = path.registration.epoch};
     } else {
-        path.registration.next_attempt = scheduler_.now() + kPauseAfterFailure;
+        path.registration.next_attempt = scheduler_.now() + kPauseAfterRefusal;
     }
     on_settled_();
 }

@@ -4,6 +4,8 @@
 
 namespace twinpath::mpio {
 
+constexpr scsi::ReservationKey kNoKey{};
+
 // Keeps the registration of each path in step with this host's key. A key is copied to a path only
 // while the disk still lists it, so a host that has been preempted does not come back by itself.
 class Registrar : Pinned {

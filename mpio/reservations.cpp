@@ -8,11 +8,10 @@
 namespace twinpath::mpio {
 namespace {
 
-using Action = scsi::ReserveOutAction;
+using ServiceAction = scsi::ReserveOutAction;
 using Answer = ReservationPort::Answer;
 
-constexpr ReservationKey kNoKey{};
-constexpr Duration kPollInterval = 20ms;
+constexpr Duration kAdvanceInterval = 20ms;
 
 struct TypeName {
     ReservationType type;
@@ -97,29 +96,30 @@ Reservations::Reservations(Scheduler& scheduler, const DiskPaths& paths, DiskFen
       advance_(scheduler, [this] { advance(); }) {}
 
 void Reservations::register_key(ReservationKey key, Handler on_done) {
-    enqueue(Kind::register_key, {.action = Action::register_and_ignore, .action_key = key},
+    enqueue(Kind::register_key, {.action = ServiceAction::register_and_ignore, .action_key = key},
             std::move(on_done));
 }
 
 void Reservations::unregister(Handler on_done) {
-    enqueue(Kind::unregister, {.action = Action::register_and_ignore}, std::move(on_done));
+    enqueue(Kind::unregister, {.action = ServiceAction::register_and_ignore}, std::move(on_done));
 }
 
 void Reservations::reserve(ReservationType type, Handler on_done) {
-    enqueue(Kind::reserve, {.action = Action::reserve, .type = type}, std::move(on_done));
+    enqueue(Kind::reserve, {.action = ServiceAction::reserve, .type = type}, std::move(on_done));
 }
 
 void Reservations::release(ReservationType type, Handler on_done) {
-    enqueue(Kind::release, {.action = Action::release, .type = type}, std::move(on_done));
+    enqueue(Kind::release, {.action = ServiceAction::release, .type = type}, std::move(on_done));
 }
 
 void Reservations::clear(Handler on_done) {
-    enqueue(Kind::clear, {.action = Action::clear}, std::move(on_done));
+    enqueue(Kind::clear, {.action = ServiceAction::clear}, std::move(on_done));
 }
 
 void Reservations::preempt(ReservationKey victim, ReservationType type, bool abort_commands,
                            Handler on_done) {
-    const Action action = abort_commands ? Action::preempt_and_abort : Action::preempt;
+    const ServiceAction action =
+        abort_commands ? ServiceAction::preempt_and_abort : ServiceAction::preempt;
     enqueue(Kind::preempt, {.action = action, .action_key = victim, .type = type},
             std::move(on_done));
 }
@@ -176,7 +176,7 @@ void Reservations::advance() {
         return path->registration.is_stale && path->reaches_disk();
     };
     if (!jobs_.empty() || std::ranges::any_of(paths_, waits)) {
-        advance_.arm_after(kPollInterval);
+        advance_.arm_after(kAdvanceInterval);
     }
 }
 
@@ -261,7 +261,7 @@ void Reservations::send(Job& job, DiskPath& path) {
                             std::bind_front(&Reservations::take_answer, this, std::ref(job)));
     }
     port_.read(path, [this, &job](const Result<ReservationStatus>& status) {
-        advance_.arm_after(status ? 0s : kPollInterval);
+        advance_.arm_after(status ? 0s : kAdvanceInterval);
         if (status) {
             take_status(job, *status);
         } else if (status.error().code == Errc::unsupported) {
