@@ -9,6 +9,7 @@ namespace {
 
 constexpr uint32_t kLunListSize = 8 + 8 * kMaxLunsPerTarget;
 constexpr uint16_t kInquirySize = 36;
+// Linux sends the whole buffer however short the reply, and this much fits any usual link.
 constexpr uint16_t kPageSize = 1024;
 constexpr uint8_t kModeSize = 192;
 constexpr uint32_t kCapacitySize = 32;
@@ -39,6 +40,7 @@ LunScan::LunScan(Scheduler& scheduler, Session& session, Extras extras, Handler 
 void LunScan::run(Step step) {
     step_ = step;
     attempts_ = 0;
+    follow_.cancel();
     send_for_step();
 }
 
@@ -47,6 +49,9 @@ void LunScan::send_for_step() {
     pad_message_to = step_ == Step::large_send ? kLargestMtu : 0;
     switch (step_) {
         case Step::list_luns:
+            return send(scsi::report_luns(kPageSize), kPageSize);
+        case Step::list_many_luns:
+            follow_.arm_after(kFollowInterval);
             return send(scsi::report_luns(kLunListSize), kLunListSize);
         case Step::inquiry:
             return send(scsi::inquiry(kInquirySize), kInquirySize);
@@ -68,7 +73,6 @@ void LunScan::send_for_step() {
             follow_.arm_after(kFollowInterval);
             return send(scsi::read({0, kLargestMtu / current_.block_size}), kLargestMtu);
         case Step::done:
-            follow_.cancel();
             if (follower_.is_out) {
                 return retry_.arm_after(kBusyDelay);
             }
@@ -111,14 +115,14 @@ void LunScan::on_finished(const Outcome& outcome) {
         return;
     }
     // Any answer at all shows that large packets get through.
-    if (may_pass(outcome) && !is_checking_mtu()) {
+    if (may_pass(outcome) && step_ < Step::large_send) {
         if (++attempts_ == kMaxAttempts) {
             return on_done_(Error{Errc::timed_out, "the target stays too busy to list its disks"});
         }
         const bool is_attention = outcome.sense.key == scsi::SenseKey::unit_attention;
         return retry_.arm_after(is_attention ? 0ms : kBusyDelay);
     }
-    if (step_ == Step::list_luns && !outcome.is_good()) {
+    if (step_ <= Step::list_many_luns && !outcome.is_good()) {
         return on_done_(Error{Errc::io_error, "the target does not list its LUNs: " +
                                                   describe(outcome.sense) + "; see its log"});
     }
@@ -129,6 +133,10 @@ void LunScan::on_finished(const Outcome& outcome) {
 LunScan::Step LunScan::take_reply(ConstBytes reply) {
     switch (step_) {
         case Step::list_luns:
+        case Step::list_many_luns:
+            if (step_ == Step::list_luns && reply.size() == kPageSize) {
+                return Step::list_many_luns;
+            }
             luns_left_ = scsi::parse_lun_list(reply);
             std::ranges::reverse(luns_left_);
             return next_lun();

@@ -24,13 +24,17 @@ public:
     // The scan must outlive the session's commands, and the handler must not destroy it.
     LunScan(Scheduler& scheduler, Session& session, Extras extras, Handler on_done);
 
-    bool is_checking_mtu() const { return step_ == Step::large_send || step_ == Step::large_read; }
+    bool is_checking_mtu() const {
+        return step_ == Step::list_many_luns || step_ == Step::large_send ||
+               step_ == Step::large_read;
+    }
     // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
     bool is_stuck() const { return is_stuck_; }
 
 private:
     enum class Step {
         list_luns,
+        list_many_luns,
         inquiry,
         identification,
         capacity,

@@ -253,6 +253,21 @@ TEST_F(Failover, PathThatLosesLargePacketsNamesTheMtuAndStepsDown) {
     }
 }
 
+TEST_F(Failover, LunListThatNeedsLargePacketsAlsoStepsTheMtuDown) {
+    constexpr uint16_t kLuns = 250;
+    for (uint16_t lun = 0; lun < kLuns; ++lun) {
+        target.add_lun(lun, 64 * kKiB);
+    }
+    serve(target);
+    start();
+    initiator::Path& path = *host->path(0).path;
+    host->hcas[0].fault("drop-large 1500 in");
+    target.fault("logout port 0");
+    await([&] { return path.login_count() > 1 && path.is_active(); });
+    EXPECT_EQ(path.session().channel().queue_pair_status().mtu, verbs::Mtu::b1024);
+    EXPECT_EQ(path.luns().size(), kLuns);
+}
+
 TEST_F(Failover, SlowDiskIsNotMistakenForAnMtuMismatch) {
     target.add_lun(0, kDiskSize);
     serve(target);
