@@ -55,7 +55,7 @@ run_case() {
     local - log status started=$SECONDS
     set +e
     log=$(mktemp)
-    run_case_body "$@" >"$log" 2>&1 </dev/null
+    (run_case_body "$@") >"$log" 2>&1 </dev/null
     status=$?
     if ((status == 0)); then
         echo "ok    $* ($((SECONDS - started)) s)"

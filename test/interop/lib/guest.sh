@@ -33,8 +33,7 @@ guest_obstacle() {
     ((EUID == 0)) || { echo "the guest's network needs root; run this with sudo"; return; }
     for program in apt-get qemu-system-x86_64 ip rdma cpio depmod xz; do
         command -v "$program" >/dev/null && continue
-        echo "$program is missing; on Debian or Ubuntu, install qemu-system-x86 iproute2 cpio" \
-            "kmod xz-utils zstd"
+        echo "$program is missing; install what test/interop/packages lists"
         return
     done
     if [ ! -c /dev/net/tun ] || ! unshare --net true 2>/dev/null; then
@@ -118,7 +117,10 @@ in_host() { nsenter --net="/run/netns/$guest_namespace" "$@"; }
 spawn_in_host() { nsenter --net="/run/netns/$guest_namespace" "$@" & }
 
 # linux_target up|down|erase|guid [OPTION...]: see guest/srp-target.
-linux_target() { in_guest "$INTEROP_DIR/guest/srp-target" "$@"; }
+linux_target() {
+    [ "$1" = guid ] || rm -f "$GUEST_SHARE/target-options"
+    in_guest "$INTEROP_DIR/guest/srp-target" "$@"
+}
 
 # cut_link LINK: packets vanish both ways, and neither end loses its carrier.
 cut_link() { in_host ip link set "tap$1" type bridge_slave isolated on; }

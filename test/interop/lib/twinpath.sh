@@ -1,0 +1,148 @@
+# shellcheck shell=bash
+# What the cases share. Whatever a case starts with these is stopped when the case ends.
+
+readonly OUR_GUID=0011223344556677
+# shellcheck disable=SC2034  # for the cases
+{
+    PATH0=${HOST_IPV4[0]},${GUEST_IPV4[0]}
+    PATH1=${HOST_IPV4[1]},${GUEST_IPV4[1]}
+    BOTH_PATHS=(--path "$PATH0" --path "$PATH1")
+    LUN0='(.disks[] | select(.lun == 0))' # in the status of attach
+}
+
+# exits_with STATUS COMMAND...
+exits_with() {
+    local status=0
+    "${@:2}" || status=$?
+    ((status == $1)) || fail "status $status instead of $1 from: ${*:2}"
+}
+
+# prints REGEX COMMAND...: the command succeeds, and its output, as one line, matches.
+prints() {
+    local output
+    output=$("${@:2}" 2>&1) || fail "status $? from ${*:2}: $output"
+    [[ $output =~ $1 ]] || fail "no '$1' in the output of ${*:2}: $output"
+}
+
+# refuses REGEX COMMAND...: the same for a command that must fail.
+refuses() {
+    local output
+    if output=$("${@:2}" 2>&1); then fail "no error from ${*:2}: $output"; fi
+    [[ $output =~ $1 ]] || fail "no '$1' in the output of ${*:2}: $output"
+}
+
+random_file() { head -c "$2" /dev/urandom >"$1"; }
+
+# count_packets FILE FILTER
+count_packets() { tshark -n -r "$1" -Y "$2" 2>/dev/null | wc -l; }
+
+# Twinpath on this machine, with its emulated HCAs.
+
+twinpath() { in_host timeout 60 "$TWINPATH" "$@"; }
+
+declare -A process_ids
+
+is_ready() {
+    kill -0 "$2" || fail "$1 has ended"
+    grep -qs '^ready' "$WORK/$1.log"
+}
+
+# start NAME ARGUMENT...: returns when it is ready. Its output goes to $WORK/NAME.log.
+start() {
+    rm -f "$WORK/$1.log"
+    spawn_in_host "$TWINPATH" "${@:2}" >"$WORK/$1.log" 2>&1
+    process_ids[$1]=$!
+    defer tail -n 40 "$WORK/$1.log"
+    defer kill_now "$1"
+    wait_until 60 is_ready "$1" $!
+}
+
+has_ended() { ! kill -0 "$1" 2>/dev/null; }
+
+# await NAME: passes on its status.
+await() {
+    local pid=${process_ids[$1]}
+    wait_until 120 has_ended "$pid" || return
+    unset "process_ids[$1]"
+    wait "$pid"
+}
+
+stop() {
+    kill "${process_ids[$1]}"
+    await "$1"
+}
+
+kill_now() {
+    [ -n "${process_ids[$1]:-}" ] || return 0
+    kill -KILL "${process_ids[$1]}" 2>/dev/null || true
+    await "$1" 2>/dev/null || true
+}
+
+# attach OPTION...: $NBD is then the chosen disk.
+attach() {
+    start attach attach --nbd "$WORK/nbd" --control "$WORK/attach" --state-dir "$WORK/state" \
+        --connect-timeout 30s "$@"
+    NBD="nbd+unix:///?socket=$WORK/nbd"
+}
+
+# serve OPTION...: our target on both links. LUN 0 is $WORK/disk.
+serve() {
+    start target target --listen "${HOST_IPV4[0]}" --listen "${HOST_IPV4[1]}" --guid $OUR_GUID \
+        --control "$WORK/target" --lun "$WORK/disk,size=32M" "$@"
+}
+
+# status_of attach|target JQ_FILTER
+status_of() { "$TWINPATH" status --json --control "$WORK/$1" | jq -er "$2"; }
+holds() { status_of "$@" >/dev/null; }
+
+# await_status attach|target JQ_CONDITION
+await_status() { wait_until 60 holds "$@" || { status_of "$1" 'del(.hcas)'; return 1; }; }
+
+await_paths() { await_status attach '[.disks[].paths[].state] | all(. == "active")'; }
+
+# await_more attach|target JQ_COUNTER: waits for it to grow by a few.
+await_more() { await_status "$1" "$2 > $(status_of "$1" "$2") + 8"; }
+
+# start_load in_host|in_guest FIO_OPTION...: verified I/O, until finish_load gives its verdict.
+start_load() {
+    rm -f "$WORK/stop"
+    GUEST_TIMEOUT=300 "$1" timeout 300 "$INTEROP_DIR/lib/verified-load" "$WORK/stop" "${@:2}" &
+    process_ids[load]=$!
+    defer touch "$WORK/stop"
+}
+
+start_nbd_load() { start_load in_host --ioengine=nbd --uri="$NBD" "$@"; }
+
+finish_load() {
+    touch "$WORK/stop"
+    await load
+}
+
+# round_trip URI GUEST_FILE SIZE: one write and one read of this size, at an offset of as much.
+# Both must agree with the file behind the LUN.
+round_trip() {
+    random_file "$WORK/written" "$3"
+    qemu-io -f raw "$1" -c "write -q -s $WORK/written $3 $3"
+    in_guest cmp -n "$3" "$WORK/written" "$2" 0 "$3"
+    qemu-img dd -f raw -O raw "if=$1" "of=$WORK/read" "bs=$3" skip=1 count=2
+    cmp "$WORK/written" "$WORK/read"
+}
+
+# Linux's two ends.
+
+# Setting the target up is slow, so it is kept for as long as the cases want the same one.
+use_linux_target() {
+    (($# > 0)) || set -- --lun 16M --lun 16M:4096
+    [ "$(cat "$GUEST_SHARE/target-options" 2>/dev/null)" != "$*" ] || return 0
+    linux_target up "$@"
+    echo "$*" >"$GUEST_SHARE/target-options"
+}
+
+linux_initiator() { in_guest "$INTEROP_DIR/guest/srp-initiator" "$@"; }
+
+# log_in LINK [PARAMETER,...]: Linux logs in to our target. DISKS[LINK] is then LUN 0.
+log_in() {
+    defer linux_initiator logout
+    # shellcheck disable=SC2034  # for the cases
+    DISKS[$1]=$(linux_initiator login "$1" $OUR_GUID "dest=${HOST_IPV4[$1]}:5555${2:+,$2}")
+}
