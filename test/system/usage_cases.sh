@@ -121,3 +121,8 @@ hca_tests_run_between_two_processes() {
     twinpath hca --address "$net.11" | grep -E 'port_state +active'
 }
 run_case hca_tests_run_between_two_processes
+
+the_manuals_verbs_example_runs() {
+    [ "$(timeout 20 "$build/test/verbs/verbs_manual_example")" = "hello, RDMA" ]
+}
+run_case the_manuals_verbs_example_runs

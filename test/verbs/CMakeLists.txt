@@ -8,3 +8,5 @@ target_precompile_headers(twinpath_verbs_fixture REUSE_FROM twinpath_test_suppor
 twinpath_test(verbs_conformance_test
   SOURCES connection_test.cpp object_test.cpp work_test.cpp
   USES twinpath_verbs_fixture)
+
+include(manual_example.cmake)
