@@ -116,11 +116,17 @@ void LunScan::on_finished(const Outcome& outcome) {
     }
     // Any answer at all shows that large packets get through.
     if (may_pass(outcome) && step_ < Step::large_send) {
-        if (++attempts_ == kMaxAttempts) {
+        if (++attempts_ < kMaxAttempts) {
+            const bool is_attention = outcome.sense.key == scsi::SenseKey::unit_attention;
+            return retry_.arm_after(is_attention ? 0ms : kBusyDelay);
+        }
+        if (step_ <= Step::list_many_luns) {
             return on_done_(Error{Errc::timed_out, "the target stays too busy to list its disks"});
         }
-        const bool is_attention = outcome.sense.key == scsi::SenseKey::unit_attention;
-        return retry_.arm_after(is_attention ? 0ms : kBusyDelay);
+        has_skipped_a_lun_ = true;
+        step_ = Step::inquiry;
+        current_ = {};
+        return run(next_lun());
     }
     if (step_ <= Step::list_many_luns && !outcome.is_good()) {
         return on_done_(Error{Errc::io_error, "the target does not list its LUNs: " +

@@ -30,6 +30,8 @@ public:
     }
     // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
     bool is_stuck() const { return is_stuck_; }
+    // Whether a LUN was left out for being busy, so that it cannot keep the others from the path.
+    bool has_skipped_a_lun() const { return has_skipped_a_lun_; }
 
 private:
     enum class Step {
@@ -70,6 +72,7 @@ private:
     Timer follow_;
     Follower follower_;
     bool is_stuck_ = false;
+    bool has_skipped_a_lun_ = false;
     Step step_ = Step::list_luns;
     unsigned attempts_ = 0;
     std::vector<std::byte> buffer_;

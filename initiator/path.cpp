@@ -91,7 +91,7 @@ void Path::activate_port_for(const std::string& wwid) {
 
 void Path::start_scan() {
     is_scanning_ = true;
-    scan_again_ = false;
+    scan_again_ = scan_is_outdated_ = false;
     LunScan::Extras extras{state_ == PathState::scanning, std::exchange(wwids_to_activate_, {})};
     scan_ = std::make_unique<LunScan>(scheduler_, *session_, std::move(extras),
                                       std::bind_front(&Path::finish_scan, this));
@@ -104,9 +104,9 @@ void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
     }
     if (scan_again_) {
         start_scan_.schedule();
-        if (luns_in_doubt_) {
-            return;
-        }
+    }
+    if (scan_is_outdated_) {
+        return;
     }
     if (state_ == PathState::scanning) {
         log::info("path {} is up", id_);
@@ -138,6 +138,9 @@ void Path::keep_alive() {
     const bool is_silent = silent_since && scheduler_.now() - *silent_since >= kScanSilenceLimit;
     if (state_ == PathState::scanning && (is_silent || (scan_->is_stuck() && !silent_since))) {
         return give_up_on_scan();
+    }
+    if (!is_scanning_ && scan_->has_skipped_a_lun()) {
+        rescan();
     }
     is_busy_ = session_->outstanding() > 0 || is_scanning_;
     const Duration interval = is_busy_ ? kBusyKeepAlive : kIdleKeepAlive;
@@ -171,7 +174,7 @@ void Path::give_up_on_scan() {
 
 void Path::on_unit_attention(srp::Lun lun, scsi::SenseCode code) {
     if (code == scsi::SenseCode::luns_changed) {
-        luns_in_doubt_ = true;
+        luns_in_doubt_ = scan_is_outdated_ = true;
     }
     if (code == scsi::SenseCode::luns_changed || code == scsi::SenseCode::capacity_changed ||
         code == scsi::SenseCode::access_state_changed) {

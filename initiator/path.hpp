@@ -119,6 +119,7 @@ private:
     bool is_scanning_ = false;
     bool scan_again_ = false;
     bool luns_in_doubt_ = false;
+    bool scan_is_outdated_ = false;  // the LUNs changed while it ran
     std::set<std::string> wwids_to_activate_;
     Deferred start_scan_;
 

@@ -17,7 +17,7 @@ std::string explain_absence(const initiator::Path& path, srp::Lun lun) {
     const uint32_t number = srp::number_of(lun).value_or(0);
     const auto other = std::ranges::find(path.luns(), lun, &scsi::LunInfo::lun);
     if (other == path.luns().end()) {
-        return fmt::format("the target no longer has LUN {}", number);
+        return fmt::format("the target no longer has LUN {}, or it stays busy", number);
     }
     return fmt::format("LUN {} is now a different disk, {}", number, other->wwid);
 }

@@ -253,6 +253,17 @@ TEST_F(DiskIo, SlowDisksLeaveTagsForAnotherOnTheSamePaths) {
     EXPECT_LT(load.longest, 5ms);
 }
 
+TEST_F(DiskIo, ABusyDiskDoesNotKeepAPathFromTheOthers) {
+    target.add_lun(0, kMiB);
+    target.add_lun(1, kMiB);
+    serve(target);
+    target.fault("busy lun 1 for 30s");
+    start();
+    EXPECT_EQ(write(0, older), IoStatus::ok);
+    await([&] { return host->multipath->disks().size() == 2; }, 35s);
+    EXPECT_EQ(target.status().counters.logins, 2);
+}
+
 using Policies = DiskIo;
 
 TEST_F(Policies, RoundRobinAlternates) {
