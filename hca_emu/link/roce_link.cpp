@@ -26,7 +26,8 @@ constexpr int kLingerStepMs = 10;
 
 class RoceLink final : public Link {
 public:
-    RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring, std::shared_ptr<CaptureFile> capture);
+    RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring,
+             std::shared_ptr<CaptureFile> capture);
     ~RoceLink() override;
 
     Result<void> start(EventLoop& loop);
@@ -66,7 +67,8 @@ private:
     std::unique_ptr<CarrierWatcher> carrier_;
 };
 
-RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring, std::shared_ptr<CaptureFile> capture)
+RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring,
+                   std::shared_ptr<CaptureFile> capture)
     : socket_(std::move(socket)),
       receive_capacity_(std::clamp<size_t>(
           socket_.receive_buffer_size() * kPayloadPercentOfBuffer / 100,
@@ -204,7 +206,8 @@ Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOpti
     TWINPATH_TRY(socket);
     Result<std::unique_ptr<SendRing>> ring = SendRing::create();
     TWINPATH_TRY(ring);
-    auto link = std::make_unique<RoceLink>(loop, *std::move(socket), *std::move(ring), options.capture);
+    auto link =
+        std::make_unique<RoceLink>(loop, *std::move(socket), *std::move(ring), options.capture);
     TWINPATH_TRY(link->start(loop));
     return link;
 }

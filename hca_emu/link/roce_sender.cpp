@@ -30,8 +30,10 @@ Bytes RoceSender::Batch::segment(size_t index) const {
     return rest.first(std::min<size_t>(segment_size, rest.size()));
 }
 
-RoceSender::RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring, LinkCounters& counters, CaptureFile* capture)
-    : socket_(socket), ring_(std::move(ring)),
+RoceSender::RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring,
+                       LinkCounters& counters, CaptureFile* capture)
+    : socket_(socket),
+      ring_(std::move(ring)),
       counters_(counters),
       capture_(capture),
       buffer_(kStagingSize),
@@ -81,13 +83,18 @@ bool RoceSender::flush() {
         for (size_t index = 0; index < batches_.size(); ++index) {
             prepare_message(index);
         }
-        const auto [sent, error_number] = ring_->send(socket_.fd(), std::span(messages_).first(batches_.size()));
+        const auto [sent, error_number] =
+            ring_->send(socket_.fd(), std::span(messages_).first(batches_.size()));
         for (const Batch& batch : std::span(batches_).first(sent)) {
             note_sent(batch);
         }
         batches_.erase(batches_.begin(), batches_.begin() + static_cast<ptrdiff_t>(sent));
-        if (error_number == EAGAIN) { return false; }
-        if (error_number != 0) { handle_failure_of_first(error_number); }
+        if (error_number == EAGAIN) {
+            return false;
+        }
+        if (error_number != 0) {
+            handle_failure_of_first(error_number);
+        }
     }
     buffer_used_ = 0;
     return true;

@@ -16,7 +16,8 @@ namespace twinpath::emu {
 class RoceSender : Pinned {
 public:
     // `capture` may be null.
-    RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring, LinkCounters& counters, CaptureFile* capture);
+    RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring, LinkCounters& counters,
+               CaptureFile* capture);
 
     // Returns false if there is no room until a flush() succeeds.
     bool try_queue(const OutboundPacket& packet);

@@ -10,7 +10,7 @@ namespace twinpath::test {
 
 // The value of a Result. An error ends the test with its message.
 template <typename T>
-T must(Result<T> result) {
+T must(Result<T> result) {  // NOLINT(performance-unnecessary-value-param): moved from, unless void
     if (!result) {
         throw std::runtime_error(result.error().message);
     }
