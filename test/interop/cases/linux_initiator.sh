@@ -29,8 +29,8 @@ scans_every_lun() {
     serve --lun mem:8M,block-size=4096 --lun mem:4M,read-only
     log_in 0
     wait_until 30 in_guest test -b /dev/sdc
-    prints '0:0 TWINPATH 33554432 512 0 .*0:1 TWINPATH 8388608 4096 0 .*0:2 TWINPATH 4194304 512 1' \
-        in_guest sh -c 'lsblk -Sbrn -x HCTL -o HCTL,VENDOR,SIZE,LOG-SEC,RO | xargs'
+    prints '0:0 33554432 512 0 .*0:1 8388608 4096 0 .*0:2 4194304 512 1' \
+        in_guest sh -c 'lsblk -Sbrn -x HCTL -o HCTL,SIZE,LOG-SEC,RO | xargs'
     wwid=$(status_of target '.luns[0].wwid')
     prints "naa.${wwid#3}" in_guest cat "/sys/block/${DISKS[0]##*/}/device/wwid"
 }

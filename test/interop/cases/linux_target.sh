@@ -61,12 +61,12 @@ flushes_trims_and_zeroes() {
 
 # The target fetches each descriptor of a write with an RDMA READ of its own.
 sends_indirect_descriptors() {
+    local page_read='infiniband.bth.opcode == 12 && infiniband.reth.dmalen == 4096'
     use_linux_target
     attach --path "$PATH0" --max-segment 4K --capture "$WORK/pcap"
     round_trip "$NBD" /dev/shm/lun0 2M
     stop attach
-    (($(count_packets "$WORK/pcap" 'infiniband.bth.opcode == 12 && infiniband.reth.dmalen == 4096') \
-        >= 512))
+    (($(count_packets "$WORK/pcap" "$page_read") >= 512))
 }
 
 # finds_the_path_mtu OUR_LINK_MTU LINUX_LINK_MTU ROCE_MTU
@@ -117,7 +117,8 @@ captures_what_tshark_decodes() {
     for filter in 'ip && infiniband.cm.req' 'ipv6 && infiniband.cm.rep' infiniband.reth; do
         (($(count_packets "$WORK/pcap" "$filter") > 0)) || fail "no packet matches $filter"
     done
-    (($(count_packets "$WORK/pcap" "$faulty") == 0)) || fail "$(tshark -r "$WORK/pcap" -Y "$faulty")"
+    (($(count_packets "$WORK/pcap" "$faulty") == 0)) ||
+        fail "$(tshark -r "$WORK/pcap" -Y "$faulty")"
 
     # The check must object to the same packets with their ends cut off.
     editcap -L -C -200 "$WORK/pcap" "$WORK/damaged"
