@@ -9,6 +9,8 @@ Command attach_command();
 Command lab_command();
 Command discover_command();
 Command hca_command();
+Command check_command();
+Command sim_command();
 // Those that only talk to a running process.
 std::vector<Command> control_commands();
 

@@ -12,8 +12,9 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 std::vector<Command> all_commands() {
-    std::vector<Command> commands{lab_command(), target_command(), attach_command(),
-                                  discover_command(), hca_command()};
+    std::vector<Command> commands{lab_command(),      target_command(), attach_command(),
+                                  discover_command(), hca_command(),    check_command(),
+                                  sim_command()};
     std::ranges::move(control_commands(), std::back_inserter(commands));
     return commands;
 }
