@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+# Libraries and programs share a precompiled header, so they must be compiled alike.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 
 twinpath_library(twinpath_test_support FOLDER test
   SOURCES support/pattern.cpp

@@ -1,5 +1,7 @@
 #include "transport/io/event_loop.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cerrno>
 
@@ -20,13 +22,18 @@ bool is_last(uint32_t cqe_flags) {
     return (cqe_flags & IORING_CQE_F_MORE) == 0;
 }
 
+bool kernel_has_completions(const io_uring& ring) {
+    return (IO_URING_READ_ONCE(*ring.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
     std::unique_ptr<EventLoop> loop(new EventLoop);
     // Completions are handled in batches when the loop asks for them, and never interrupt it.
-    const int result = open_ring(loop->ring_, IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
-                                                  IORING_SETUP_DEFER_TASKRUN);
+    const int result =
+        open_ring(loop->ring_, IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
+                                   IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG);
     if (result < 0) {
         return system_error(-result, "cannot use io_uring",
                             "Twinpath needs Linux 6.1 or later with the sysctl "
@@ -47,16 +54,19 @@ EventLoop::~EventLoop() {
 
 void EventLoop::run_until(const std::function<bool()>& done) {
     while (!done()) {
-        submit_and_wait();
-        read_clock();
-        reap();
-        // After a stall, what peers sent meanwhile must be seen before any deadline is judged.
-        dispatch_finished();
-        run_deferred_work();
-        if (fire_due_timers()) {
-            run_deferred_work();
+        if (has_work() || poll_for_work()) {
+            submit_and_collect();
+        } else {
+            sleep();
         }
+        handle_work();
     }
+    io_uring_submit(&ring_);
+}
+
+void EventLoop::run_once() {
+    submit_and_collect();
+    handle_work();
     io_uring_submit(&ring_);
 }
 
@@ -76,21 +86,77 @@ void EventLoop::read_clock() {
     set_now(Instant(std::chrono::steady_clock::now().time_since_epoch()));
 }
 
-void EventLoop::submit_and_wait() {
-    if (has_deferred_work() || !finished_.empty()) {
+// Makes no system call unless there is something to submit or to collect.
+void EventLoop::submit_and_collect() {
+    if (io_uring_sq_ready(&ring_) > 0 || kernel_has_completions(ring_)) {
         io_uring_submit_and_get_events(&ring_);
-        return;
+    }
+}
+
+bool EventLoop::has_work() {
+    return has_deferred_work() || !finished_.empty() || io_uring_cq_ready(&ring_) > 0 ||
+           kernel_has_completions(ring_) || std::ranges::any_of(pollers_, &Poller::has_work);
+}
+
+// Being put to sleep and woken takes longer than a round trip, so a busy loop stays awake.
+bool EventLoop::poll_for_work() {
+    const Instant end = last_work_ + poll_time_;
+    if (now() >= end) {
+        return false;
+    }
+    io_uring_submit(&ring_);
+    const Instant next_timer = next_deadline().value_or(Instant::max());
+    for (read_clock(); now() < end; read_clock()) {
+        if (has_work() || now() >= next_timer) {
+            return true;
+        }
+        // The peer that we wait for may be waiting for this core.
+        sched_yield();
+    }
+    return false;
+}
+
+void EventLoop::sleep() {
+    for (Poller& poller : pollers_) {
+        poller.set_sleeping(true);
     }
     const std::optional<Instant> deadline = next_deadline();
-    if (!deadline) {
+    if (has_work()) {
+        submit_and_collect();
+    } else if (!deadline) {
         io_uring_submit_and_wait(&ring_, 1);
-        return;
+    } else {
+        read_clock();
+        const Duration wait = std::max(*deadline - now(), Duration::zero());
+        __kernel_timespec timeout{.tv_sec = wait / 1s, .tv_nsec = (wait % 1s).count()};
+        io_uring_cqe* first = nullptr;
+        io_uring_submit_and_wait_timeout(&ring_, &first, 1, &timeout, nullptr);
     }
+    for (Poller& poller : pollers_) {
+        poller.set_sleeping(false);
+    }
+}
+
+void EventLoop::handle_work() {
     read_clock();
-    const Duration wait = std::max(*deadline - now(), Duration::zero());
-    __kernel_timespec timeout{.tv_sec = wait / 1s, .tv_nsec = (wait % 1s).count()};
-    io_uring_cqe* first = nullptr;
-    io_uring_submit_and_wait_timeout(&ring_, &first, 1, &timeout, nullptr);
+    reap();
+    bool worked = !finished_.empty();
+    // After a stall, what peers sent meanwhile must be seen before any deadline is judged.
+    dispatch_finished();
+    for (Poller& poller : pollers_) {
+        if (poller.has_work()) {
+            poller.poll();
+            worked = true;
+        }
+    }
+    worked |= run_deferred_work();
+    if (fire_due_timers()) {
+        run_deferred_work();
+    }
+    if (worked) {
+        read_clock();
+        last_work_ = now();
+    }
 }
 
 void EventLoop::reap() {

@@ -13,6 +13,22 @@ namespace twinpath {
 
 class IoOperation;
 
+// A source of work that shows in memory rather than through io_uring, such as a shared ring.
+// Destroying it takes it off its loop.
+class Poller : public ListHook, Pinned {
+public:
+    // Asked over and over while the loop polls, so it must be cheap.
+    virtual bool has_work() const = 0;
+    // Called once a pass, if there is work. Must not destroy a poller.
+    virtual void poll() = 0;
+    // While the loop sleeps, new work must wake it through an IoOperation. It asks has_work()
+    // once more after it has called this with true.
+    virtual void set_sleeping(bool sleeping) = 0;
+
+protected:
+    ~Poller() = default;
+};
+
 // A scheduler on the real clock that also runs io_uring operations. Only the thread that created
 // it may use it; others reach it through a Mailbox.
 class EventLoop : public Scheduler {
@@ -24,6 +40,12 @@ public:
     // Returns false if `limit` passes first.
     bool run_until(const std::function<bool()>& done, Duration limit);
     void run_for(Duration duration);
+    // One pass that waits for nothing.
+    void run_once();
+
+    void add_poller(Poller& poller) { pollers_.push_back(poller); }
+    // How long to keep polling after the last piece of work, before sleeping.
+    void set_poll_time(Duration time) { poll_time_ = time; }
 
     // For registering buffers. Operations go through IoOperation.
     io_uring& ring() { return ring_; }
@@ -40,7 +62,11 @@ private:
     EventLoop() = default;
 
     void read_clock();
-    void submit_and_wait();
+    void submit_and_collect();
+    bool has_work();
+    bool poll_for_work();
+    void sleep();
+    void handle_work();
     void reap();
     void dispatch_finished();
     io_uring_sqe* next_sqe();
@@ -49,6 +75,9 @@ private:
     io_uring ring_{};
     bool ring_open_ = false;
     std::vector<Finished> finished_;
+    IntrusiveList<Poller> pollers_;
+    Duration poll_time_ = std::chrono::microseconds(50);
+    Instant last_work_;
 };
 
 // Requests to io_uring that share one handler. Nothing is allocated per request.
