@@ -10,6 +10,7 @@ twinpath_library(twinpath_hca_emu FOLDER hca_emu
     context.cpp
     counters.cpp
     datagram_service.cpp
+    engine.cpp
     hca.cpp
     identity.cpp
     limits.cpp

@@ -21,7 +21,12 @@ struct Engine : Pinned {
           iommu(guid, random.next()),
           regions(iommu, random.next()),
           queue_pairs(random.next()),
-          first_psn(options.first_psn) {}
+          first_psn(options.first_psn),
+          queue_pairs_by_thread_(options.threads) {}
+
+    // The table must have room.
+    verbs::QpNumber add_queue_pair(QueuePair& queue_pair);
+    void remove_queue_pair(verbs::QpNumber number);
 
     Scheduler& scheduler;
     const verbs::Guid guid;
@@ -36,6 +41,9 @@ struct Engine : Pinned {
     uint64_t domains_ever_created = 0;
     size_t protection_domains = 0;
     size_t completion_queues = 0;
+
+private:
+    std::vector<size_t> queue_pairs_by_thread_;
 };
 
 }  // namespace twinpath::emu

@@ -130,6 +130,10 @@ private:
         engine_.port.resume();
     }
 
+    void on_queue_pair_fault() override {
+        engine_.queue_pairs.for_each([](uint64_t, QueuePair* pair) { pair->fail_if_connected(); });
+    }
+
     HcaParts parts_;
     Engine& engine_;
     verbs::DeviceAttributes attributes_;

@@ -15,6 +15,8 @@ struct HcaOptions {
     uint64_t seed = 0;
     // The first PSN that every connection expects, for tests of the wrap. Random if empty.
     std::optional<verbs::Psn> first_psn;
+    // How many the link has. Queue pairs get numbers that spread them evenly.
+    size_t threads = 1;
 };
 
 // An HCA in software, with `link` as its one port. Its GUID depends only on the link's address.

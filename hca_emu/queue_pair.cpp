@@ -68,7 +68,7 @@ QueuePair::QueuePair(ResourceOwner& owner, const Resource& domain, DomainId doma
                      const verbs::QueuePairOptions& options)
     : HandleResource(owner, options.consumer_context),
       type_(options.type),
-      number_(static_cast<verbs::QpNumber>(*engine().queue_pairs.insert(this) & kMaxQpNumber)),
+      number_(engine().add_queue_pair(*this)),
       domain_(&domain),
       send_completions_(static_cast<CompletionQueue*>(options.send_completions)),
       receive_completions_(static_cast<CompletionQueue*>(options.receive_completions)),
@@ -81,7 +81,7 @@ void QueuePair::on_release() {
     move_to_reset();
     state_ = QpState::error;
     queues_.reset();
-    engine().queue_pairs.erase(to_underlying(number_));
+    engine().remove_queue_pair(number_);
 }
 
 bool QueuePair::depends_on(const Resource& other) const {
@@ -144,6 +144,13 @@ Result<void> QueuePair::move_to_ready_to_send(const verbs::SendAttributes& attri
     }
     state_ = QpState::ready_to_send;
     return {};
+}
+
+void QueuePair::fail_if_connected() {
+    if (type_ == verbs::QpType::reliable_connection && state_ == verbs::QpState::ready_to_send) {
+        raise(verbs::EventKind::qp_fatal);
+        move_to_error();
+    }
 }
 
 void QueuePair::move_to_error() {

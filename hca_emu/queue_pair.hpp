@@ -33,6 +33,8 @@ public:
 
     void on_packet(const InboundPacket& inbound, const wire::Packet& packet);
     std::string describe() const;
+    // As after an error inside the HCA: raises qp_fatal, and flushes all work.
+    void fail_if_connected();
 
     // For the connection manager.
     Result<void> check_connectable() const;

@@ -8,11 +8,13 @@ twinpath_library(twinpath_links FOLDER hca_emu
     faulty_link.cpp
     host_interface.cpp
     link_fault.cpp
+    packet_pipe.cpp
     packet_queue.cpp
     roce_link.cpp
     roce_sender.cpp
     roce_socket.cpp
     send_ring.cpp
     sim_link.cpp
+    threaded_link.cpp
   USES twinpath_transport
   PRIVATELY_USES PkgConfig::isal)

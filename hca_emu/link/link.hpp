@@ -16,6 +16,7 @@ struct OutboundPacket {
     std::span<const ConstBytes> pieces;
     // For fault injection: a bit of the packet to flip once its ICRC has been computed.
     std::optional<size_t> damaged_bit = std::nullopt;
+    verbs::QpNumber source{};
 
     size_t size() const {
         size_t total = 0;
@@ -25,6 +26,11 @@ struct OutboundPacket {
         return total;
     }
 };
+
+// Which of a port's threads sends and receives for a queue pair.
+constexpr size_t thread_of(verbs::QpNumber queue_pair, size_t threads) {
+    return to_underlying(queue_pair) % threads;
+}
 
 // A UDP socket hides the IPv4 ID that the ICRC covers, so the strength of the check varies.
 enum class Integrity {
@@ -45,6 +51,8 @@ public:
     // There is room again after try_send() refused a packet.
     virtual void on_writable() = 0;
     virtual void on_carrier_change(bool up) = 0;
+    // For fault injection: the HCA is to fail its connected queue pairs.
+    virtual void on_queue_pair_fault() {}
 
 protected:
     ~LinkObserver() = default;

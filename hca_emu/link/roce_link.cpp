@@ -5,6 +5,7 @@
 #include "hca_emu/link/datagram_receiver.hpp"
 #include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/link/roce_sender.hpp"
+#include "hca_emu/link/threaded_link.hpp"
 
 namespace twinpath::emu {
 namespace {
@@ -198,18 +199,28 @@ void RoceLink::flush_capture_soon() {
     }
 }
 
-}  // namespace
-
-Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOptions& options) {
-    Result<RoceSocket> socket = RoceSocket::open(
-        options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize));
-    TWINPATH_TRY(socket);
+Result<std::unique_ptr<Link>> open_on_socket(EventLoop& loop, RoceSocket socket,
+                                             std::shared_ptr<CaptureFile> capture) {
     Result<std::unique_ptr<SendRing>> ring = SendRing::create();
     TWINPATH_TRY(ring);
     auto link =
-        std::make_unique<RoceLink>(loop, *std::move(socket), *std::move(ring), options.capture);
+        std::make_unique<RoceLink>(loop, std::move(socket), *std::move(ring), std::move(capture));
     TWINPATH_TRY(link->start(loop));
     return link;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOptions& options) {
+    Result<std::vector<RoceSocket>> sockets = RoceSocket::open_group(
+        options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize),
+        options.more_threads.size() + 1);
+    TWINPATH_TRY(sockets);
+    return open_threaded_link(loop, options.more_threads, kLongestRocePacket,
+                              [&](EventLoop& its_loop, size_t thread) {
+                                  return open_on_socket(its_loop, std::move((*sockets)[thread]),
+                                                        options.capture);
+                              });
 }
 
 }  // namespace twinpath::emu

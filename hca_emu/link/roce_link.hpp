@@ -6,7 +6,8 @@
 
 namespace twinpath {
 class EventLoop;
-}
+class LoopThread;
+}  // namespace twinpath
 
 namespace twinpath::emu {
 
@@ -17,6 +18,8 @@ struct RoceLinkOptions {
     std::shared_ptr<CaptureFile> capture = nullptr;
     // What to ask the kernel for, in each direction. The default is 4 MiB.
     std::optional<size_t> socket_buffer_size = std::nullopt;
+    // These share the system calls and the ICRCs with the caller's thread, and outlive the link.
+    std::span<const std::unique_ptr<LoopThread>> more_threads = {};
 };
 
 // RoCEv2 from an ordinary UDP socket on port 4791 of `options.address`. It needs no privilege.

@@ -34,6 +34,7 @@ private:
         Bytes segment(size_t index) const;
 
         IpAddress destination;
+        verbs::QpNumber source{};  // the peer steers a batch to one thread, by its first packet
         Bytes bytes;
         uint16_t segment_size = 0;
         uint16_t segments = 0;
@@ -48,7 +49,7 @@ private:
         alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control;
     };
 
-    bool extends_last_batch(const IpAddress& destination, size_t size) const;
+    bool extends_last_batch(const IpAddress& destination, verbs::QpNumber source, size_t size) const;
     bool can_segment(const IpAddress& destination) const;
     Datagram datagram_for(const IpAddress& destination, uint16_t segment) const;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "transport/io/address.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/verbs/types.hpp"
@@ -19,6 +21,9 @@ class RoceSocket {
 public:
     // The kernel grants buffers of at most net.core.rmem_max and wmem_max.
     static Result<RoceSocket> open(const IpAddress& address, size_t buffer_size);
+    // Sockets that share the port. The kernel gives a packet to the one that thread_of() names.
+    static Result<std::vector<RoceSocket>> open_group(const IpAddress& address, size_t buffer_size,
+                                                      size_t count);
 
     int fd() const { return socket_.get(); }
     const IpAddress& address() const { return address_; }

@@ -122,7 +122,7 @@ SendOutcome Requester::send_data(SendWork& work) {
         .operation = is_write(work.opcode) ? Operation::write : Operation::send,
         .first = next_ == work.first_packet,
         .last = next_ + 1 == work.end_packet(),
-        .destination = path_.peer_queue_pair,
+        .source = queues_.number(), .destination = path_.peer_queue_pair,
         .psn = psn_of(next_),
         .rdma = {work.remote.address, to_underlying(work.remote.key), work.length},
     };
@@ -147,7 +147,7 @@ SendOutcome Requester::send_fetch(const SendWork& work) {
         return SendOutcome::idle;
     }
     wire::Headers headers{
-        .ack_request = true, .destination = path_.peer_queue_pair, .psn = psn_of(next_)};
+        .ack_request = true, .source = queues_.number(), .destination = path_.peer_queue_pair, .psn = psn_of(next_)};
     const uint32_t key = to_underlying(work.remote.key);
     if (work.opcode == Opcode::rdma_read) {
         const uint32_t mtu = to_underlying(path_.mtu);

@@ -13,6 +13,10 @@ namespace syndrome = wire::syndrome;
 // How much of what earlier requests are owed is sent before a fatal NAK.
 constexpr int kPacketsBeforeRefusal = 256;
 
+// On a UDP socket an ACK costs as much as a command, so those of SENDs and WRITEs are gathered.
+constexpr Duration kLazyAckDelay = 200us;
+constexpr uint32_t kMostUnacknowledged = 24;
+
 bool needs_reply(const wire::Packet& request) {
     return request.operation != Operation::send && request.operation != Operation::write;
 }
@@ -32,6 +36,11 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       expected_(path.expected_psn),
       atomic_results_(path.responder_resources),
       pacing_timer_(engine_.scheduler, [this] { reply_sender_.wake(); }),
+      lazy_ack_timer_(engine_.scheduler, [this] {
+          if (owes_lazy_ack_) {
+              owe(Answer::ack);
+          }
+      }),
       reply_sender_(engine_.port, Sender::Kind::data, [this] { return send_reply(); }),
       answer_sender_(engine_.port, Sender::Kind::acknowledgements,
                      [this] { return send_answer(); }) {
@@ -39,11 +48,15 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
 }
 
 void Responder::stop() {
+    if (std::exchange(owes_lazy_ack_, false) && owed_ == Answer::none && !refusal_) {
+        owed_ = Answer::ack;
+    }
     send_answer();
     is_stopped_ = true;
     owed_ = Answer::none;
     replies_.clear();
     pacing_timer_.cancel();
+    lazy_ack_timer_.cancel();
     reply_sender_.cancel();
     answer_sender_.cancel();
 }
@@ -276,13 +289,22 @@ void Responder::complete_receive(const wire::Packet& packet, verbs::Opcode opcod
 void Responder::accept_data(const wire::Packet& packet, const Message& message) {
     message_ = packet.last ? std::nullopt : std::optional(message);
     accept(expected_ + 1, packet.last);
-    if (packet.ack_request) {
+    ++unacknowledged_;
+    if (!packet.ack_request) {
+        return;
+    }
+    // An empty message is a probe, and a request in mid-message comes from a full window.
+    if (packet.last && message.received > 0 && unacknowledged_ < kMostUnacknowledged) {
+        owe_lazy_ack();
+    } else {
         owe(Answer::ack);
     }
 }
 
 void Responder::accept_fetch(const Reply& reply) {
     accept(reply.end, true);
+    unacknowledged_ = 0;
+    owes_lazy_ack_ = false;
     if (owed_ == Answer::ack) {
         owed_ = Answer::none;  // the reply acknowledges all that came before
     }
@@ -343,6 +365,13 @@ void Responder::owe(Answer answer) {
     answer_sender_.wake();
 }
 
+void Responder::owe_lazy_ack() {
+    owes_lazy_ack_ = true;
+    if (!lazy_ack_timer_.armed()) {
+        lazy_ack_timer_.arm_after(kLazyAckDelay);
+    }
+}
+
 SendOutcome Responder::send_reply() {
     if (replies_.empty()) {
         if (owed_ != Answer::none) {
@@ -368,7 +397,7 @@ SendOutcome Responder::send_reply() {
             reply.original_value ? Operation::atomic_acknowledge : Operation::read_response,
         .first = !reply.has_started,
         .last = reply.psn + 1 == reply.end,
-        .destination = path_.peer_queue_pair,
+        .source = queues_.number(), .destination = path_.peer_queue_pair,
         .psn = reply.psn,
         .ack = {syndrome::kAck, message_number_},
         .original_value = reply.original_value.value_or(0),
@@ -424,13 +453,17 @@ SendOutcome Responder::send_answer() {
     if (!sent) {
         return SendOutcome::blocked;
     }
-    owed_ = Answer::none;
+    if (std::exchange(owed_, Answer::none) != Answer::none) {
+        unacknowledged_ = 0;
+        owes_lazy_ack_ = false;
+        lazy_ack_timer_.cancel();
+    }
     return SendOutcome::idle;
 }
 
 bool Responder::send_acknowledge(uint8_t syndrome, verbs::Psn psn) {
     return engine_.port.send(path_.peer, {.operation = Operation::acknowledge,
-                                          .destination = path_.peer_queue_pair,
+                                          .source = queues_.number(), .destination = path_.peer_queue_pair,
                                           .psn = psn,
                                           .ack = {syndrome, message_number_}});
 }

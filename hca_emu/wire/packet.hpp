@@ -28,6 +28,7 @@ struct Headers {
     Extra extra = Extra::none;
     bool solicited = false;
     bool ack_request = false;
+    verbs::QpNumber source{};  // for the link alone: RC does not put it on the wire
     verbs::QpNumber destination{};
     verbs::Psn psn;
     DatagramHeader datagram;
