@@ -41,7 +41,8 @@ bool Port::send(const IpAddress& destination, const wire::Headers& headers, Piec
     if (const ConstBytes padding = wire::padding_for(size); !padding.empty()) {
         pieces_.push_back(padding);
     }
-    if (!link_->try_send({.destination = destination, .pieces = pieces_, .source = headers.source})) {
+    if (!link_->try_send(
+            {.destination = destination, .pieces = pieces_, .source = headers.source})) {
         return false;
     }
     ++counters_.packets_sent;

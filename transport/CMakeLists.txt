@@ -5,6 +5,7 @@ twinpath_library(twinpath_transport FOLDER transport
   SOURCES
     io/address.cpp
     io/event_loop.cpp
+    io/events.cpp
     io/log.cpp
     io/loop_thread.cpp
     io/mailbox.cpp

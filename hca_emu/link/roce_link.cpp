@@ -216,11 +216,10 @@ Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOpti
         options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize),
         options.more_threads.size() + 1);
     TWINPATH_TRY(sockets);
-    return open_threaded_link(loop, options.more_threads, kLongestRocePacket,
-                              [&](EventLoop& its_loop, size_t thread) {
-                                  return open_on_socket(its_loop, std::move((*sockets)[thread]),
-                                                        options.capture);
-                              });
+    return open_threaded_link(
+        loop, options.more_threads, kLongestRocePacket, [&](EventLoop& its_loop, size_t thread) {
+            return open_on_socket(its_loop, std::move((*sockets)[thread]), options.capture);
+        });
 }
 
 }  // namespace twinpath::emu

@@ -55,7 +55,8 @@ bool RoceSender::try_queue(const OutboundPacket& packet) {
         if (batches_.size() >= kMaxBatches || buffer_used_ + kLongestBatch > buffer_.size()) {
             return false;
         }
-        batches_.push_back({.destination = packet.destination, .source = packet.source,
+        batches_.push_back({.destination = packet.destination,
+                            .source = packet.source,
                             .bytes = Bytes(buffer_).subspan(buffer_used_, 0),
                             .segment_size = size,
                             .may_grow = can_segment(packet.destination)});
@@ -100,13 +101,15 @@ bool RoceSender::flush() {
     return true;
 }
 
-bool RoceSender::extends_last_batch(const IpAddress& destination, verbs::QpNumber source, size_t size) const {
+bool RoceSender::extends_last_batch(const IpAddress& destination, verbs::QpNumber source,
+                                    size_t size) const {
     if (batches_.empty()) {
         return false;
     }
     const Batch& last = batches_.back();
     return last.may_grow && size <= last.segment_size &&
-           last.bytes.size() + size <= kLongestBatch && last.source == source && last.destination == destination;
+           last.bytes.size() + size <= kLongestBatch && last.source == source &&
+           last.destination == destination;
 }
 
 bool RoceSender::can_segment(const IpAddress& destination) const {

@@ -49,7 +49,8 @@ private:
         alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control;
     };
 
-    bool extends_last_batch(const IpAddress& destination, verbs::QpNumber source, size_t size) const;
+    bool extends_last_batch(const IpAddress& destination, verbs::QpNumber source,
+                            size_t size) const;
     bool can_segment(const IpAddress& destination) const;
     Datagram datagram_for(const IpAddress& destination, uint16_t segment) const;
 

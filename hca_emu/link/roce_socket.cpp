@@ -116,8 +116,8 @@ Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size
     return RoceSocket(*std::move(socket), address);
 }
 
-Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address,
-                                                       size_t buffer_size, size_t count) {
+Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address, size_t buffer_size,
+                                                       size_t count) {
     const auto cannot_share = [] {
         return system_error(errno, "cannot share a UDP port between threads", "use one thread");
     };

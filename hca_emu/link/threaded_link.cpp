@@ -83,9 +83,11 @@ public:
     }
 
     bool try_send(const OutboundPacket& packet) {
-        return to_send_->try_write(
-            {.peer = packet.destination, .damaged_bit = packet.damaged_bit, .source = packet.source, .size = packet.size()},
-            packet.pieces);
+        return to_send_->try_write({.peer = packet.destination,
+                                    .damaged_bit = packet.damaged_bit,
+                                    .source = packet.source,
+                                    .size = packet.size()},
+                                   packet.pieces);
     }
 
     std::vector<verbs::Counter> counters() const {
@@ -178,10 +180,9 @@ private:
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> open_threaded_link(EventLoop& loop,
-                                                 std::span<const std::unique_ptr<LoopThread>> threads,
-                                                 size_t longest_packet,
-                                                 const ThreadLinkOpener& open) {
+Result<std::unique_ptr<Link>> open_threaded_link(
+    EventLoop& loop, std::span<const std::unique_ptr<LoopThread>> threads, size_t longest_packet,
+    const ThreadLinkOpener& open) {
     Result<std::unique_ptr<Link>> own = open(loop, 0);
     if (!own || threads.empty()) {
         return own;

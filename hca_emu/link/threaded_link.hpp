@@ -17,9 +17,8 @@ using ThreadLinkOpener = std::function<Result<std::unique_ptr<Link>>(EventLoop&,
 // One port made of a link on the caller's loop and one on each of `threads`, which must outlive
 // it. A queue pair's packets leave by the link that thread_of() names. The observer hears of all
 // packets on the caller's loop, so nothing above the link knows of threads.
-Result<std::unique_ptr<Link>> open_threaded_link(EventLoop& loop,
-                                                 std::span<const std::unique_ptr<LoopThread>> threads,
-                                                 size_t longest_packet,
-                                                 const ThreadLinkOpener& open);
+Result<std::unique_ptr<Link>> open_threaded_link(
+    EventLoop& loop, std::span<const std::unique_ptr<LoopThread>> threads, size_t longest_packet,
+    const ThreadLinkOpener& open);
 
 }  // namespace twinpath::emu

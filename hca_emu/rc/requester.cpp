@@ -122,7 +122,8 @@ SendOutcome Requester::send_data(SendWork& work) {
         .operation = is_write(work.opcode) ? Operation::write : Operation::send,
         .first = next_ == work.first_packet,
         .last = next_ + 1 == work.end_packet(),
-        .source = queues_.number(), .destination = path_.peer_queue_pair,
+        .source = queues_.number(),
+        .destination = path_.peer_queue_pair,
         .psn = psn_of(next_),
         .rdma = {work.remote.address, to_underlying(work.remote.key), work.length},
     };
@@ -146,8 +147,10 @@ SendOutcome Requester::send_fetch(const SendWork& work) {
         (in_flight > 0 && in_flight + packets > window())) {
         return SendOutcome::idle;
     }
-    wire::Headers headers{
-        .ack_request = true, .source = queues_.number(), .destination = path_.peer_queue_pair, .psn = psn_of(next_)};
+    wire::Headers headers{.ack_request = true,
+                          .source = queues_.number(),
+                          .destination = path_.peer_queue_pair,
+                          .psn = psn_of(next_)};
     const uint32_t key = to_underlying(work.remote.key);
     if (work.opcode == Opcode::rdma_read) {
         const uint32_t mtu = to_underlying(path_.mtu);

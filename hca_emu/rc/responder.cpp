@@ -36,11 +36,12 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       expected_(path.expected_psn),
       atomic_results_(path.responder_resources),
       pacing_timer_(engine_.scheduler, [this] { reply_sender_.wake(); }),
-      lazy_ack_timer_(engine_.scheduler, [this] {
-          if (owes_lazy_ack_) {
-              owe(Answer::ack);
-          }
-      }),
+      lazy_ack_timer_(engine_.scheduler,
+                      [this] {
+                          if (owes_lazy_ack_) {
+                              owe(Answer::ack);
+                          }
+                      }),
       reply_sender_(engine_.port, Sender::Kind::data, [this] { return send_reply(); }),
       answer_sender_(engine_.port, Sender::Kind::acknowledgements,
                      [this] { return send_answer(); }) {
@@ -397,7 +398,8 @@ SendOutcome Responder::send_reply() {
             reply.original_value ? Operation::atomic_acknowledge : Operation::read_response,
         .first = !reply.has_started,
         .last = reply.psn + 1 == reply.end,
-        .source = queues_.number(), .destination = path_.peer_queue_pair,
+        .source = queues_.number(),
+        .destination = path_.peer_queue_pair,
         .psn = reply.psn,
         .ack = {syndrome::kAck, message_number_},
         .original_value = reply.original_value.value_or(0),
@@ -463,7 +465,8 @@ SendOutcome Responder::send_answer() {
 
 bool Responder::send_acknowledge(uint8_t syndrome, verbs::Psn psn) {
     return engine_.port.send(path_.peer, {.operation = Operation::acknowledge,
-                                          .source = queues_.number(), .destination = path_.peer_queue_pair,
+                                          .source = queues_.number(),
+                                          .destination = path_.peer_queue_pair,
                                           .psn = psn,
                                           .ack = {syndrome, message_number_}});
 }

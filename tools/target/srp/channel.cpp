@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "initiator/scsi/sense.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::target {
@@ -102,8 +103,9 @@ void Channel::close(std::string_view reason) {
         return;
     }
     if (!login_.only_fences()) {
-        log::info("port {}: closed the channel from {}: {}", login_.port->index(),
-                  login_.peer.to_string(), reason);
+        events::record(events::Kind::channel_closed, {login_.peer.to_string()},
+                       fmt::format("port {}: closed the channel from {}: {}", login_.port->index(),
+                                   login_.peer.to_string(), reason));
     }
     state_ = State::closed;
     queues_.close();

@@ -1,8 +1,10 @@
 #include "tools/target/srp/login_gate.hpp"
 
+#include <fmt/core.h>
+
 #include <set>
 
-#include "transport/io/log.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::target {
 namespace {
@@ -240,17 +242,20 @@ void LoginGate::accept(HeldLogin& held) {
         return;
     }
     ++(login.only_fences() ? services_.counters.fences : services_.counters.logins);
-    log::info("port {}: {} from {}, initiator port ID {}", login.port->index(),
-              login.only_fences() ? "fence" : "login", login.peer.to_string(),
-              login.request.nexus.initiator.to_string());
+    events::record(events::Kind::login, {login.peer.to_string()},
+                   fmt::format("port {}: {} from {}, initiator port ID {}", login.port->index(),
+                               login.only_fences() ? "fence" : "login", login.peer.to_string(),
+                               login.request.nexus.initiator.to_string()));
 }
 
 void LoginGate::reject(HeldLogin& held, Reason reason, std::string_view cause,
                        std::optional<srp::Epoch> latest_epoch) {
     const Login& login = held.login;
     ++services_.counters.rejected_logins;
-    log::info("port {}: rejected a login from {}, initiator port ID {}: {}", login.port->index(),
-              login.peer.to_string(), login.request.nexus.initiator.to_string(), cause);
+    events::record(events::Kind::login_rejected, {login.peer.to_string()},
+                   fmt::format("port {}: rejected a login from {}, initiator port ID {}: {}",
+                               login.port->index(), login.peer.to_string(),
+                               login.request.nexus.initiator.to_string(), cause));
     held.request->reject(srp::encode(srp::LoginReject{login.request.tag, reason, latest_epoch}));
 }
 

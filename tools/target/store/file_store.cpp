@@ -7,7 +7,7 @@
 
 #include "tools/target/store/backing_file.hpp"
 #include "transport/io/event_loop.hpp"
-#include "transport/io/log.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/page_buffer.hpp"
 #include "transport/io/text.hpp"
 
@@ -205,7 +205,7 @@ void FileStore::record_sync_failure(int error_number) {
     const Error error = system_error(
         error_number, "cannot sync " + quoted_text(file_.path),
         "writes may be lost, so every flush fails until the storage is mended and served again");
-    log::error("{}", error.message);
+    events::record(events::Kind::store_failed, {}, error.message);
 }
 
 void FileStore::abandon_requests() {
