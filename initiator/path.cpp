@@ -1,5 +1,6 @@
 #include "initiator/path.hpp"
 
+#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -16,8 +17,14 @@ constexpr Duration kMaxReconnectDelay = 500ms;
 
 }  // namespace
 
-std::string path_id(const std::string& hca, const Endpoint& portal) {
-    return hca + "/" + portal.to_string();
+std::string path_id(const std::string& hca, const Endpoint& portal, uint32_t channel) {
+    return hca + "/" + portal.to_string() + (channel == 0 ? "" : "+" + std::to_string(channel));
+}
+
+srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel) {
+    // In the top byte, since IDs that users give tend to differ in the lowest.
+    first.extension ^= uint64_t{channel} << 56;
+    return first;
 }
 
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
@@ -26,13 +33,13 @@ srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
 }
 
 Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
-           PathObserver& observer)
+           PathObserver& observer, uint32_t channel)
     : scheduler_(scheduler),
       hca_(std::move(hca)),
       options_(options),
       configured_mtu_(options.channel.max_mtu),
       observer_(observer),
-      id_(path_id(hca_->name, options.channel.portal)),
+      id_(path_id(hca_->name, options.channel.portal, channel)),
       login_{.nexus = options.channel.nexus},
       start_scan_(scheduler, [this] { start_scan(); }),
       reconnect_(scheduler, [this] { connect(); }),
@@ -45,6 +52,10 @@ Path::~Path() {
     if (session_) {
         session_->abandon();
     }
+}
+
+bool Path::goes_by(std::string_view name) const {
+    return name == id_ || name == hca_->name || name == path_id(hca_->name, portal());
 }
 
 void Path::connect_now() {
@@ -109,7 +120,7 @@ void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
         return;
     }
     if (state_ == PathState::scanning) {
-        log::info("path {} is up", id_);
+        events::record(events::Kind::path_up, {id_}, fmt::format("path {} is up", id_));
         state_ = PathState::active;
         active_since_ = scheduler_.now();
         last_error_.reset();
@@ -224,7 +235,11 @@ void Path::disable() {
 void Path::go_down(PathState next, const Error& reason) {
     const bool was_active = is_active();
     if (was_active && next == PathState::waiting) {
-        log::warning("path {} failed: {}", id_, reason.message);
+        events::record(events::Kind::path_failed, {id_},
+                       fmt::format("path {} failed: {}", id_, reason.message));
+    } else if (next == PathState::disabled && state_ != next) {
+        events::record(events::Kind::path_disabled, {id_},
+                       fmt::format("path {} is out of service", id_));
     } else {
         log::debug("path {}: {}", id_, reason.message);
     }

@@ -42,11 +42,14 @@ protected:
     ~PathObserver() = default;
 };
 
-// "hca0/192.0.2.1:5555"
-std::string path_id(const std::string& hca, const Endpoint& portal);
+// "hca0/192.0.2.1:5555", and for further channels "hca0/192.0.2.1:5555+1" and so on.
+std::string path_id(const std::string& hca, const Endpoint& portal, uint32_t channel = 0);
 
 // An ID that is the same after a restart, and differs for each HCA and portal.
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal);
+
+// Each channel is a nexus of its own, so that fencing one leaves the others alone.
+srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel);
 
 // One connection from one HCA to one target port. It reconnects by itself, on the same HCA, but
 // knows no other path and never sends a command twice.
@@ -54,13 +57,15 @@ class Path final : SessionObserver, Pinned {
 public:
     // `options.channel` gives the portal, the nexus, and an epoch that logins start above.
     Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
-         PathObserver& observer);
+         PathObserver& observer, uint32_t channel = 0);
     // Commands end as lost.
     ~Path();
 
     const verbs::HcaNode& hca() const { return *hca_; }
     const Endpoint& portal() const { return options_.channel.portal; }
     const std::string& id() const { return id_; }
+    // Its own ID, that of the first channel of its kind, or the name of its HCA.
+    bool goes_by(std::string_view name) const;
 
     PathState state() const { return state_; }
     bool is_active() const { return state_ == PathState::active; }

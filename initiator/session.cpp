@@ -1,7 +1,8 @@
 #include "initiator/session.hpp"
 
+#include <fmt/core.h>
 #include "initiator/scsi/sense.hpp"
-#include "transport/io/log.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::initiator {
 namespace {
@@ -255,7 +256,9 @@ void Session::recover_next() {
 void Session::recover(const Slot& slot) {
     const srp::Lun lun = slot.command->lun;
     const srp::Tag tag = slot.tag;
-    log::warning("a command to {} timed out; aborting it", options_.channel.portal.to_string());
+    events::record(
+        events::Kind::command_timeout, {},
+        fmt::format("a command to {} timed out; aborting it", options_.channel.portal.to_string()));
     manage(srp::TaskFunction::abort_task, lun, tag, [this, lun, tag](bool aborted) {
         Slot* stuck = find(tag);
         if (stuck == nullptr) {

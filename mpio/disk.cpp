@@ -2,7 +2,9 @@
 
 #include "mpio/disk.hpp"
 
-#include "transport/io/log.hpp"
+#include <fmt/core.h>
+
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -27,10 +29,10 @@ std::string explain_absence(const initiator::Path& path, srp::Lun lun) {
 Disk::Disk(Scheduler& scheduler, const Options& options, Relogins& relogins, Bytes zeros,
            const scsi::LunInfo& lun)
     : scheduler_(scheduler),
-      options_(options),
+      options_(options.for_disk(lun)),
       zeros_(zeros),
       identity_(lun),
-      fence_(scheduler, options, paths_, relogins,
+      fence_(scheduler, options_, lun.wwid, paths_, relogins,
              [this](IntrusiveList<Fragment>& released) {
                  writes_.retries.splice(writes_.retries.end(), released);
                  dispatch_.schedule();
@@ -133,11 +135,13 @@ void Disk::remove_path(const MonitoredPath& monitored) {
 void Disk::on_paths_changed() {
     if (has_working_path()) {
         if (std::exchange(no_path_since_, std::nullopt)) {
-            log::info("disk {} has a path again", wwid());
+            events::record(events::Kind::disk_has_path, {.disk = wwid()},
+                           fmt::format("disk {} has a path again", wwid()));
         }
     } else if (!no_path_since_ && !is_shut_down_) {
         no_path_since_ = scheduler_.now();
-        log::warning("disk {} has no path; I/O is queued", wwid());
+        events::record(events::Kind::disk_no_path, {.disk = wwid()},
+                       fmt::format("disk {} has no path; I/O is queued", wwid()));
     }
     const Instant poll_at =
         scheduler_.now() + (no_path_since_ ? kPortPollInterval : kIdlePortPollInterval);
@@ -211,7 +215,8 @@ void Disk::on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi:
 void Disk::note_cache_loss() {
     if (cache_.note_cache_loss()) {
         lost_cached_writes_ = true;
-        log::error("disk {}: {}", wwid(), note());
+        events::record(events::Kind::cache_lost, {.disk = wwid()},
+                       fmt::format("disk {}: {}", wwid(), note()));
     }
 }
 

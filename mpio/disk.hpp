@@ -25,16 +25,29 @@ public:
     void submit(Request& request) override;
 
     const scsi::LunInfo& identity() const { return identity_; }
+    // With this disk's own settings applied.
+    const Options& options() const { return options_; }
+    void set_policy(Policy policy) { options_.policy = policy; }
     DiskState state() const;
     // What a user should know beyond the state of the paths. Empty if nothing.
     std::string note() const;
     const DiskPaths& paths() const { return paths_; }
     size_t requests_in_flight() const { return requests_in_flight_; }
+    // Handed to paths, retries included.
+    uint64_t commands_sent() const { return commands_sent_; }
+    uint64_t failed_requests() const { return failed_requests_; }
+    // From submission to completion, with any wait for a path or a fence.
+    const LatencyHistogram& latency() const { return latency_; }
     bool has_unflushed_writes() const { return cache_.needs_flush(); }
     DiskFence& fence() { return fence_; }
     const DiskFence& fence() const { return fence_; }
     Reservations& reservations() { return reservations_; }
     const Reservations& reservations() const { return reservations_; }
+
+    // Sees each request, with its status in `progress`, just before it completes.
+    void watch_requests(std::function<void(const Request&)> watcher) {
+        request_watcher_ = std::move(watcher);
+    }
 
     // What Multipath tells a disk of its paths.
     void take_scan(MonitoredPath& monitored);
@@ -65,6 +78,7 @@ private:
     Queue& queue_for(const Request& request);
     void dispatch();
     bool dispatch_one(Queue& queue);
+    void count_credit_stalls();
     Fragment& cut_fragment(Request& request, const DiskPath& path);
     void send(Fragment& fragment, DiskPath& path);
 
@@ -81,7 +95,7 @@ private:
     void fail_waiting(IoStatus status, const std::function<bool(const Request&)>& has_expired);
 
     Scheduler& scheduler_;
-    const Options& options_;
+    Options options_;
     Bytes zeros_;
     scsi::LunInfo identity_;
     DiskPaths paths_;
@@ -101,6 +115,10 @@ private:
     Queue writes_;
     IntrusiveList<Request> completed_;
     size_t requests_in_flight_ = 0;
+    uint64_t commands_sent_ = 0;
+    std::function<void(const Request&)> request_watcher_;
+    uint64_t failed_requests_ = 0;
+    LatencyHistogram latency_;
     DiskFence fence_;
     Reservations reservations_;
 

@@ -1,6 +1,9 @@
 #include "mpio/disk_fence.hpp"
 
-#include "transport/io/log.hpp"
+#include <fmt/core.h>
+
+#include "transport/io/events.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -12,10 +15,12 @@ constexpr Duration kPauseAfterFailedReset = 500ms;
 
 }  // namespace
 
-DiskFence::DiskFence(Scheduler& scheduler, const Options& options, const DiskPaths& paths,
-                     Relogins& relogins, std::function<void(IntrusiveList<Fragment>&)> on_fenced)
+DiskFence::DiskFence(Scheduler& scheduler, const Options& options, std::string wwid,
+                     const DiskPaths& paths, Relogins& relogins,
+                     std::function<void(IntrusiveList<Fragment>&)> on_fenced)
     : scheduler_(scheduler),
       options_(options),
+      wwid_(std::move(wwid)),
       paths_(paths),
       relogins_(relogins),
       on_fenced_(std::move(on_fenced)),
@@ -39,7 +44,14 @@ DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
     if (found != doubts_.end()) {
         return *found;
     }
-    return doubts_.emplace_back(Doubt{login, scheduler_.now() + options_.packet_lifetime});
+    const auto path = std::ranges::find(
+        paths_, login.nexus, [](const auto& other) { return other->path().login().nexus; });
+    const std::string path_id = path == paths_.end() ? "" : (*path)->path().id();
+    events::record(events::Kind::fence_started, {path_id, wwid_},
+                   fmt::format("fencing {} for disk {}",
+                               path_id.empty() ? "an earlier login" : path_id, wwid_));
+    const Instant now = scheduler_.now();
+    return doubts_.emplace_back(Doubt{login, now + options_.packet_lifetime, now, path_id});
 }
 
 void DiskFence::hold(Fragment& fragment, const initiator::Login& login) {
@@ -143,8 +155,9 @@ void DiskFence::advance_reset() {
     for (Doubt& doubt : doubts_) {
         doubt.covered_by_reset = now >= doubt.packets_dead_at;
     }
-    log::warning("resetting disk {} through {}, to fence writes that are in doubt",
-                 reset_path_->lun.wwid, reset_path_->path().id());
+    events::record(events::Kind::lun_reset, {reset_path_->path().id(), wwid_},
+                   fmt::format("resetting disk {} through {}, to fence writes that are in doubt",
+                               wwid_, reset_path_->path().id()));
     reset_state_ = ResetState::sent;
     reset_path_->path().session().reset_lun(reset_path_->lun.lun,
                                             [this](bool done) { finish_reset(done); });
@@ -168,6 +181,9 @@ void DiskFence::release(const std::function<bool(const Doubt&)>& is_fenced) {
     IntrusiveList<Fragment> released;
     for (auto doubt = doubts_.begin(); doubt != doubts_.end();) {
         if (is_fenced(*doubt)) {
+            events::record(events::Kind::fence_finished, {doubt->path_id, wwid_},
+                           fmt::format("the fence for disk {} took {}", wwid_,
+                                       format_duration(scheduler_.now() - doubt->began)));
             released.splice(released.end(), doubt->held);
             doubt = doubts_.erase(doubt);
         } else {

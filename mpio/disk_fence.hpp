@@ -11,8 +11,9 @@ namespace twinpath::mpio {
 class DiskFence : Pinned {
 public:
     // `on_fenced` gets the fragments that may now be retried, if any are left.
-    DiskFence(Scheduler& scheduler, const Options& options, const DiskPaths& paths,
-              Relogins& relogins, std::function<void(IntrusiveList<Fragment>&)> on_fenced);
+    DiskFence(Scheduler& scheduler, const Options& options, std::string wwid,
+              const DiskPaths& paths, Relogins& relogins,
+              std::function<void(IntrusiveList<Fragment>&)> on_fenced);
 
     // The method that would be used now; never automatic.
     FenceMethod method() const;
@@ -40,6 +41,8 @@ private:
     struct Doubt {
         initiator::Login login;
         Instant packets_dead_at;
+        Instant began;
+        std::string path_id;  // empty if no path of this process has that nexus
         IntrusiveList<Fragment> held;
         bool blocks_writes = false;
         bool covered_by_reset = false;  // by the one in flight
@@ -57,6 +60,7 @@ private:
 
     Scheduler& scheduler_;
     const Options& options_;
+    std::string wwid_;
     const DiskPaths& paths_;
     Relogins& relogins_;
     std::function<void(IntrusiveList<Fragment>&)> on_fenced_;

@@ -83,12 +83,21 @@ void Disk::dispatch() {
 bool Disk::dispatch_one(Queue& queue) {
     DiskPath* path = selector_.choose(paths_, options_.policy, scheduler_.now());
     if (path == nullptr) {
+        count_credit_stalls();
         return false;
     }
     send(queue.retries.empty() ? cut_fragment(queue.requests.front(), *path)
                                : take_front(queue.retries),
          *path);
     return true;
+}
+
+void Disk::count_credit_stalls() {
+    for (const auto& path : paths_) {
+        if (path->can_carry_io() && !path->path().session().channel().can_send_command()) {
+            ++path->credit_stalls;
+        }
+    }
 }
 
 Fragment& Disk::cut_fragment(Request& request, const DiskPath& path) {
@@ -120,6 +129,7 @@ void Disk::send(Fragment& fragment, DiskPath& path) {
     fragment.depth_when_sent = ++path.commands_in_flight;
     fragment.writes_before = cache_.writes();
     path.bytes_in_flight += fragment.data.size();
+    ++commands_sent_;
     path.path().submit(fragment);
 }
 
@@ -178,7 +188,9 @@ void Disk::on_command_done(Fragment& fragment) {
             cache_.note_flush(fragment.writes_before, request.progress.losses_reported);
         return finish(fragment, is_honest ? IoStatus::ok : IoStatus::device_error);
     }
-    Selector::note_latency(path, scheduler_.now() - fragment.sent_at, fragment.depth_when_sent);
+    const Duration latency = scheduler_.now() - fragment.sent_at;
+    Selector::note_latency(path, latency, fragment.depth_when_sent);
+    path.latency.add(latency);
     if (request.operation == Operation::read) {
         ++path.reads;
         path.read_bytes += fragment.covered;
@@ -231,6 +243,11 @@ void Disk::deliver_completions() {
     while (!completed.empty()) {
         Request& request = take_front(completed);
         --requests_in_flight_;
+        if (request_watcher_) {
+            request_watcher_(request);
+        }
+        failed_requests_ += request.progress.status == IoStatus::ok ? 0 : 1;
+        latency_.add(scheduler_.now() - request.progress.submitted_at);
         request.on_complete(request.progress.status);
     }
 }

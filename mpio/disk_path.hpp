@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mpio/health.hpp"
+#include "mpio/latency_histogram.hpp"
 
 namespace twinpath::mpio {
 
@@ -48,6 +49,8 @@ struct DiskPath {
     uint64_t writes = 0;
     uint64_t read_bytes = 0;
     uint64_t written_bytes = 0;
+    uint64_t credit_stalls = 0;  // times that I/O had to wait while this path had no credit
+    LatencyHistogram latency;
 };
 
 using DiskPaths = std::vector<std::unique_ptr<DiskPath>>;

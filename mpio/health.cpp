@@ -1,6 +1,8 @@
 #include "mpio/health.hpp"
 
-#include "transport/io/log.hpp"
+#include <fmt/core.h>
+
+#include "transport/io/events.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::mpio {
@@ -75,8 +77,15 @@ void HealthMonitor::judge(MonitoredPath& monitored, Duration elapsed) {
     const Duration timeout = path_timeout(path);
     const std::optional<Instant> silent_since = path.session().channel().silent_since();
     if (!silent_since || now - *silent_since < timeout / kSuspectAfterOneIn) {
-        monitored.silence.reset();
+        if (std::exchange(monitored.silence, std::nullopt)) {
+            events::record(events::Kind::path_answers, {path.id()},
+                           fmt::format("path {} answers again", path.id()));
+        }
         return;
+    }
+    if (!monitored.silence) {
+        events::record(events::Kind::path_suspect, {path.id()},
+                       fmt::format("path {} is silent", path.id()));
     }
     if (!monitored.silence || monitored.silence->began != *silent_since) {
         monitored.silence = {.began = *silent_since, .asked_others_at = now};
@@ -122,8 +131,9 @@ void HealthMonitor::measure_loss(MonitoredPath& monitored) const {
     const bool has_relapsed = now - monitored.held_out_until < kFlapWindow;
     monitored.flap_penalty = next_penalty(has_relapsed ? monitored.flap_penalty : 0s);
     monitored.held_out_until = now + monitored.flap_penalty;
-    log::warning("path {} loses packets; it is a last resort for {}", monitored.path->id(),
-                 format_duration(monitored.flap_penalty));
+    events::record(events::Kind::path_held_out, {monitored.path->id()},
+                   fmt::format("path {} loses packets; it is a last resort for {}",
+                               monitored.path->id(), format_duration(monitored.flap_penalty)));
 }
 
 bool HealthMonitor::has_much_better_sibling(const MonitoredPath& monitored) const {
@@ -155,7 +165,10 @@ Duration HealthMonitor::path_timeout(const initiator::Path& path) const {
 
 // I/O on a silent path must come back in time to be failed when the no-path timeout says.
 Duration HealthMonitor::stall_timeout() const {
-    const Duration no_path = options_.no_path_timeout.value_or(Duration::max());
+    Duration no_path = options_.no_path_timeout.value_or(Duration::max());
+    for (const DiskSettings& disk : options_.disks) {
+        no_path = std::min(no_path, disk.no_path_timeout.value_or(std::nullopt).value_or(no_path));
+    }
     const Duration timeout = std::min(options_.stall_timeout, std::max(no_path, kSlowPathTimeout));
     return std::max(timeout, options_.path_timeout.value_or(0s));
 }

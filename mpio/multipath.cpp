@@ -1,5 +1,6 @@
 #include "mpio/multipath.hpp"
 
+#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -47,11 +48,12 @@ Multipath::Multipath(Scheduler& scheduler, initiator::Discovery& discovery, cons
       capacity_poll_(scheduler, [this] { ask_for_missing_capacities(); }) {}
 
 void Multipath::on_pnp(const verbs::PnpEvent& event) {
-    if (event.kind == verbs::PnpKind::path_added) {
-        return add_path(event);
-    }
-    if (event.kind == verbs::PnpKind::path_removed) {
-        return remove_path(event);
+    for (uint32_t channel = 0; channel < options_.channels; ++channel) {
+        if (event.kind == verbs::PnpKind::path_added) {
+            add_path(event, channel);
+        } else if (event.kind == verbs::PnpKind::path_removed) {
+            remove_path(event);
+        }
     }
     for (const auto& monitored : paths_) {
         initiator::Path& path = *monitored->path;
@@ -67,7 +69,7 @@ void Multipath::on_pnp(const verbs::PnpEvent& event) {
     }
 }
 
-void Multipath::add_path(const verbs::PnpEvent& event) {
+void Multipath::add_path(const verbs::PnpEvent& event, uint32_t channel_index) {
     auto added = std::make_unique<MonitoredPath>();
     added->settings = options_.paths[initiator::path_id(event.hca->name, event.path.portal)];
     added->state_since = scheduler_.now();
@@ -76,12 +78,14 @@ void Multipath::add_path(const verbs::PnpEvent& event) {
     srp::ChannelOptions& channel = session.channel;
     channel.portal = event.path.portal;
     channel.nexus.target = target_port_of(event);
-    channel.nexus.initiator = added->settings.initiator_id.value_or(
+    const srp::PortId first_id = added->settings.initiator_id.value_or(
         initiator::default_initiator_id(event.controller->key.ca_guid, event.path.portal));
+    channel.nexus.initiator = initiator::initiator_id_of_channel(first_id, channel_index);
     channel.epoch = std::max(channel.epoch, ledger_.last_epoch(channel.nexus));
 
     initiator::PathObserver& observer = *this;
-    added->path = std::make_unique<initiator::Path>(scheduler_, event.hca, session, observer);
+    added->path =
+        std::make_unique<initiator::Path>(scheduler_, event.hca, session, observer, channel_index);
     paths_.push_back(std::move(added));
 }
 
@@ -102,10 +106,17 @@ void Multipath::remove_path(const verbs::PnpEvent& event) {
     paths_.erase(removed);
 }
 
+void Multipath::set_policy(Policy policy) {
+    options_.policy = policy;
+    for (const auto& disk : disks_) {
+        disk->set_policy(policy);
+    }
+}
+
 void Multipath::set_path_settings(const std::string& id, const PathSettings& settings) {
     options_.paths[id] = settings;
     for (const auto& monitored : paths_) {
-        if (monitored->path->id() == id) {
+        if (monitored->path->goes_by(id)) {
             monitored->settings = settings;
         }
     }
@@ -114,7 +125,7 @@ void Multipath::set_path_settings(const std::string& id, const PathSettings& set
 Result<std::vector<MonitoredPath*>> Multipath::paths_named(std::string_view id) const {
     std::vector<MonitoredPath*> named;
     for (const auto& monitored : paths_) {
-        if (monitored->path->id() == id || monitored->path->hca().name == id) {
+        if (monitored->path->goes_by(id)) {
             named.push_back(monitored.get());
         }
     }
@@ -230,6 +241,9 @@ void Multipath::ask_for_missing_capacities() {
 }
 
 void Multipath::introduce(Disk& disk) {
+    events::record(
+        events::Kind::disk_added, {.disk = disk.wwid()},
+        fmt::format("found disk {} of {}", disk.wwid(), format_size(disk.geometry().size)));
     // A port that would not tell the capacity may have listed the disk already.
     for (const auto& monitored : paths_) {
         if (monitored->path->is_active()) {

@@ -25,7 +25,7 @@ public:
     // The handler must not change paths or HCAs.
     void on_disk_added(std::function<void(Disk&)> handler) { on_disk_added_ = std::move(handler); }
 
-    void set_policy(Policy policy) { options_.policy = policy; }
+    void set_policy(Policy policy);
     // The path need not exist yet. An initiator ID applies to paths made afterwards.
     void set_path_settings(const std::string& id, const PathSettings& settings);
     Result<void> disable_path(std::string_view id);
@@ -41,7 +41,7 @@ private:
               Ledger* ledger, PageBuffer zeros);
 
     void on_pnp(const verbs::PnpEvent& event);
-    void add_path(const verbs::PnpEvent& event);
+    void add_path(const verbs::PnpEvent& event, uint32_t channel_index);
     void remove_path(const verbs::PnpEvent& event);
     Result<std::vector<MonitoredPath*>> paths_named(std::string_view id) const;
     MonitoredPath& monitored(const initiator::Path& path) const;

@@ -44,4 +44,19 @@ Result<FenceMethod> parse_fence_method(std::string_view name) {
     return parse_name<FenceMethod>(name, kFenceNames, "fencing method");
 }
 
+Options Options::for_disk(const scsi::LunInfo& lun) const {
+    const std::optional<uint32_t> number = srp::number_of(lun.lun);
+    Options own = *this;
+    own.paths.clear();
+    own.disks.clear();
+    for (const DiskSettings& settings : disks) {
+        if (settings.name == lun.wwid || (number && settings.name == std::to_string(*number))) {
+            own.policy = settings.policy.value_or(own.policy);
+            own.no_path_timeout = settings.no_path_timeout.value_or(own.no_path_timeout);
+            own.read_only |= settings.read_only;
+        }
+    }
+    return own;
+}
+
 }  // namespace twinpath::mpio

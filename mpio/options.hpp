@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "initiator/scsi/lun_info.hpp"
 #include "initiator/session.hpp"
 
 namespace twinpath::mpio {
@@ -21,10 +22,23 @@ struct PathSettings {
     std::optional<srp::PortId> initiator_id;
 };
 
+// What one disk does differently from the others.
+struct DiskSettings {
+    std::string name;  // a LUN in decimal, or a WWID in lower case
+    std::optional<Policy> policy;
+    std::optional<std::optional<Duration>> no_path_timeout;
+    bool read_only = false;
+};
+
 struct Options {
+    // With the settings of every entry in `disks` that names this one; later ones win.
+    Options for_disk(const scsi::LunInfo& lun) const;
+
     Policy policy = Policy::service_time;
     FenceMethod fence = FenceMethod::automatic;
     bool read_only = false;
+    // Connections from each HCA to each portal. Each is a path, with its own initiator port ID.
+    uint32_t channels = 1;
 
     // How long a path may be silent while another to the same target answers. If empty, 30 ms
     // where failing over is cheap and loss is repaired fast, and 1 s elsewhere.
@@ -42,6 +56,7 @@ struct Options {
     // as the microseconds of a wall clock do.
     initiator::SessionOptions session;
     std::map<std::string, PathSettings> paths;  // by path ID
+    std::vector<DiskSettings> disks;
 };
 
 }  // namespace twinpath::mpio

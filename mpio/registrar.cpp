@@ -1,6 +1,8 @@
 #include "mpio/registrar.hpp"
 
-#include "transport/io/log.hpp"
+#include <fmt/core.h>
+
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -92,8 +94,9 @@ void Registrar::read_count(DiskPath& path, std::function<void(size_t)> on_count)
 }
 
 void Registrar::lose_key(DiskPath& path) {
-    log::error("disk {} no longer has this host's reservation key {:#x}", path.lun.wwid,
-               to_underlying(key_));
+    events::record(events::Kind::key_lost, {.disk = path.lun.wwid},
+                   fmt::format("disk {} no longer has this host's reservation key {:#x}",
+                               path.lun.wwid, to_underlying(key_)));
     adopt(kNoKey);
     has_lost_key_ = true;
     unregister(path);

@@ -57,6 +57,7 @@ public:
     verbs::ProtectionDomain& protection_domain() { return *domain_; }
     verbs::QueuePairStatus queue_pair_status() const { return queue_pair_->query(); }
 
+    int32_t credits() const { return credits_; }
     // One credit is kept back from commands, so that a stuck one can always be aborted.
     size_t room_for_commands() const;
     bool can_send_command() const { return room_for_commands() > 0; }
