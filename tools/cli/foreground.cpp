@@ -43,15 +43,10 @@ Result<std::unique_ptr<Foreground>> Foreground::start(const Arguments& arguments
                                                       std::string_view log_name,
                                                       log::Level default_level) {
     std::unique_ptr<Foreground> foreground(new Foreground);
-    log::Level level = default_level;
-    TWINPATH_TRY(arguments.read("log-level", parse_log_level, level));
-    TWINPATH_TRY(
-        arguments.read("provider", host::parse_provider, foreground->hca_options_.provider));
-    if (const auto link = arguments.value("link"); link && lower_case(*link) != "roce") {
-        return wrong_usage("--link: " + quoted_text(*link) + " is not a link; use roce");
-    }
-    foreground->hca_options_.capture_file = arguments.value("capture");
-    log::configure(log_name, level);
+    const Result<log::Level> level = read_log_level(arguments, default_level);
+    TWINPATH_TRY(level);
+    TWINPATH_ASSIGN(foreground->hca_options_, read_hca_options(arguments));
+    log::configure(log_name, *level);
     TWINPATH_ASSIGN(foreground->loop_, EventLoop::create());
     TWINPATH_TRY(foreground->watch_signals());
     return foreground;
@@ -78,6 +73,21 @@ Result<void> Foreground::watch_signals() {
         }
     });
     return {};
+}
+
+Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments) {
+    host::HcaSetOptions options{.capture_file = arguments.value("capture")};
+    TWINPATH_TRY(arguments.read("provider", host::parse_provider, options.provider));
+    if (const auto link = arguments.value("link"); link && lower_case(*link) != "roce") {
+        return wrong_usage("--link: " + quoted_text(*link) + " is not a link; use roce");
+    }
+    return options;
+}
+
+Result<log::Level> read_log_level(const Arguments& arguments, log::Level default_level) {
+    log::Level level = default_level;
+    TWINPATH_TRY(arguments.read("log-level", parse_log_level, level));
+    return level;
 }
 
 Option control_option() {

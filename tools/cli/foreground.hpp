@@ -34,6 +34,10 @@ private:
     unsigned signals_received_ = 0;
 };
 
+// The values of Foreground::options(), for a program that has a loop of its own.
+Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments);
+Result<log::Level> read_log_level(const Arguments& arguments, log::Level default_level);
+
 Option control_option();
 // Where a serving process listens.
 Result<std::string> own_control_path(const Arguments& arguments, std::string_view role);

@@ -1,0 +1,31 @@
+set(TWINPATH_FIO_SOURCE ${PROJECT_SOURCE_DIR}/.cache/fio CACHE PATH
+    "fio's source tree after ./configure, for its headers")
+
+# A glob, so that the next build notices when the headers have been fetched.
+file(GLOB fio_configuration CONFIGURE_DEPENDS ${TWINPATH_FIO_SOURCE}/config-host.h)
+if(NOT fio_configuration)
+  message(STATUS "Skipping the fio engine: there are no fio headers; run tools/fio/fetch-headers")
+  return()
+endif()
+if(TWINPATH_SANITIZE)
+  message(STATUS "Skipping the fio engine: fio cannot load sanitized code")
+  return()
+endif()
+
+# engine.cpp comes last, since in a unity build fio's macros reach whatever follows it.
+set(sources job.cpp own_stack.cpp roster.cpp settings.cpp shared_stack.cpp stack.cpp engine.cpp)
+if(TARGET twinpath_options)
+  add_library(twinpath-fio MODULE ${sources})
+  target_link_libraries(twinpath-fio PRIVATE twinpath_options)
+else()
+  find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
+  add_library(twinpath-fio MODULE
+    ../cli/arguments.cpp ../cli/foreground.cpp ../cli/initiator_options.cpp ${sources})
+  target_link_libraries(twinpath-fio PRIVATE twinpath_host Boost::program_options)
+endif()
+target_include_directories(twinpath-fio SYSTEM PRIVATE ${TWINPATH_FIO_SOURCE})
+# fio unloads an engine whenever a job ends, but the roster of jobs has to last.
+target_link_options(twinpath-fio PRIVATE LINKER:-z,nodelete)
+set_target_properties(twinpath-fio PROPERTIES
+  CXX_EXTENSIONS ON  # fio's headers are GNU C
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

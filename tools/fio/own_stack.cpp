@@ -1,0 +1,64 @@
+#include "tools/fio/stack.hpp"
+#include "tools/fio/stack_access.hpp"
+
+namespace twinpath::fio {
+namespace {
+
+class OwnStack final : public StackAccess {
+public:
+    explicit OwnStack(std::unique_ptr<Stack> stack)
+        : stack_(std::move(stack)),
+          submit_(stack_->loop(), [this] { submit(); }),
+          patience_(stack_->loop(), [] {}) {}
+
+    Result<std::vector<mpio::BlockDevice*>> wait_for_disks(
+        std::span<const std::string> names) override {
+        return stack_->wait_for_disks(names);
+    }
+
+    void exchange(Ios& queued, Ios& completed, size_t wanted) override {
+        // The loop's clock has stood still since the last call, so requests start in its next pass.
+        queued_ = &queued;
+        completed_ = &completed;
+        if (!queued.empty()) {
+            submit_.schedule();
+        }
+        const size_t goal = completed.size() + wanted;
+        stack_->loop().run_once();
+        if (completed.size() >= goal) {
+            return;
+        }
+        if (!patience_.armed()) {
+            patience_.arm_after(kLongestWait);
+        }
+        stack_->loop().run_until(
+            [this, goal] { return completed_->size() >= goal || !patience_.armed(); });
+    }
+
+    void shut_down() override { stack_->shut_down(); }
+    void complete(Io& io) override { completed_->push_back(&io); }
+
+private:
+    void submit() {
+        for (Io* io : *queued_) {
+            io->disk->submit(*io);
+        }
+        queued_->clear();
+    }
+
+    std::unique_ptr<Stack> stack_;
+    Ios* queued_ = nullptr;
+    Ios* completed_ = nullptr;
+    Deferred submit_;
+    Timer patience_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<StackAccess>> open_own_stack(const Settings& settings) {
+    Result<std::unique_ptr<Stack>> stack = Stack::open(settings);
+    TWINPATH_TRY(stack);
+    return std::make_unique<OwnStack>(*std::move(stack));
+}
+
+}  // namespace twinpath::fio

@@ -1,0 +1,27 @@
+#include "tools/fio/stack.hpp"
+
+namespace twinpath::fio {
+
+Result<std::unique_ptr<Stack>> Stack::open(const Settings& settings) {
+    std::unique_ptr<Stack> stack(new Stack(settings.connect_timeout));
+    TWINPATH_ASSIGN(stack->loop_, EventLoop::create());
+    TWINPATH_ASSIGN(stack->host_, host::InitiatorHost::create(*stack->loop_, settings.initiator));
+    if (settings.control_path) {
+        TWINPATH_ASSIGN(stack->control_,
+                        host::ControlServer::create(
+                            *stack->loop_, *settings.control_path,
+                            std::bind_front(&host::InitiatorHost::handle, stack->host_.get())));
+    }
+    return stack;
+}
+
+Result<std::vector<mpio::BlockDevice*>> Stack::wait_for_disks(std::span<const std::string> names) {
+    std::vector<mpio::BlockDevice*> disks;
+    for (const std::string& name : names) {
+        TWINPATH_ASSIGN(disks.emplace_back(),
+                        host_->wait_for_disk(name, connect_timeout_, [] { return false; }));
+    }
+    return disks;
+}
+
+}  // namespace twinpath::fio
