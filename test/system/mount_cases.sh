@@ -88,3 +88,48 @@ a_killed_attach_is_cleared_by_the_same_command() {
     [ "$(grep -c " $work/mnt " /proc/mounts)" = 1 ]
 }
 run_case a_killed_attach_is_cleared_by_the_same_command
+
+the_link_named_after_the_wwid_does_not_outlive_a_kill() {
+    prepare_mount
+    start_target --lun mem:64M
+    start_attach "${both_paths[@]}" --block
+    local link
+    link=/dev/disk/by-id/twinpath-$(twinpath status --json | jq -r '.disks[0].wwid')
+    grep -F "device=$(readlink "$link") " attach.out
+    kill -KILL "$attach_pid"
+    wait_until 15 test ! -L "$link"
+    start_attach "${both_paths[@]}" --block
+    [ -b "$link" ]
+    twinpath detach
+    [ ! -L "$link" ]
+}
+run_case the_link_named_after_the_wwid_does_not_outlive_a_kill
+
+device_has_size() { [ "$(blockdev --getsize64 "$1")" = "$2" ]; }
+
+a_block_device_follows_a_lun_that_grows() {
+    prepare_mount
+    start_target --lun disk.img --size 16M
+    start_attach "${both_paths[@]}" --block
+    local device
+    device=$(grep -oP 'device=\K\S+' attach.out)
+    on_target lun resize 0 32M
+    twinpath rescan
+    wait_until 15 device_has_size "$device" $((32 << 20))
+    head -c 1M /dev/urandom >data
+    dd if=data of="$device" bs=1M seek=31 oflag=direct
+    cmp data disk.img 0 31M
+}
+run_case a_block_device_follows_a_lun_that_grows
+
+a_failed_attach_leaves_no_runtime_directory() {
+    prepare_mount
+    # A /run of its own, since other instances may be running.
+    unshare --mount sh -ec '
+        mount -t tmpfs tmpfs /run
+        if twinpath attach "$@" 2>errors; then exit 1; fi
+        grep "^twinpath: path " errors
+        [ -z "$(ls -A /run/twinpath)" ]' sh "${both_paths[@]}" --mount mnt --state-dir state \
+        --connect-timeout 100ms
+}
+run_case a_failed_attach_leaves_no_runtime_directory

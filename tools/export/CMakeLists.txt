@@ -4,8 +4,12 @@ pkg_check_modules(blkid REQUIRED IMPORTED_TARGET GLOBAL blkid)
 twinpath_library(twinpath_export FOLDER tools
   SOURCES
     block/attachment.cpp
+    block/block_server.cpp
+    block/device_link.cpp
     block/file_system.cpp
+    block/footprint.cpp
     block/fuse_file.cpp
+    block/held_device.cpp
     block/helper_process.cpp
     block/kernel_disk.cpp
     block/loop_device.cpp
@@ -17,6 +21,9 @@ twinpath_library(twinpath_export FOLDER tools
     nbd/options.cpp
     nbd/payload_arena.cpp
     nbd/server.cpp
+    ublk/control.cpp
+    ublk/ublk_device.cpp
+    ublk/ublk_queue.cpp
   USES twinpath_common twinpath_mpio
   PRIVATELY_USES PkgConfig::fuse3 PkgConfig::blkid)
 target_compile_definitions(twinpath_export PRIVATE FUSE_USE_VERSION=35)

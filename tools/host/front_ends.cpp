@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tools/export/ublk/control.hpp"
 #include "tools/host/directories.hpp"
 #include "transport/io/text.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 constexpr Duration kOutagePatience = 2s;
 constexpr Duration kCheckInterval = 10ms;
 constexpr int kMaxBlockDevices = 256;
+constexpr const char* kLinkDirectory = "/dev/disk/by-id";
 
 struct Flush final : mpio::Request {
     Flush() { operation = mpio::Operation::flush; }
@@ -43,6 +45,23 @@ Result<std::string> kernel_disk_dir(const ExportOptions& options, int slot) {
         fmt::format("{}/mount-{:016x}", *parent, stable_hash(std::as_bytes(std::span(mount)))));
 }
 
+exports::KernelDiskOptions kernel_disk_options(const ExportOptions& options,
+                                               const std::string& directory) {
+    return {.runtime_dir = directory,
+            .mount_dir = options.mount_dir,
+            .mkfs = options.mkfs,
+            .overwrite = options.overwrite,
+            .driver = options.block_driver,
+            .link_dir = kLinkDirectory};
+}
+
+// It stays if a process holds it, or if a killed one has left something to be found by it.
+void remove_if_unused(const std::string& directory) {
+    if (const Result<FileDescriptor> lock = exports::lock_runtime_dir({directory})) {
+        rmdir(directory.c_str());
+    }
+}
+
 std::string percent_encoded(std::string_view path) {
     std::string encoded;
     for (const char character : path) {
@@ -63,12 +82,21 @@ Result<void> check_exports(const ExportOptions& options) {
     if (!options.needs_kernel_disk()) {
         return {};
     }
+    if (options.block_driver != exports::BlockDriver::fuse && geteuid() == 0) {
+        exports::ublk::load_driver();
+    }
+    if (!options.mount_dir) {
+        // Which runtime directory is free is found later.
+        TWINPATH_TRY(exports::resolve_options(kernel_disk_options(options, "/")));
+        return {};
+    }
     // A mount that a killed process left is ours only when seen from the same directory.
-    const Result<std::string> directory =
-        options.mount_dir ? kernel_disk_dir(options, 0) : runtime_directory();
+    const Result<std::string> directory = kernel_disk_dir(options, 0);
     TWINPATH_TRY(directory);
-    return exports::check_kernel_disk_support(
-        {*directory, options.mount_dir, options.mkfs, options.overwrite});
+    Result<void> support =
+        exports::check_kernel_disk_support(kernel_disk_options(options, *directory));
+    remove_if_unused(*directory);
+    return support;
 }
 
 FrontEnds::FrontEnds(EventLoop& loop, mpio::Multipath& multipath, ExportOptions options)
@@ -86,7 +114,7 @@ FrontEnds::~FrontEnds() {
         kOutagePatience);
     kernel_disk_.reset();
     if (!kernel_disk_dir_.empty()) {
-        rmdir(kernel_disk_dir_.c_str());
+        remove_if_unused(kernel_disk_dir_);
     }
 }
 
@@ -123,13 +151,14 @@ Result<void> FrontEnds::create_kernel_disk(exports::ExportedDisk& disk) {
     for (int slot = 0;; ++slot) {
         const Result<std::string> directory = kernel_disk_dir(options_, slot);
         TWINPATH_TRY(directory);
-        auto created = exports::KernelDisk::create(
-            loop_, disk, {*directory, options_.mount_dir, options_.mkfs, options_.overwrite});
+        auto created =
+            exports::KernelDisk::create(loop_, disk, kernel_disk_options(options_, *directory));
         if (created) {
             kernel_disk_ = *std::move(created);
             kernel_disk_dir_ = *directory;
             return {};
         }
+        remove_if_unused(*directory);
         if (created.error().code != Errc::in_use || options_.mount_dir ||
             slot == kMaxBlockDevices) {
             return created.error();

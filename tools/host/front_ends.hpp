@@ -14,9 +14,10 @@ struct ExportOptions {
     std::optional<std::string> mount_dir;
     std::optional<std::string> mkfs;
     bool overwrite = false;
+    exports::BlockDriver block_driver = exports::BlockDriver::automatic;
 };
 
-// Finds what can be found wrong before any target is asked.
+// Finds what can be found wrong before any target is asked. Loads ublk if it may be of use.
 Result<void> check_exports(const ExportOptions& options);
 
 // All that exports the disks of one attach. Its calls run the loop, so none is for a callback.

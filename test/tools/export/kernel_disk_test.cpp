@@ -5,7 +5,7 @@
 
 #include "test/tools/common/workspace.hpp"
 #include "test/tools/export/fake_device.hpp"
-#include "tools/export/block/mount_table.hpp"
+#include "tools/export/block/footprint.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -16,6 +16,12 @@ using mpio::Operation;
 using tools::ChildProcess;
 
 constexpr mpio::Geometry kGeometry{.size = 320 * kMiB, .block_size = 4096, .can_trim = true};
+
+// The guest of test/interop runs these tests again, on ublk.
+exports::BlockDriver driver_under_test() {
+    const char* name = std::getenv("TWINPATH_TEST_BLOCK_DRIVER");
+    return must(exports::parse_block_driver(name != nullptr ? name : "fuse"));
+}
 
 // Only child processes use the disk, since this thread serves it.
 class Kernel : public Workspace {
@@ -28,6 +34,7 @@ protected:
         if (const Result<void> support = check_kernel_disk_support(options); !support) {
             GTEST_SKIP() << support.error().message;
         }
+        ublk_mark = exports::Footprint::ublk_mark(options);
         use_device(kGeometry);
     }
 
@@ -35,7 +42,8 @@ protected:
         user.reset();
         kernel_disk.reset();
         EXPECT_EQ(mounts(), 0U);
-        wait_until([&] { return !has_loop_device(); });
+        wait_until([&] { return !has_device(); });
+        EXPECT_THAT(exports::paths_matching(path("by-id/*")), testing::IsEmpty());
     }
 
     void use_device(const mpio::Geometry& geometry) {
@@ -126,12 +134,24 @@ protected:
         });
     }
 
-    bool has_loop_device() {
+    bool uses_ublk() const { return options.driver == exports::BlockDriver::ublk; }
+
+    // The file system, and the FUSE file if there is one.
+    size_t mounts_in_service() const { return uses_ublk() ? 1 : 2; }
+
+    std::string link_target() const { return exports::read_link(path("by-id/twinpath-naa.1")); }
+
+    bool has_device() {
+        if (uses_ublk()) {
+            return !exports::ublk::devices_of(ublk_mark).empty();
+        }
         return run(shell("grep -qsF \"$0\" /sys/block/loop*/loop/backing_file")).status == 0;
     }
 
     const std::string mount_dir = path("my disk");
-    KernelDisk::Options options{.runtime_dir = path("run")};
+    KernelDisk::Options options{
+        .runtime_dir = path("run"), .driver = driver_under_test(), .link_dir = path("by-id")};
+    exports::ublk::OwnerMark ublk_mark{};
     std::optional<FakeDevice> device;
     std::optional<exports::ExportedDisk> disk;
     std::unique_ptr<KernelDisk> kernel_disk;
@@ -143,9 +163,12 @@ TEST_F(Kernel, DeviceHasTheDisksGeometryAndCarriesItsData) {
     use_device({.size = 3072 * kGiB, .block_size = 4096});
     must(start());
     EXPECT_EQ(run(shell(with_names("cd /sys/block/${DEV#/dev/}; cat size queue/logical_block_size "
-                                   "loop/dio loop/autoclear queue/write_cache")))
+                                   "queue/write_cache")))
                   .output,
-              "6442450944\n4096\n1\n1\nwrite back\n");
+              "6442450944\n4096\nwrite back\n");
+    EXPECT_TRUE(works(uses_ublk()
+                          ? "grep -x 1 /sys/block/${DEV#/dev/}/queue/fua"
+                          : "cd /sys/block/${DEV#/dev/}/loop; grep -x 1 dio; grep -x 1 autoclear"));
     EXPECT_TRUE(
         works("head -c 3M /dev/urandom > data; "
               "dd if=data of=$DEV bs=1M seek=2500K oflag=direct; "
@@ -153,7 +176,7 @@ TEST_F(Kernel, DeviceHasTheDisksGeometryAndCarriesItsData) {
     must(stop(false));
     EXPECT_EQ(kernel_disk->device_path(), "");
     EXPECT_EQ(mounts(), 0U);
-    EXPECT_FALSE(has_loop_device());
+    EXPECT_FALSE(has_device());
     EXPECT_TRUE(works("rmdir run"));
 }
 
@@ -168,11 +191,12 @@ TEST_F(Kernel, FlushFuaDiscardAndZeroingReachTheDisk) {
     using testing::FieldsAre;
     EXPECT_EQ(last_after("dd if=/dev/urandom of=$DEV bs=4k count=1 oflag=direct").operation,
               Operation::write);
-    EXPECT_EQ(last_after("dd if=/dev/urandom of=$DEV bs=4k count=1 oflag=direct,dsync").operation,
-              Operation::flush);
+    const auto durable = last_after("dd if=/dev/urandom of=$DEV bs=4k count=1 oflag=direct,dsync");
+    EXPECT_TRUE(durable.operation == Operation::flush || durable.force_unit_access);
     EXPECT_EQ(last_after("sync $DEV").operation, Operation::flush);
     EXPECT_THAT(last_after("blkdiscard -f -o 1M -l 2M $DEV"),
-                FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, true));
+                FieldsAre(uses_ublk() ? Operation::trim : Operation::write_zeroes, kMiB, 2 * kMiB,
+                          false, !uses_ublk()));
     EXPECT_THAT(last_after("blkdiscard -f -z -o 1M -l 2M $DEV"),
                 FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, false));
 }
@@ -253,7 +277,7 @@ TEST_F(Kernel, BusyMountIsRefusedAndForceKeepsItsData) {
     must(start_mounted());
     hold("cd 'my disk'; echo unflushed > file");
     EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "is busy"));
-    EXPECT_EQ(mounts(), 2U);
+    EXPECT_EQ(mounts(), mounts_in_service());
     must(stop(true));
     EXPECT_EQ(mounts(), 0U);
 
@@ -266,6 +290,7 @@ TEST_F(Kernel, OpenDeviceIsRefusedAndStaysMounted) {
     hold("exec 3< $DEV");
     EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "still open"));
     EXPECT_TRUE(works("test -d 'my disk/lost+found'"));
+    EXPECT_EQ(link_target(), kernel_disk->device_path());
     user.reset();
     must(stop(false));
 }
@@ -314,11 +339,11 @@ TEST_F(Kernel, RestartAfterAKillClearsWhatWasLeftAndFindsFlushedData) {
     wait_for_file("stalled");
 
     victim->send_signal(SIGKILL);
-    wait_until([&] { return !victim->running() && user_status; });
-    EXPECT_EQ(mounts(), 2U);
+    wait_until([&] { return !victim->running() && user_status && link_target().empty(); });
+    EXPECT_EQ(mounts(), mounts_in_service());
 
     must(start());
-    EXPECT_EQ(mounts(), 2U);
+    EXPECT_EQ(mounts(), mounts_in_service());
     EXPECT_TRUE(works("grep flushed 'my disk/file'"));
     must(stop(false));
     EXPECT_TRUE(works("e2fsck -fn $IMAGE"));
@@ -331,9 +356,33 @@ TEST_F(Kernel, KillInTheMidstOfStartingLeavesNothingStuck) {
     const auto victim = start_victim();
     wait_for_file("stalled");
     victim->send_signal(SIGKILL);
-    wait_until([&] { return !victim->running() && !has_loop_device(); });
+    // A ublk device stays, dead, until the next start.
+    wait_until([&] { return !victim->running() && (uses_ublk() || !has_device()); });
     must(start());
-    EXPECT_EQ(mounts(), 2U);
+    EXPECT_EQ(mounts(), mounts_in_service());
+}
+
+TEST_F(Kernel, StaleLinksGoButOneInUseIsNeitherRemovedNorReplaced) {
+    ASSERT_TRUE(
+        works("mkdir by-id second; ln -s /dev/null by-id/twinpath-naa.1; "
+              "ln -s /dev/null by-id/twinpath-naa.2; ln -s /dev/null by-id/other"));
+    must(start());
+    EXPECT_TRUE(works("test ! -L by-id/twinpath-naa.2; rm by-id/other"));
+    const auto first = std::move(kernel_disk);
+    EXPECT_EQ(link_target(), first->device_path());
+
+    options.runtime_dir = path("second");
+    must(start());
+    must(stop(false));
+    EXPECT_EQ(link_target(), first->device_path());
+}
+
+TEST_F(Kernel, LinkStaysInItsDirectoryWhateverTheWwid) {
+    disk.reset();
+    device.emplace(*loop, kGeometry, "t10.a b/../c");
+    disk.emplace(*loop, *device);
+    must(start());
+    EXPECT_TRUE(works("test -b by-id/twinpath-t10.a_20b_2f.._2fc"));
 }
 
 TEST_F(Kernel, SomebodyElsesMountIsLeftAlone) {

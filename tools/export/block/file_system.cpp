@@ -36,7 +36,7 @@ Error unreadable_disk() {
     return {Errc::io_error, "cannot read the disk to see what it holds; check its paths"};
 }
 
-Result<Probe> new_probe(const LoopDevice& device) {
+Result<Probe> new_probe(const HeldDevice& device) {
     Probe probe(blkid_new_probe());
     if (!probe || blkid_probe_set_device(probe.get(), device.fd(), 0, 0) != 0) {
         return unreadable_disk();
@@ -53,7 +53,7 @@ std::string probed_value(const Probe& probe, const char* name) {
     return blkid_probe_lookup_value(probe.get(), name, &value, nullptr) == 0 ? value : "";
 }
 
-Result<Content> inspect(const LoopDevice& device, uint64_t disk_size) {
+Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
     std::vector<char> prefix(std::min(kBlankPrefix, disk_size));
     if (pread(device.fd(), prefix.data(), prefix.size(), 0) != std::ssize(prefix)) {
         return unreadable_disk();
@@ -81,7 +81,7 @@ Result<Content> inspect(const LoopDevice& device, uint64_t disk_size) {
 }
 
 // A signature that mkfs happens to leave would make the disk ambiguous from then on.
-Result<void> wipe_signatures(const LoopDevice& device) {
+Result<void> wipe_signatures(const HeldDevice& device) {
     const Result<Probe> probe = new_probe(device);
     TWINPATH_TRY(probe);
     while (blkid_do_probe(probe->get()) == 0) {
@@ -101,7 +101,7 @@ std::string output_in_one_line(const FileDescriptor& output) {
     return printable(text);
 }
 
-Result<void> run_mkfs(const LoopDevice& device, const std::string& type) {
+Result<void> run_mkfs(const HeldDevice& device, const std::string& type) {
     Result<std::vector<std::string>> command = mkfs_command(type);
     TWINPATH_TRY(command);
     command->push_back(device.path());
@@ -134,7 +134,7 @@ Result<void> run_mkfs(const LoopDevice& device, const std::string& type) {
     return {};
 }
 
-Result<std::string> format_disk(const LoopDevice& device, const std::string& type, bool read_only) {
+Result<std::string> format_disk(const HeldDevice& device, const std::string& type, bool read_only) {
     if (read_only) {
         return Error{Errc::permission_denied,
                      "cannot format a read-only disk; attach it for writing"};
@@ -157,14 +157,14 @@ Result<std::vector<std::string>> mkfs_command(const std::string& type) {
         return Error{Errc::not_found, fmt::format("cannot find mkfs.{}; install {}", type,
                                                   ext4 ? "e2fsprogs" : "xfsprogs")};
     }
-    // No discard: it reaches the disk as zeroing, which some targets do block by block.
+    // No discard: through a loop device it is zeroing, which some targets do block by block.
     if (ext4) {
         return std::vector<std::string>{*program, "-q", "-F", "-E", "nodiscard"};
     }
     return std::vector<std::string>{*program, "-q", "-f", "-K"};
 }
 
-Result<std::string> prepare_file_system(const LoopDevice& device, const KernelDiskOptions& options,
+Result<std::string> prepare_file_system(const HeldDevice& device, const KernelDiskOptions& options,
                                         const mpio::Geometry& geometry) {
     if (options.mkfs && options.overwrite) {
         return format_disk(device, *options.mkfs, geometry.read_only);

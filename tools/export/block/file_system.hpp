@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/export/block/loop_device.hpp"
+#include "tools/export/block/held_device.hpp"
 #include "tools/export/block/options.hpp"
 
 namespace twinpath::exports {
@@ -13,7 +13,7 @@ Result<std::vector<std::string>> mkfs_command(const std::string& type);
 
 // Formats the device if the options ask for it and its content allows it, and returns the type
 // of the file system that it then has. Blocks on the device.
-Result<std::string> prepare_file_system(const LoopDevice& device, const KernelDiskOptions& options,
+Result<std::string> prepare_file_system(const HeldDevice& device, const KernelDiskOptions& options,
                                         const mpio::Geometry& geometry);
 
 }  // namespace twinpath::exports

@@ -5,10 +5,11 @@
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/uio.h>
 
 #include <cerrno>
+#include <cstring>
 
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/text.hpp"
@@ -19,17 +20,20 @@ namespace {
 using mpio::IoStatus;
 using mpio::Operation;
 
-constexpr size_t kMaxTransfer = 1 * kMiB;
-
-// A slot is this much room for the request's headers, and then the data, page-aligned.
-constexpr size_t kHeaderRoom = 4 * kKiB;
-constexpr size_t kSlotSize = kHeaderRoom + kMaxTransfer;
+// A request is read to where the data of a write comes to lie page-aligned.
 constexpr size_t kWriteHeaders = sizeof(fuse_in_header) + sizeof(fuse_write_in);
 
 constexpr mode_t kFileMode = S_IFREG | S_IRUSR | S_IWUSR;
 constexpr double kAttributeLifetimeSeconds = 1;
 constexpr int kMaxRequestsPerPass = 64;
 constexpr auto kPlainMemory = static_cast<fuse_buf_flags>(0);
+
+template <typename T>
+T fuse_field(ConstBytes message, size_t offset = sizeof(fuse_in_header)) {
+    T field;
+    std::memcpy(&field, message.subspan(offset, sizeof(T)).data(), sizeof(T));
+    return field;
+}
 
 }  // namespace
 
@@ -48,7 +52,7 @@ struct FuseFile::Handlers {
     }
 
     static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*info*/) {
-        const mpio::Geometry geometry = file_of(request).disk_.geometry();
+        const mpio::Geometry geometry = file_of(request).geometry();
         struct stat attributes{};
         attributes.st_ino = inode;
         attributes.st_mode = kFileMode;
@@ -63,7 +67,7 @@ struct FuseFile::Handlers {
     // The loop device takes its discard granularity from here.
     static void statfs(fuse_req_t request, fuse_ino_t /*inode*/) {
         struct statvfs status{};
-        status.f_bsize = file_of(request).disk_.geometry().block_size;
+        status.f_bsize = file_of(request).geometry().block_size;
         status.f_frsize = status.f_bsize;
         fuse_reply_statfs(request, &status);
     }
@@ -73,57 +77,9 @@ struct FuseFile::Handlers {
         fuse_reply_open(request, info);
     }
 
-    static void read(fuse_req_t request, fuse_ino_t /*inode*/, size_t size, off_t offset,
-                     fuse_file_info* /*info*/) {
-        FuseFile& file = file_of(request);
-        const uint64_t disk_size = file.disk_.geometry().size;
-        const uint64_t begin = std::min<uint64_t>(offset, disk_size);
-        const uint64_t length = std::min({size, kMaxTransfer, disk_size - begin});
-        Slot& slot = file.claim_slot(request, Operation::read, begin, length);
-        slot.buffer = slot.memory.subspan(kHeaderRoom).data();
-        file.disk_.submit(slot);
-    }
-
-    static void write(fuse_req_t request, fuse_ino_t /*inode*/, const char* data, size_t size,
-                      off_t offset, fuse_file_info* /*info*/) {
-        FuseFile& file = file_of(request);
-        Slot& slot = file.claim_slot(request, Operation::write, offset, size);
-        slot.buffer = reinterpret_cast<std::byte*>(const_cast<char*>(data));  // within the slot
-        file.disk_.submit(slot);
-    }
-
-    // Also stands for FUA, which the block layer turns into a flush after the write.
-    static void fsync(fuse_req_t request, fuse_ino_t /*inode*/, int /*data_only*/,
-                      fuse_file_info* /*info*/) {
-        FuseFile& file = file_of(request);
-        file.disk_.submit(file.claim_slot(request, Operation::flush, 0, 0));
-    }
-
-    // The loop device punches a hole for a discard, but also to write zeroes. So a hole must read
-    // as zeroes, which a trim does not promise. Where holes are refused, it writes the zeroes.
-    static void fallocate(fuse_req_t request, fuse_ino_t /*inode*/, int mode, off_t offset,
-                          off_t length, fuse_file_info* /*info*/) {
-        FuseFile& file = file_of(request);
-        const int action = mode & ~FALLOC_FL_KEEP_SIZE;
-        const bool punches = action == FALLOC_FL_PUNCH_HOLE && file.disk_.geometry().can_trim;
-        if (!punches && action != FALLOC_FL_ZERO_RANGE) {
-            fuse_reply_err(request, EOPNOTSUPP);
-            return;
-        }
-        Slot& slot = file.claim_slot(request, Operation::write_zeroes, offset, length);
-        slot.may_deallocate = punches;
-        file.disk_.submit(slot);
-    }
-
     static fuse_session* new_session(FuseFile& file) {
-        const fuse_lowlevel_ops operations{.init = init,
-                                           .getattr = getattr,
-                                           .open = open,
-                                           .read = read,
-                                           .write = write,
-                                           .fsync = fsync,
-                                           .statfs = statfs,
-                                           .fallocate = fallocate};
+        const fuse_lowlevel_ops operations{
+            .init = init, .getattr = getattr, .open = open, .statfs = statfs};
         std::string program = "twinpath";
         std::string option = fmt::format("-omax_read={}", kMaxTransfer);
         std::array argv{program.data(), option.data()};
@@ -136,50 +92,32 @@ struct FuseFile::Handlers {
 };
 
 void FuseFile::Slot::on_done(IoStatus status) {
-    file->reply(*this, status);
+    file->finish(*this, status);
 }
 
 Result<std::unique_ptr<FuseFile>> FuseFile::mount(EventLoop& loop, ExportedDisk& disk,
                                                   const std::string& path) {
-    Result<PageBuffer> memory = PageBuffer::allocate((kQueueDepth + kSpareSlots) * kSlotSize);
+    Result<PageBuffer> memory = allocate_slots(kQueueDepth + kSpareSlots);
     TWINPATH_TRY(memory);
-    // Writing back dirty pages is how the kernel frees memory, so it must need none: the pages
-    // are resident from the start, and no child makes them copy-on-write.
-    madvise(memory->bytes().data(), memory->bytes().size(), MADV_DONTFORK);
-    madvise(memory->bytes().data(), memory->bytes().size(), MADV_POPULATE_WRITE);
     std::unique_ptr<FuseFile> file(new FuseFile(loop, disk, *std::move(memory)));
     TWINPATH_TRY(file->connect(path));
     return file;
 }
 
 FuseFile::FuseFile(EventLoop& loop, ExportedDisk& disk, PageBuffer memory)
-    : loop_(loop),
-      disk_(disk),
-      memory_(std::move(memory)),
+    : BlockServer(loop, disk, std::move(memory)),
       poll_(loop, [this](int, uint32_t) { read_requests(); }) {
-    size_t offset = 0;
-    for (Slot& slot : slots_) {
+    for (size_t index = 0; index < slots_.size(); ++index) {
+        Slot& slot = slots_[index];
         slot.file = this;
-        slot.memory = memory_.bytes().subspan(offset, kSlotSize);
-        offset += kSlotSize;
+        slot.memory = slot_memory(index);
+        slot.buffer = slot.memory.subspan(kHeaderRoom).data();
         free_slots_.push_back(slot);
     }
 }
 
 FuseFile::~FuseFile() {
     disconnect();
-}
-
-void FuseFile::abandon(std::unique_ptr<FuseFile> file) {
-    file->disconnect();
-    if (file->slots_in_disk_ > 0) {
-        ExportedDisk& disk = file->disk_;
-        disk.keep_until_idle(std::move(file));
-    }
-}
-
-std::optional<Instant> FuseFile::stalled_since() const {
-    return slots_in_disk_ > 0 ? std::optional(last_progress_) : std::nullopt;
 }
 
 // libfuse's own mounting may run other programs and prints its errors, so it gets a descriptor.
@@ -211,11 +149,6 @@ Result<void> FuseFile::connect(const std::string& path) {
 
 void FuseFile::disconnect() {
     poll_.cancel();
-    for (Slot& slot : slots_) {
-        if (slot.request != nullptr) {
-            fuse_reply_none(std::exchange(slot.request, nullptr));  // only frees it
-        }
-    }
     if (session_ != nullptr) {
         fuse_session_destroy(std::exchange(session_, nullptr));
     }
@@ -228,11 +161,9 @@ void FuseFile::watch() {
 }
 
 void FuseFile::read_requests() {
-    for (int count = 0; count < kMaxRequestsPerPass; ++count) {
-        if (free_slots_.empty()) {
-            return;  // reply() resumes
-        }
-        const Bytes room = free_slots_.front().memory.subspan(kHeaderRoom - kWriteHeaders);
+    for (int count = 0; count < kMaxRequestsPerPass && !free_slots_.empty(); ++count) {
+        Slot& slot = free_slots_.front();
+        const Bytes room = slot.memory.subspan(kHeaderRoom - kWriteHeaders);
         const ssize_t size = ::read(fuse_session_fd(session_), room.data(), room.size());
         if (size < 0) {
             if (errno == ENODEV) {
@@ -240,47 +171,94 @@ void FuseFile::read_requests() {
             }
             break;
         }
-        const fuse_buf message{
-            .size = static_cast<size_t>(size), .flags = kPlainMemory, .mem = room.data()};
-        fuse_session_process_buf(session_, &message);
+        handle(slot, room.first(size));
     }
-    if (!free_slots_.empty()) {
+    if (!free_slots_.empty()) {  // else finish() resumes
         watch();
     }
 }
 
-// Takes the slot that the request has just been read into.
-FuseFile::Slot& FuseFile::claim_slot(fuse_req* request, Operation operation, uint64_t offset,
-                                     uint64_t length) {
-    if (slots_in_disk_++ == 0) {
-        last_progress_ = loop_.now();
+void FuseFile::handle(Slot& slot, Bytes message) {
+    const auto header = fuse_field<fuse_in_header>(message, 0);
+    slot.unique = header.unique;
+    switch (header.opcode) {
+        case FUSE_READ: {
+            const auto read = fuse_field<fuse_read_in>(message);
+            const uint64_t disk_size = geometry().size;
+            const uint64_t begin = std::min<uint64_t>(read.offset, disk_size);
+            start(slot, Operation::read, begin,
+                  std::min<uint64_t>({read.size, kMaxTransfer, disk_size - begin}));
+            break;
+        }
+        case FUSE_WRITE:
+            start(slot, Operation::write, fuse_field<fuse_write_in>(message).offset,
+                  message.size() - kWriteHeaders);
+            break;
+        case FUSE_FSYNC:  // also FUA, which the block layer turns into a flush after the write
+            start(slot, Operation::flush, 0, 0);
+            break;
+        case FUSE_FALLOCATE:
+            start_fallocate(slot, message);
+            break;
+        case FUSE_INTERRUPT:  // a request to the disk cannot be withdrawn
+            break;
+        default: {
+            const fuse_buf buffer{
+                .size = message.size(), .flags = kPlainMemory, .mem = message.data()};
+            fuse_session_process_buf(session_, &buffer);
+        }
     }
-    Slot& slot = take_front(free_slots_);
-    slot.request = request;
+}
+
+void FuseFile::start(Slot& slot, Operation operation, uint64_t offset, uint64_t length) {
+    slot.unlink();
     slot.operation = operation;
     slot.offset = offset;
     slot.length = length;
-    return slot;
+    submit(slot);
 }
 
-void FuseFile::reply(Slot& slot, IoStatus status) {
-    --slots_in_disk_;
-    last_progress_ = loop_.now();
-    if (session_ == nullptr) {
+// The loop device punches a hole for a discard, but also to write zeroes. So a hole must read as
+// zeroes, which a trim does not promise. Where holes are refused, it writes the zeroes.
+void FuseFile::start_fallocate(Slot& slot, ConstBytes message) {
+    const auto request = fuse_field<fuse_fallocate_in>(message);
+    const uint32_t action = request.mode & ~FALLOC_FL_KEEP_SIZE;
+    const bool punches = action == FALLOC_FL_PUNCH_HOLE && geometry().can_trim;
+    if (!punches && action != FALLOC_FL_ZERO_RANGE) {
+        reply(slot, EOPNOTSUPP);
         return;
     }
-    fuse_req* request = std::exchange(slot.request, nullptr);
+    slot.may_deallocate = punches;
+    start(slot, Operation::write_zeroes, request.offset, request.length);
+}
+
+void FuseFile::finish(Slot& slot, IoStatus status) {
+    count_completion();
+    if (!is_connected()) {
+        return;
+    }
     if (status == IoStatus::ok && slot.operation == Operation::read) {
-        fuse_reply_buf(request, reinterpret_cast<const char*>(slot.buffer), slot.length);
+        reply(slot, 0, {slot.buffer, slot.length});
     } else if (status == IoStatus::ok && slot.operation == Operation::write) {
-        fuse_reply_write(request, slot.length);
+        const fuse_write_out written{.size = static_cast<uint32_t>(slot.length)};
+        reply(slot, 0, std::as_bytes(std::span(&written, 1)));
     } else {
-        fuse_reply_err(request, mpio::to_errno(status));
+        reply(slot, mpio::to_errno(status));
     }
     if (free_slots_.empty()) {
         watch();
     }
     free_slots_.push_front(slot);
+}
+
+// This fails only if the kernel no longer waits for the answer.
+void FuseFile::reply(const Slot& slot, int error, ConstBytes payload) {
+    fuse_out_header header{.len = static_cast<uint32_t>(sizeof(header) + payload.size()),
+                           .error = -error,
+                           .unique = slot.unique};
+    const std::array parts{iovec{&header, sizeof(header)},
+                           iovec{const_cast<std::byte*>(payload.data()), payload.size()}};
+    std::ignore = writev(fuse_session_fd(session_), parts.data(), parts.size());
 }
 
 }  // namespace twinpath::exports

@@ -6,12 +6,15 @@
 #include <array>
 #include <cerrno>
 
+#include "transport/io/log.hpp"
+
 namespace twinpath::exports {
 namespace {
 
-// The channel is the helper's standard input and output. A reply is one packet: kSuccess or an
-// Errc, then text.
+// The channel is the helper's standard input and output. A reply is one packet: kSuccess, kWarning
+// or an Errc, then text.
 constexpr char kSuccess = 0x7f;
+constexpr char kWarning = 0x7e;
 constexpr size_t kMaxReply = 16384;
 
 int run_body(const std::function<void()>& body) {
@@ -57,9 +60,8 @@ HelperProcess::HelperProcess(EventLoop& loop, FileDescriptor channel, ReplyHandl
       on_reply_(std::move(on_reply)),
       watcher_(loop, channel_.get(), [this] { deliver_replies(); }) {}
 
-void HelperProcess::request() {
-    const char signal = 0;
-    send(channel_.get(), &signal, sizeof(signal), MSG_DONTWAIT | MSG_NOSIGNAL);
+void HelperProcess::request(const Request& request) {
+    send(channel_.get(), &request, sizeof(request), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void HelperProcess::deliver_replies() {
@@ -69,6 +71,8 @@ void HelperProcess::deliver_replies() {
         std::string text(packet.data() + 1, size - 1);
         if (packet.front() == kSuccess) {
             on_reply_(std::move(text));
+        } else if (packet.front() == kWarning) {
+            log::write(log::Level::warning, text);
         } else {
             on_reply_(Error{static_cast<Errc>(packet.front()), std::move(text)});
         }
@@ -89,9 +93,19 @@ void HelperProcess::reply(const Result<void>& result) {
     reply(result ? Result<std::string>(std::string()) : result.error());
 }
 
-bool HelperProcess::wait_for_request() {
-    char signal = 0;
-    return TEMP_FAILURE_RETRY(read(STDIN_FILENO, &signal, sizeof(signal))) > 0;
+void HelperProcess::warn(const std::string& message) {
+    const std::string packet = kWarning + message;
+    send(STDOUT_FILENO, packet.data(), packet.size(), MSG_NOSIGNAL);
+}
+
+std::optional<HelperProcess::Request> HelperProcess::wait_for_request() {
+    Request request;
+    const ssize_t size = TEMP_FAILURE_RETRY(read(STDIN_FILENO, &request, sizeof(request)));
+    return size == sizeof(request) ? std::optional(request) : std::nullopt;
+}
+
+void HelperProcess::outlive_parent() {
+    prctl(PR_SET_PDEATHSIG, 0);
 }
 
 }  // namespace twinpath::exports

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "tools/common/child_process.hpp"
@@ -14,6 +15,12 @@ namespace twinpath::exports {
 // and is killed when we die.
 class HelperProcess : Pinned {
 public:
+    struct Request {
+        enum class Kind : uint64_t { release, grow };
+
+        Kind kind = Kind::release;
+        uint64_t size = 0;  // to grow to
+    };
     using ReplyHandler = std::function<void(const Result<std::string>& reply)>;
 
     // All replies are delivered before `on_exit`, which alone may destroy the helper.
@@ -23,13 +30,17 @@ public:
                                                         std::function<void()> on_exit);
 
     // Ends the body's wait_for_request().
-    void request();
+    void request(const Request& request);
     void kill() { process_->send_signal(SIGKILL); }
 
     // For the body.
     static void reply(const Result<std::string>& result);
     static void reply(const Result<void>& result);
-    static bool wait_for_request();
+    static void warn(const std::string& message);
+    // Empty once the parent has died.
+    static std::optional<Request> wait_for_request();
+    // From now on the parent's death does not kill the helper, which gets to clean up.
+    static void outlive_parent();
 
 private:
     HelperProcess(EventLoop& loop, FileDescriptor channel, ReplyHandler on_reply);

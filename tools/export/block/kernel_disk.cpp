@@ -1,56 +1,60 @@
 #include "tools/export/block/kernel_disk.hpp"
 
-#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
-
-#include <cerrno>
 
 #include "tools/export/block/attachment.hpp"
+#include "tools/export/block/footprint.hpp"
 #include "tools/export/block/fuse_file.hpp"
 #include "tools/export/block/helper_process.hpp"
+#include "tools/export/block/loop_device.hpp"
+#include "tools/export/ublk/ublk_device.hpp"
+#include "tools/export/ublk/ublk_queue.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {
 namespace {
 
-// The keeper's whole life.
-void keep_attachment(const KernelDiskOptions& options, const mpio::Geometry& geometry) {
-    Result<Attachment> attachment = Attachment::create(options, geometry);
-    if (!attachment) {
-        HelperProcess::reply(Result<void>(attachment.error()));
+constexpr Duration kSizeCheckInterval = 500ms;
+
+// The keeper's whole life, once it has the device.
+void keep(Attachment attachment) {
+    if (const Result<void> ready = attachment.set_up(); !ready) {
+        HelperProcess::reply(ready);
         return;
     }
-    HelperProcess::reply(Result<std::string>(attachment->device_path()));
-    while (HelperProcess::wait_for_request()) {
-        HelperProcess::reply(attachment->release());
+    HelperProcess::outlive_parent();  // to remove the link
+    HelperProcess::reply(Result<std::string>(attachment.device().path()));
+    while (const auto request = HelperProcess::wait_for_request()) {
+        if (request->kind == HelperProcess::Request::Kind::release) {
+            HelperProcess::reply(attachment.release());
+        } else if (const Result<void> grown = attachment.device().grow(request->size); !grown) {
+            HelperProcess::warn(grown.error().message);
+        }
     }
 }
 
-bool is_empty_file(const std::string& path) {
-    struct stat status{};
-    return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == 0;
+void remove_footprint(const KernelDiskOptions& options, bool write_out_first) {
+    if (options.link_dir) {
+        DeviceLink::remove_stale(*options.link_dir);
+    }
+    const Footprint footprint(options);
+    if (write_out_first) {
+        HelperProcess::reply(footprint.write_out_caches());
+    }
+    HelperProcess::reply(footprint.remove());
 }
 
-Result<void> create_mount_point(const std::string& path) {
-    if (mknod(path.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) == 0) {
-        return {};
+// Keeps this process from waiting for the writeback that it serves, be it for an allocation or for
+// a page of its own that was taken away.
+void prepare_for_memory_pressure() {
+    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
+        log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
     }
-    const int cause = errno;
-    if (cause == EEXIST && is_empty_file(path)) {
-        return {};
+    if (mlockall(MCL_CURRENT | MCL_ONFAULT) < 0) {
+        log::debug("not locked into memory, which needs CAP_IPC_LOCK");
     }
-    return system_error(cause, "cannot create " + quoted_text(path),
-                        "use an empty runtime directory");
-}
-
-Result<void> remove_mounts_and_mount_point(const KernelDiskOptions& options) {
-    TWINPATH_TRY(remove_mounts(options));
-    if (const std::string path = fuse_file_path(options); is_empty_file(path)) {
-        unlink(path.c_str());
-    }
-    return {};
 }
 
 Error helper_died() {
@@ -77,6 +81,7 @@ KernelDisk::KernelDisk(EventLoop& loop, ExportedDisk& disk, Options options, Fil
       options_(std::move(options)),
       lock_(std::move(lock)),
       stall_timer_(loop, [this] { check_for_stall(); }),
+      size_timer_(loop, [this] { follow_size(); }),
       deliver_completions_(loop, [this] {
           for (const auto& completion : std::exchange(due_completions_, {})) {
               completion();
@@ -87,18 +92,25 @@ KernelDisk::~KernelDisk() {
     if (state_ == State::created || state_ == State::stopped) {
         return;
     }
-    // With FUSE disconnected nothing can wait on this thread, so it may wait on the rest.
-    disconnect_file();
-    helper_.reset();
-    if (const Result<void> removed = remove_mounts_and_mount_point(options_); !removed) {
-        log::write(log::Level::warning, removed.error().message);
+    due_completions_.clear();
+    on_stopped_.clear();
+    if (on_started_) {
+        on_started_ = [](const Result<void>&) {};
+    }
+    if (server_) {
+        server_->disconnect();
+    }
+    stop_by_force();
+    loop_.run_until([this] { return state_ == State::stopped; });
+    if (!outcome_) {
+        log::write(log::Level::warning, outcome_.error().message);
     }
 }
 
 void KernelDisk::start(Completion on_done) {
     assert(state_ == State::created);
     on_started_ = std::move(on_done);
-    run_helper(State::clearing, [this] { HelperProcess::reply(remove_mounts(options_)); });
+    run_helper(State::clearing, [this] { remove_footprint(options_, false); });
 }
 
 void KernelDisk::stop(bool force, Completion on_done) {
@@ -127,7 +139,7 @@ void KernelDisk::ask_keeper_to_release() {
                 break;
             }
             state_ = State::releasing;
-            helper_->request();
+            helper_->request({HelperProcess::Request::Kind::release});
             break;
         case State::releasing:
         case State::dismissing:
@@ -178,6 +190,7 @@ void KernelDisk::on_helper_reply(const Result<std::string>& reply) {
             if (reply) {
                 state_ = State::running;
                 device_path_ = *reply;
+                follow_size();
                 complete(std::exchange(on_started_, nullptr), {});
                 break;
             }
@@ -208,14 +221,7 @@ void KernelDisk::on_helper_exit() {
     helper_.reset();
     switch (state_) {
         case State::clearing:
-            if (const Result<void> mounted = outcome_ ? mount_file() : outcome_; !mounted) {
-                record_failure(mounted.error());
-                remove_remains();
-                break;
-            }
-            run_helper(State::attaching, [this, geometry = disk_.geometry()] {
-                keep_attachment(options_, geometry);
-            });
+            start_keeper();
             break;
         case State::attaching:
             record_failure(helper_died());  // unless it has said why it gave up
@@ -239,23 +245,53 @@ void KernelDisk::on_helper_exit() {
     }
 }
 
-Result<void> KernelDisk::mount_file() {
-    const std::string path = fuse_file_path(options_);
-    TWINPATH_TRY(create_mount_point(path));
-    auto file = FuseFile::mount(loop_, disk_, path);
-    TWINPATH_TRY(file);
-    file_ = *std::move(file);
-    // Keeps our own allocations from waiting for the writeback that we serve.
-    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
-        log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
+Result<KernelDisk::DeviceMaker> KernelDisk::start_server() {
+    TWINPATH_TRY(Footprint::claim(options_));
+    const mpio::Geometry geometry = disk_.geometry();
+    device_size_ = geometry.size;
+    if (options_.driver == BlockDriver::ublk) {
+        auto queue = UblkQueue::create(loop_, disk_, Footprint::ublk_mark(options_));
+        TWINPATH_TRY(queue);
+        const ublk::DeviceId id = (*queue)->id();
+        server_ = *std::move(queue);
+        return
+            [id, server = getpid(), geometry] { return UblkDevice::start(id, server, geometry); };
     }
-    return {};
+    const std::string path = fuse_file_path(options_);
+    TWINPATH_ASSIGN(server_, FuseFile::mount(loop_, disk_, path));
+    return [path, geometry] { return LoopDevice::attach(path, geometry); };
 }
 
-void KernelDisk::disconnect_file() {
-    if (file_) {
-        FuseFile::abandon(std::move(file_));
+void KernelDisk::start_keeper() {
+    const Result<DeviceMaker> make_device = outcome_ ? start_server() : outcome_.error();
+    if (!make_device) {
+        record_failure(make_device.error());
+        remove_remains();
+        return;
     }
+    prepare_for_memory_pressure();
+    run_helper(State::attaching, [&] {
+        Result<std::unique_ptr<HeldDevice>> device = (*make_device)();
+        if (device) {
+            keep({*std::move(device), options_, disk_.geometry(), disk_.wwid()});
+        } else {
+            HelperProcess::reply(Result<void>(device.error()));
+        }
+    });
+}
+
+bool KernelDisk::is_serving() const {
+    return server_ && server_->is_connected();
+}
+
+// A device never shrinks: what lies past the end of the disk just fails.
+void KernelDisk::follow_size() {
+    const uint64_t size = disk_.geometry().size;
+    if (state_ == State::running && helper_ && size > device_size_) {
+        device_size_ = size;
+        helper_->request({HelperProcess::Request::Kind::grow, size});
+    }
+    size_timer_.arm_after(kSizeCheckInterval);
 }
 
 // The helper must be gone first, or a mount that it has begun could appear after the removal.
@@ -270,35 +306,33 @@ void KernelDisk::tear_down() {
 
 void KernelDisk::remove_remains() {
     const bool may_have_cached_writes =
-        file_ && !device_path_.empty() && !disk_.geometry().read_only;
-    run_helper(State::removing, [this, may_have_cached_writes] {
-        if (may_have_cached_writes) {
-            HelperProcess::reply(write_out_caches(options_));
-        }
-        HelperProcess::reply(remove_mounts_and_mount_point(options_));
-    });
+        is_serving() && !device_path_.empty() && !disk_.geometry().read_only;
+    run_helper(State::removing, [&] { remove_footprint(options_, may_have_cached_writes); });
 }
 
-// Disconnecting FUSE fails all I/O, which frees a helper that waits for the disk.
+// Disconnecting fails all I/O, which frees a helper that waits for the disk.
 void KernelDisk::check_for_stall() {
-    if (!file_) {
+    if (!is_serving()) {
         return;
     }
     const Duration patience = options_.forced_stop_patience;
-    const Instant deadline = file_->stalled_since().value_or(loop_.now()) + patience;
+    const Instant deadline = server_->stalled_since().value_or(loop_.now()) + patience;
     if (loop_.now() < deadline) {
         stall_timer_.arm_at(deadline);
         return;
     }
     record_failure({Errc::timed_out, "the disk has not answered for " + format_duration(patience) +
                                          "; data that was not flushed may be lost"});
-    disconnect_file();
+    server_->disconnect();
 }
 
 void KernelDisk::finish() {
     state_ = State::stopped;
     stall_timer_.cancel();
-    disconnect_file();
+    size_timer_.cancel();
+    if (server_) {
+        BlockServer::abandon(std::move(server_));
+    }
     device_path_.clear();
     lock_.close();
     if (on_started_) {

@@ -12,32 +12,34 @@
 
 namespace twinpath::exports {
 
-class FuseFile;
+class BlockServer;
+class HeldDevice;
 class HelperProcess;
 
-// A kernel block device, mounted if the options say so: a loop device over a FUSE file that the
-// event loop serves.
+// A kernel block device that the event loop serves, mounted if the options say so: a ublk device,
+// or a loop device over a FUSE file.
 //
-// Only helper processes touch the file, the device and the mount. A thread of ours that waited
-// on them would survive SIGKILL, keep /dev/fuse open and so wait for ever. For the same reason
-// the rest of this process must not use the device or the mount.
+// Only helper processes touch the device and the mount. A thread of ours that waited on them would
+// survive SIGKILL, keep the server's descriptor open and so wait for ever. For the same reason the
+// rest of this process must not use them.
 class KernelDisk : Pinned {
 public:
     using Options = KernelDiskOptions;
-    // Never called from inside start() or stop(). It may destroy the KernelDisk.
+    // Never called from inside start() or stop(). It may destroy a KernelDisk that has stopped.
     using Completion = std::function<void(Result<void>)>;
 
     // Checks the options and locks the runtime directory. The disk outlives the KernelDisk.
     static Result<std::unique_ptr<KernelDisk>> create(EventLoop& loop, ExportedDisk& disk,
                                                       const Options& options);
 
-    // Without stop() this removes everything at once, and what the kernel has cached is lost.
+    // Without stop() this runs the loop to remove everything, and what the kernel has cached is
+    // lost.
     ~KernelDisk();
 
     // Call it once. A start that fails leaves nothing behind.
     void start(Completion on_done);
 
-    // "/dev/loopN" from a successful start until the device is removed, else empty.
+    // "/dev/ublkbN" or "/dev/loopN" from a successful start until it is removed, else empty.
     const std::string& device_path() const { return device_path_; }
 
     // Writes out cached data, unmounts and removes the device.
@@ -59,6 +61,9 @@ private:
         stopped,
     };
 
+    // Called in the keeper.
+    using DeviceMaker = std::function<Result<std::unique_ptr<HeldDevice>>()>;
+
     KernelDisk(EventLoop& loop, ExportedDisk& disk, Options options, FileDescriptor lock);
 
     void ask_keeper_to_release();
@@ -66,8 +71,10 @@ private:
     void run_helper(State state, const std::function<void()>& body);
     void on_helper_reply(const Result<std::string>& reply);
     void on_helper_exit();
-    Result<void> mount_file();
-    void disconnect_file();
+    Result<DeviceMaker> start_server();
+    void start_keeper();
+    bool is_serving() const;
+    void follow_size();
     void tear_down();
     void remove_remains();
     void check_for_stall();
@@ -82,13 +89,15 @@ private:
     FileDescriptor lock_;
     State state_ = State::created;
     std::string device_path_;
+    uint64_t device_size_ = 0;
     Result<void> outcome_;  // the first failure of a start or of the removal
     Completion on_started_;
     std::vector<Completion> on_stopped_;
     std::vector<std::function<void()>> due_completions_;
-    std::unique_ptr<FuseFile> file_;
+    std::unique_ptr<BlockServer> server_;
     std::unique_ptr<HelperProcess> helper_;
     Timer stall_timer_;
+    Timer size_timer_;
     Deferred deliver_completions_;
 };
 

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <thread>
 
 #include "tools/export/block/mount_table.hpp"
 #include "transport/io/text.hpp"
@@ -16,10 +15,6 @@ namespace {
 
 // Another process may take a free device before we have configured it.
 constexpr int kAttachAttempts = 64;
-
-// udev opens a device briefly after it has changed.
-constexpr int kRemovalChecks = 50;
-constexpr Duration kRemovalCheckInterval = 10ms;
 
 Result<std::string> free_device_path() {
     const FileDescriptor control(open("/dev/loop-control", O_RDWR | O_CLOEXEC));
@@ -32,12 +27,10 @@ Result<std::string> free_device_path() {
 
 }  // namespace
 
-Result<LoopDevice> LoopDevice::attach(const std::string& backing_file,
-                                      const mpio::Geometry& geometry) {
-    LoopDevice device;
-    device.backing_file_ = backing_file;
-    device.open_flags_ = (geometry.read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
-    const FileDescriptor backing(open(backing_file.c_str(), device.open_flags_ | O_DIRECT));
+Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backing_file,
+                                                       const mpio::Geometry& geometry) {
+    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file, geometry));
+    const FileDescriptor backing(open(backing_file.c_str(), device->open_flags() | O_DIRECT));
     if (!backing) {
         const int cause = errno;
         return system_error(cause, "cannot open " + quoted_text(backing_file), "see dmesg");
@@ -53,35 +46,37 @@ Result<LoopDevice> LoopDevice::attach(const std::string& backing_file,
          ++attempt) {
         const Result<std::string> path = free_device_path();
         TWINPATH_TRY(path);
-        device.path_ = *path;
-        device.fd_ = FileDescriptor(open(path->c_str(), device.open_flags_));
-        struct stat status{};
-        if (device.fd_ && fstat(device.fd(), &status) == 0 &&
-            ioctl(device.fd(), LOOP_CONFIGURE, &config) == 0) {
-            device.number_ = status.st_rdev;
+        if (device->open_device(*path) && ioctl(device->fd(), LOOP_CONFIGURE, &config) == 0) {
             return device;
         }
         cause = errno;
     }
-    return system_error(cause, "cannot set up " + device.path_,
+    return system_error(cause, "cannot set up " + device->path(),
                         "a container needs the loop devices in its /dev; else use --nbd");
 }
 
-bool LoopDevice::try_remove() {
-    fd_.close();
-    for (int check = 0; check < kRemovalChecks; ++check) {
-        if (!exists()) {
-            return true;
-        }
-        std::this_thread::sleep_for(kRemovalCheckInterval);
+LoopDevice::LoopDevice(std::string backing_file, const mpio::Geometry& geometry)
+    : HeldDevice(geometry), backing_file_(std::move(backing_file)) {}
+
+// Its last user may have gone just before we held it again.
+bool LoopDevice::try_release() {
+    return HeldDevice::try_release() || !has_users();
+}
+
+// The device takes the size that the kernel last heard for the file.
+Result<void> LoopDevice::grow(uint64_t /*size*/) {
+    struct statx status{};
+    if (statx(AT_FDCWD, backing_file_.c_str(), AT_STATX_FORCE_SYNC, STATX_SIZE, &status) < 0 ||
+        ioctl(fd(), LOOP_SET_CAPACITY) < 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot resize " + path(), "attach again to use the new size");
     }
-    fd_ = FileDescriptor(open(path_.c_str(), open_flags_));
-    return !exists();
+    return {};
 }
 
 // Once it is removed, its number may belong to somebody else.
-bool LoopDevice::exists() const {
-    return loop_backing_file(number_) == backing_file_;
+bool LoopDevice::has_users() const {
+    return loop_backing_file(number()) == backing_file_;
 }
 
 }  // namespace twinpath::exports

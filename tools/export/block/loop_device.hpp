@@ -1,38 +1,26 @@
 #pragma once
 
-#include <sys/types.h>
+#include <memory>
 
-#include <string>
-
-#include "mpio/block_device.hpp"
-#include "transport/io/file_descriptor.hpp"
-#include "transport/io/result.hpp"
+#include "tools/export/block/held_device.hpp"
 
 namespace twinpath::exports {
 
-// An open loop device with direct I/O. The kernel removes it when its last user closes it.
-// Everything here may block on the backing file.
-class LoopDevice {
+// A loop device with direct I/O. The kernel removes it when its last user closes it.
+class LoopDevice final : public HeldDevice {
 public:
-    static Result<LoopDevice> attach(const std::string& backing_file,
-                                     const mpio::Geometry& geometry);
+    static Result<std::unique_ptr<HeldDevice>> attach(const std::string& backing_file,
+                                                      const mpio::Geometry& geometry);
 
-    const std::string& path() const { return path_; }
-    dev_t number() const { return number_; }
-    int fd() const { return fd_.get(); }
-
-    // Closes the device. If somebody else keeps it in being, holds it again and returns false.
-    bool try_remove();
+    bool try_release() override;
+    Result<void> grow(uint64_t size) override;
 
 private:
-    LoopDevice() = default;
-    bool exists() const;
+    LoopDevice(std::string backing_file, const mpio::Geometry& geometry);
 
-    std::string path_;
+    bool has_users() const override;
+
     std::string backing_file_;
-    dev_t number_ = 0;
-    int open_flags_ = 0;
-    FileDescriptor fd_;
 };
 
 }  // namespace twinpath::exports

@@ -1,10 +1,14 @@
 #include "tools/export/block/mount_table.hpp"
 
 #include <fmt/core.h>
+#include <glob.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <climits>
 #include <fstream>
 #include <sstream>
 
@@ -42,7 +46,7 @@ MountEntry parse_mount(const std::string& line) {
     entry.path = unescape(path);
     for (std::string field; fields >> field;) {
         if (field == "-") {
-            fields >> entry.type;
+            fields >> entry.type >> entry.source;
             break;
         }
     }
@@ -84,6 +88,22 @@ std::string read_first_line(const std::string& path) {
     std::string line;
     std::getline(file, line);
     return line;
+}
+
+std::string read_link(const std::string& path) {
+    std::array<char, PATH_MAX> target{};
+    const ssize_t size = readlink(path.c_str(), target.data(), target.size());
+    return {target.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+std::vector<std::string> paths_matching(const std::string& pattern) {
+    std::vector<std::string> paths;
+    glob_t found{};
+    if (glob(pattern.c_str(), 0, nullptr, &found) == 0) {
+        paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    }
+    globfree(&found);
+    return paths;
 }
 
 }  // namespace twinpath::exports

@@ -16,6 +16,7 @@ struct MountEntry {
     dev_t device = 0;
     std::string path;
     std::string type;
+    std::string source;
 };
 
 // In the order of mounting.
@@ -29,5 +30,10 @@ std::string loop_backing_file(dev_t device);
 
 // The first line of a small file, or nothing if it cannot be read.
 std::string read_first_line(const std::string& path);
+
+// Where a symbolic link points, or nothing if it is not one.
+std::string read_link(const std::string& path);
+
+std::vector<std::string> paths_matching(const std::string& pattern);
 
 }  // namespace twinpath::exports

@@ -8,11 +8,11 @@
 
 #include <array>
 #include <cerrno>
-#include <climits>
 
 #include "tools/export/block/file_system.hpp"
-#include "tools/export/block/mount_table.hpp"
+#include "tools/export/block/footprint.hpp"
 #include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::exports {
 namespace {
@@ -25,13 +25,11 @@ Result<std::string> resolve_directory(const std::string& path, std::string_view 
         return system_error(cause, fmt::format("cannot use {} as {}", quoted_text(path), role),
                             "create that directory, or name another");
     }
-    const std::string link = fmt::format("/proc/self/fd/{}", directory.get());
-    std::array<char, PATH_MAX> target{};
-    const ssize_t size = readlink(link.c_str(), target.data(), target.size());
-    if (size < 0) {
-        return system_error(errno, "cannot read /proc/self/fd", "mount /proc");
+    std::string resolved = read_link(fmt::format("/proc/self/fd/{}", directory.get()));
+    if (resolved.empty()) {
+        return Error{Errc::not_found, "cannot read /proc/self/fd; mount /proc"};
     }
-    return std::string(target.data(), size);
+    return resolved;
 }
 
 Result<void> check_privilege() {
@@ -71,6 +69,22 @@ Result<void> check_no_fuse_timeout() {
     return {};
 }
 
+Result<BlockDriver> choose_driver(BlockDriver wanted) {
+    if (wanted != BlockDriver::fuse) {
+        const Result<void> support = ublk::check_support();
+        if (support) {
+            return BlockDriver::ublk;
+        }
+        if (wanted == BlockDriver::ublk) {
+            return Error{Errc::unsupported, support.error().message};
+        }
+    }
+    TWINPATH_TRY(check_driver("/dev/fuse", "fuse"));
+    TWINPATH_TRY(check_driver("/dev/loop-control", "loop"));
+    TWINPATH_TRY(check_no_fuse_timeout());
+    return BlockDriver::fuse;
+}
+
 Result<void> check_mount_dir(const KernelDiskOptions& options) {
     const std::string& directory = *options.mount_dir;
     if (directory == "/" || (options.runtime_dir + '/').starts_with(directory + '/')) {
@@ -80,7 +94,7 @@ Result<void> check_mount_dir(const KernelDiskOptions& options) {
                                  quoted_text(directory), quoted_text(options.runtime_dir))};
     }
     const std::optional<MountEntry> mounted = top_mount_at(directory);
-    if (mounted && loop_backing_file(mounted->device) != fuse_file_path(options)) {
+    if (mounted && !Footprint(options).includes(*mounted)) {
         return Error{Errc::in_use, fmt::format("something else is mounted on {}; unmount it, or "
                                                "name another directory",
                                                quoted_text(directory))};
@@ -89,6 +103,21 @@ Result<void> check_mount_dir(const KernelDiskOptions& options) {
 }
 
 }  // namespace
+
+Result<BlockDriver> parse_block_driver(std::string_view name) {
+    const std::string wanted = lower_case(name);
+    if (wanted == "auto") {
+        return BlockDriver::automatic;
+    }
+    if (wanted == "ublk") {
+        return BlockDriver::ublk;
+    }
+    if (wanted == "fuse") {
+        return BlockDriver::fuse;
+    }
+    return Error{Errc::invalid_argument,
+                 quoted_text(name) + " is not a block driver; choose auto, ublk or fuse"};
+}
 
 Result<void> check_kernel_disk_support(const KernelDiskOptions& options) {
     const Result<KernelDiskOptions> resolved = resolve_options(options);
@@ -102,11 +131,9 @@ Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options) {
         TWINPATH_TRY(mkfs_command(*options.mkfs));
     }
     TWINPATH_TRY(check_privilege());
-    TWINPATH_TRY(check_driver("/dev/fuse", "fuse"));
-    TWINPATH_TRY(check_driver("/dev/loop-control", "loop"));
-    TWINPATH_TRY(check_no_fuse_timeout());
 
     KernelDiskOptions resolved = options;
+    TWINPATH_ASSIGN(resolved.driver, choose_driver(options.driver));
     const auto runtime_dir = resolve_directory(options.runtime_dir, "the runtime directory");
     TWINPATH_TRY(runtime_dir);
     resolved.runtime_dir = *runtime_dir;

@@ -9,13 +9,19 @@
 
 namespace twinpath::exports {
 
+// `fuse` is a loop device over a FUSE file. `automatic` is ublk where the kernel has it.
+enum class BlockDriver { automatic, ublk, fuse };
+Result<BlockDriver> parse_block_driver(std::string_view name);
+
 struct KernelDiskOptions {
-    // An existing directory for this disk alone. It is locked, and holds the FUSE mount, "disk".
+    // An existing directory for this disk alone. It is locked, and holds one file, "disk".
     // What a killed process left behind is recognised by it, so use the same one on a restart.
     std::string runtime_dir;
     std::optional<std::string> mount_dir;
     std::optional<std::string> mkfs;  // "ext4" or "xfs"
     bool overwrite = false;           // mkfs formats the disk whatever it holds
+    BlockDriver driver = BlockDriver::automatic;
+    std::optional<std::string> link_dir;  // gets a link to the device, named after the WWID
     // A forced stop writes out cached data until the disk has answered nothing for this long.
     Duration forced_stop_patience = 5s;
 };
@@ -23,7 +29,7 @@ struct KernelDiskOptions {
 // Finds what can be found wrong before a disk is at hand, and changes nothing.
 Result<void> check_kernel_disk_support(const KernelDiskOptions& options);
 
-// The options once checked, with their directories as the mount table spells them.
+// The options once checked, with a driver chosen, and directories as the mount table spells them.
 Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options);
 
 // The lock lasts as long as the descriptor is open.

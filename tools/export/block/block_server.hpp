@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "tools/export/exported_disk.hpp"
+#include "transport/io/event_loop.hpp"
+#include "transport/io/page_buffer.hpp"
+
+namespace twinpath::exports {
+
+// Takes a block device's requests from the kernel to the disk, on the event loop.
+//
+// Writing back dirty pages is how the kernel frees memory, so a server must need none: its buffers
+// are resident from the start, and it allocates nothing for a request.
+class BlockServer : Pinned {
+public:
+    // The kernel splits what is larger. Together these bound the resident memory.
+    static constexpr size_t kMaxTransfer = 256 * kKiB;
+    static constexpr unsigned kQueueDepth = 64;
+
+    // Disconnects the server, and frees it when the disk and the kernel are done with its buffers.
+    static void abandon(std::unique_ptr<BlockServer> server);
+
+    virtual ~BlockServer() = default;
+
+    // Fails all that the kernel waits for, and all that it asks from now on.
+    virtual void disconnect() = 0;
+    virtual bool is_connected() const = 0;
+
+    // Since when the disk has had requests of ours and has completed none.
+    std::optional<Instant> stalled_since() const;
+
+protected:
+    // Each buffer has a page in front of it, for the headers of a request.
+    static constexpr size_t kHeaderRoom = 4 * kKiB;
+    static constexpr size_t kSlotSize = kHeaderRoom + kMaxTransfer;
+
+    static Result<PageBuffer> allocate_slots(size_t count);
+
+    BlockServer(EventLoop& loop, ExportedDisk& disk, PageBuffer memory);
+
+    virtual bool is_held_by_kernel() const { return false; }
+
+    mpio::Geometry geometry() const { return disk_.geometry(); }
+    Bytes slot_memory(size_t index) const;
+    void submit(DiskRequest& request);
+    // Call it from each request's on_done().
+    void count_completion();
+
+private:
+    EventLoop& loop_;
+    ExportedDisk& disk_;
+    PageBuffer memory_;
+    size_t requests_in_disk_ = 0;
+    Instant last_progress_;
+};
+
+}  // namespace twinpath::exports

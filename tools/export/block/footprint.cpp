@@ -1,0 +1,143 @@
+#include "tools/export/block/footprint.hpp"
+
+#include <fcntl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+
+#include "tools/export/block/fuse_file.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::exports {
+namespace {
+
+bool is_empty_file(const std::string& path) {
+    struct stat status{};
+    return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == 0;
+}
+
+Result<void> detach(const MountEntry& entry) {
+    if (std::ranges::count(read_mount_table(), entry.id, &MountEntry::id) == 0) {
+        return {};  // it went with another, which it was a copy of
+    }
+    const std::optional<MountEntry> top = top_mount_at(entry.path);
+    if (!top || top->id != entry.id) {
+        return Error{Errc::in_use, "something else is mounted over the disk on " +
+                                       quoted_text(entry.path) + "; unmount it"};
+    }
+    if (umount2(entry.path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) < 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot unmount " + quoted_text(entry.path),
+                            "try 'umount --lazy'");
+    }
+    return {};
+}
+
+}  // namespace
+
+Result<void> write_out(const std::string& path, int (*sync)(int), std::string_view next_step) {
+    const FileDescriptor fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!fd || sync(fd.get()) < 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot write out " + quoted_text(path), next_step);
+    }
+    return {};
+}
+
+Result<void> Footprint::claim(const KernelDiskOptions& options) {
+    const std::string path = fuse_file_path(options);
+    if (mknod(path.c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0) == 0) {
+        return {};
+    }
+    const int cause = errno;
+    if (cause == EEXIST && is_empty_file(path)) {
+        return {};
+    }
+    return system_error(cause, "cannot create " + quoted_text(path),
+                        "use an empty runtime directory");
+}
+
+// Not the directory's name, which another container may use too.
+ublk::OwnerMark Footprint::ublk_mark(const KernelDiskOptions& options) {
+    struct stat status{};
+    stat(options.runtime_dir.c_str(), &status);
+    const std::array<uint64_t, 2> identity{status.st_dev, status.st_ino};
+    return ublk::OwnerMark{stable_hash(std::as_bytes(std::span(identity)))};
+}
+
+Footprint::Footprint(const KernelDiskOptions& options)
+    : fuse_file_(fuse_file_path(options)), ublk_devices_(ublk::devices_of(ublk_mark(options))) {}
+
+// A dead ublk device has left /sys, but its name is not used again while it is mounted.
+bool Footprint::includes(const MountEntry& entry) const {
+    return loop_backing_file(entry.device) == fuse_file_ ||
+           std::ranges::any_of(ublk_devices_, [&](ublk::DeviceId id) {
+               return ublk::is_part_of(id, entry.source);
+           });
+}
+
+std::vector<MountEntry> Footprint::mounts() const {
+    std::vector<MountEntry> entries = read_mount_table();
+    std::erase_if(entries, [this](const MountEntry& entry) { return !includes(entry); });
+    return entries;
+}
+
+std::vector<std::string> Footprint::devices() const {
+    std::vector<std::string> paths = paths_matching("/dev/loop[0-9]*");
+    std::erase_if(paths, [this](const std::string& path) {
+        struct stat status{};
+        return stat(path.c_str(), &status) < 0 || loop_backing_file(status.st_rdev) != fuse_file_;
+    });
+    std::ranges::transform(ublk_devices_, std::back_inserter(paths), ublk::block_device_path);
+    return paths;
+}
+
+Result<void> Footprint::write_out_caches() const {
+    Result<void> first_failure;
+    const auto attempt = [&](const std::string& path, int (*sync)(int)) {
+        const Result<void> result = write_out(path, sync, "data that was not flushed may be lost");
+        if (first_failure) {
+            first_failure = result;
+        }
+    };
+    for (const MountEntry& entry : mounts()) {
+        attempt(entry.path, syncfs);
+    }
+    for (const std::string& device : devices()) {
+        attempt(device, fsync);
+    }
+    if (top_mount_at(fuse_file_)) {
+        attempt(fuse_file_, fsync);
+    }
+    return first_failure;
+}
+
+// The mounts go first, since they are recognised by the rest.
+Result<void> Footprint::remove() const {
+    std::vector<MountEntry> entries = mounts();
+    std::ranges::reverse(entries);
+    for (const MountEntry& entry : entries) {
+        TWINPATH_TRY(detach(entry));
+    }
+    for (const ublk::DeviceId id : ublk_devices_) {
+        TWINPATH_TRY(ublk::delete_device(id));
+    }
+    return remove_fuse_file();
+}
+
+Result<void> Footprint::remove_fuse_file() const {
+    while (const std::optional<MountEntry> entry = top_mount_at(fuse_file_)) {
+        if (entry->type != FuseFile::kFileSystemType) {
+            return Error{Errc::in_use, "something else is mounted on " + quoted_text(fuse_file_) +
+                                           "; unmount it"};
+        }
+        TWINPATH_TRY(detach(*entry));
+    }
+    if (is_empty_file(fuse_file_)) {
+        unlink(fuse_file_.c_str());
+    }
+    return {};
+}
+
+}  // namespace twinpath::exports

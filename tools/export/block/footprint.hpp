@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/export/block/mount_table.hpp"
+#include "tools/export/block/options.hpp"
+#include "tools/export/ublk/control.hpp"
+
+namespace twinpath::exports {
+
+// The devices and mounts that belong to a runtime directory, whichever driver they use and whether
+// this process made them or a killed one did.
+class Footprint {
+public:
+    // Creates the empty file that FUSE is mounted on. With ublk it only keeps the directory, whose
+    // identity marks the device, from being removed as unused.
+    static Result<void> claim(const KernelDiskOptions& options);
+    static ublk::OwnerMark ublk_mark(const KernelDiskOptions& options);
+
+    explicit Footprint(const KernelDiskOptions& options);
+
+    bool includes(const MountEntry& entry) const;
+
+    // These two wait for the disk while it is being served, so they belong in a helper process.
+
+    // Writes what the kernel has cached, for the mounts and the devices, to stable storage.
+    Result<void> write_out_caches() const;
+    // Removes everything, busy or not. A loop device goes with its last user.
+    Result<void> remove() const;
+
+private:
+    std::vector<MountEntry> mounts() const;
+    std::vector<std::string> devices() const;
+    Result<void> remove_fuse_file() const;
+
+    std::string fuse_file_;
+    std::vector<ublk::DeviceId> ublk_devices_;
+};
+
+// `sync` is fsync or syncfs.
+Result<void> write_out(const std::string& path, int (*sync)(int), std::string_view next_step);
+
+}  // namespace twinpath::exports

@@ -1,0 +1,144 @@
+#include "tools/export/ublk/ublk_queue.hpp"
+
+#include <fcntl.h>
+#include <linux/ublk_cmd.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "transport/io/log.hpp"
+
+namespace twinpath::exports {
+namespace {
+
+constexpr uint64_t kUblkSector = 512;
+constexpr size_t kDescriptorBytes = BlockServer::kQueueDepth * sizeof(ublksrv_io_desc);
+
+// Takes the data of writes that are going to be failed.
+constexpr size_t kScrapSlot = BlockServer::kQueueDepth;
+
+std::optional<mpio::Operation> operation_of(const ublksrv_io_desc& descriptor) {
+    switch (ublksrv_get_op(&descriptor)) {
+        case UBLK_IO_OP_READ:
+            return mpio::Operation::read;
+        case UBLK_IO_OP_WRITE:
+            return mpio::Operation::write;
+        case UBLK_IO_OP_FLUSH:
+            return mpio::Operation::flush;
+        case UBLK_IO_OP_DISCARD:
+            return mpio::Operation::trim;
+        case UBLK_IO_OP_WRITE_ZEROES:
+            return mpio::Operation::write_zeroes;
+        default:
+            return std::nullopt;
+    }
+}
+
+}  // namespace
+
+UblkQueue::Tag::Tag(EventLoop& loop, UblkQueue& owner, uint16_t tag_number)
+    : queue(owner),
+      number(tag_number),
+      command(loop, [this](int result, uint32_t) { queue.on_request(*this, result); }) {
+    buffer = queue.slot_memory(number).subspan(kHeaderRoom).data();
+}
+
+void UblkQueue::Tag::on_done(mpio::IoStatus status) {
+    queue.finish(*this, status);
+}
+
+void UblkQueue::UnmapDescriptors::operator()(const ublksrv_io_desc* descriptors) const {
+    munmap(const_cast<ublksrv_io_desc*>(descriptors), kDescriptorBytes);
+}
+
+Result<std::unique_ptr<UblkQueue>> UblkQueue::create(EventLoop& loop, ExportedDisk& disk,
+                                                     ublk::OwnerMark owner) {
+    Result<PageBuffer> memory = allocate_slots(kScrapSlot + 1);
+    TWINPATH_TRY(memory);
+    const Result<ublk::DeviceId> id =
+        ublk::add_device({owner, disk.geometry(), kQueueDepth, kMaxTransfer});
+    TWINPATH_TRY(id);
+    std::unique_ptr<UblkQueue> queue(new UblkQueue(loop, disk, *std::move(memory), *id));
+    TWINPATH_TRY(queue->open_device());
+    for (uint16_t number = 0; number < kQueueDepth; ++number) {
+        queue->hand_back(queue->tags_.emplace_back(loop, *queue, number), UBLK_IO_FETCH_REQ, 0);
+    }
+    return queue;
+}
+
+UblkQueue::UblkQueue(EventLoop& loop, ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id)
+    : BlockServer(loop, disk, std::move(memory)), id_(id) {}
+
+Result<void> UblkQueue::open_device() {
+    const std::string path = ublk::character_device_path(id_);
+    device_ = FileDescriptor(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    void* mapping = device_ ? mmap(nullptr, kDescriptorBytes, PROT_READ, MAP_SHARED | MAP_POPULATE,
+                                   device_.get(), UBLKSRV_CMD_BUF_OFFSET)
+                            : MAP_FAILED;
+    if (mapping == MAP_FAILED) {
+        const int cause = errno;
+        return system_error(cause, "cannot open " + path, "use --block-driver fuse");
+    }
+    // In a child it would keep the device open, and so hide our death from the kernel.
+    madvise(mapping, kDescriptorBytes, MADV_DONTFORK);
+    descriptors_.reset(static_cast<const ublksrv_io_desc*>(mapping));
+    return {};
+}
+
+void UblkQueue::disconnect() {
+    is_connected_ = false;
+    for (Tag& tag : tags_) {
+        if (std::exchange(tag.is_in_disk, false)) {
+            hand_back(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, -EIO);
+        }
+    }
+}
+
+void UblkQueue::on_request(Tag& tag, int result) {
+    if (result == UBLK_IO_RES_ABORT) {
+        return;  // the device is going
+    }
+    if (result != UBLK_IO_RES_OK) {
+        log::error("{}", system_error(-result, "ublk refused a command", "see dmesg").message);
+        return;
+    }
+    const ublksrv_io_desc& descriptor = descriptors_.get()[tag.number];
+    const std::optional<mpio::Operation> operation = operation_of(descriptor);
+    if (!is_connected_ || !operation) {
+        hand_back(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, operation ? -EIO : -EOPNOTSUPP);
+        return;
+    }
+    tag.operation = *operation;
+    tag.offset = descriptor.start_sector * kUblkSector;
+    tag.length = descriptor.nr_sectors * kUblkSector;
+    tag.force_unit_access = (descriptor.op_flags & UBLK_IO_F_FUA) != 0;
+    tag.may_deallocate = *operation == mpio::Operation::write_zeroes &&
+                         (descriptor.op_flags & UBLK_IO_F_NOUNMAP) == 0 && geometry().can_trim;
+    tag.is_in_disk = true;
+    submit(tag);
+}
+
+void UblkQueue::finish(Tag& tag, mpio::IoStatus status) {
+    count_completion();
+    if (std::exchange(tag.is_in_disk, false)) {
+        hand_back(
+            tag, UBLK_IO_COMMIT_AND_FETCH_REQ,
+            status == mpio::IoStatus::ok ? static_cast<int>(tag.length) : -mpio::to_errno(status));
+    }
+}
+
+void UblkQueue::hand_back(Tag& tag, uint32_t command, int result) {
+    // After a disconnect the disk may still be writing from the tag's own buffer.
+    const std::byte* buffer = is_connected_ ? tag.buffer : slot_memory(kScrapSlot).data();
+    const ublksrv_io_cmd arguments{
+        .tag = tag.number, .result = result, .addr = reinterpret_cast<uintptr_t>(buffer)};
+    tag.command.start([&](io_uring_sqe* sqe) {
+        io_uring_prep_rw(IORING_OP_URING_CMD, sqe, device_.get(), nullptr, 0, 0);
+        sqe->cmd_op = ublk::encode_command(command, sizeof(arguments));
+        std::memcpy(reinterpret_cast<std::byte*>(sqe) + offsetof(io_uring_sqe, cmd), &arguments,
+                    sizeof(arguments));
+    });
+}
+
+}  // namespace twinpath::exports

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "tools/export/block/block_server.hpp"
+#include "tools/export/ublk/control.hpp"
+#include "transport/io/file_descriptor.hpp"
+
+struct ublksrv_io_desc;
+
+namespace twinpath::exports {
+
+// The one queue of a ublk device. Its commands travel on the event loop's own ring, so it makes
+// no system call of its own.
+//
+// The kernel ends those commands only when the device is deleted, which is left to the caller.
+// Free the queue through abandon().
+class UblkQueue final : public BlockServer {
+public:
+    static Result<std::unique_ptr<UblkQueue>> create(EventLoop& loop, ExportedDisk& disk,
+                                                     ublk::OwnerMark owner);
+
+    ublk::DeviceId id() const { return id_; }
+
+    void disconnect() override;
+    bool is_connected() const override { return is_connected_; }
+
+private:
+    // The kernel has a tag until it fills it with a request, and gets it back with the result.
+    struct Tag final : DiskRequest {
+        Tag(EventLoop& loop, UblkQueue& owner, uint16_t tag_number);
+        void on_done(mpio::IoStatus status) override;
+
+        UblkQueue& queue;
+        uint16_t number;
+        bool is_in_disk = false;
+        IoOperation command;
+    };
+
+    struct UnmapDescriptors {
+        void operator()(const ublksrv_io_desc* descriptors) const;
+    };
+
+    UblkQueue(EventLoop& loop, ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id);
+
+    bool is_held_by_kernel() const override { return ublk::exists(id_); }
+
+    Result<void> open_device();
+    void on_request(Tag& tag, int result);
+    void finish(Tag& tag, mpio::IoStatus status);
+    void hand_back(Tag& tag, uint32_t command, int result);
+
+    ublk::DeviceId id_;
+    bool is_connected_ = true;
+    FileDescriptor device_;
+    std::unique_ptr<const ublksrv_io_desc, UnmapDescriptors> descriptors_;  // one for each tag
+    std::deque<Tag> tags_;
+};
+
+}  // namespace twinpath::exports
