@@ -14,6 +14,8 @@
 namespace twinpath::cli {
 namespace {
 
+constexpr uint32_t kMaxThreads = 16;
+
 Result<log::Level> parse_log_level(std::string_view text) {
     // In the order of the enumerators.
     constexpr std::array<std::string_view, 5> kNames{"debug", "info", "warning", "error", "off"};
@@ -35,6 +37,7 @@ bool is_ignored(int signal) {
 Options Foreground::options() {
     return {{"provider", "NAME", "emu (default), or ibverbs for the kernel's RDMA devices"},
             {"link", "NAME", "the emulated HCA's link: roce"},
+            {"threads", "N", "threads for the roce link, and channels on each path (1)"},
             {"capture", "FILE", "write all packets to a pcap file"},
             {"log-level", "LEVEL", "debug, info (default), warning, error or off"}};
 }
@@ -78,6 +81,7 @@ Result<void> Foreground::watch_signals() {
 Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments) {
     host::HcaSetOptions options{.capture_file = arguments.value("capture")};
     TWINPATH_TRY(arguments.read("provider", host::parse_provider, options.provider));
+    TWINPATH_TRY(arguments.read("threads", number_in(1, kMaxThreads), options.threads));
     if (const auto link = arguments.value("link"); link && lower_case(*link) != "roce") {
         return wrong_usage("--link: " + quoted_text(*link) + " is not a link; use roce");
     }

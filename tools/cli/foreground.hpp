@@ -11,7 +11,7 @@ namespace twinpath::cli {
 // as events of that loop.
 class Foreground : Pinned {
 public:
-    // --provider, --link, --capture and --log-level
+    // --provider, --link, --threads, --capture and --log-level
     static Options options();
     static Result<std::unique_ptr<Foreground>> start(const Arguments& arguments,
                                                      std::string_view log_name,

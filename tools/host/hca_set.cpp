@@ -93,13 +93,23 @@ Result<void> HcaSet::open_emulated(Hca& hca) {
     if (options_.capture_file && !capture_) {
         TWINPATH_ASSIGN(capture_, emu::CaptureFile::create(*options_.capture_file));
     }
-    Result<std::unique_ptr<emu::Link>> wire =
-        emu::open_roce_link(loop_, {.address = hca.address, .capture = capture_});
+    Result<std::unique_ptr<emu::Link>> wire = open_link(hca.address);
     TWINPATH_TRY(wire);
     auto link = std::make_unique<emu::FaultyLink>(loop_, *std::move(wire), fresh_seed());
     hca.link = link.get();
-    hca.device = emu::create_hca(loop_, std::move(link), {.seed = fresh_seed()});
+    hca.device = emu::create_hca(loop_, std::move(link),
+                                 {.seed = fresh_seed(), .threads = more_threads_.size() + 1});
     return {};
+}
+
+Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address) {
+    while (more_threads_.size() + 1 < options_.threads) {
+        auto thread = LoopThread::start(fmt::format("twinpath-io-{}", more_threads_.size() + 1));
+        TWINPATH_TRY(thread);
+        more_threads_.push_back(*std::move(thread));
+    }
+    return emu::open_roce_link(
+        loop_, {.address = address, .capture = capture_, .more_threads = more_threads_});
 }
 
 void HcaSet::close(std::string_view name) {

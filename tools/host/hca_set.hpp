@@ -3,6 +3,7 @@
 #include "hca_emu/link/capture_file.hpp"
 #include "hca_emu/link/faulty_link.hpp"
 #include "transport/io/event_loop.hpp"
+#include "transport/io/loop_thread.hpp"
 
 namespace twinpath::host {
 
@@ -12,6 +13,8 @@ Result<Provider> parse_provider(std::string_view name);
 struct HcaSetOptions {
     Provider provider = Provider::emulated;
     std::optional<std::string> capture_file;
+    // The caller's own counts. Only the roce link has work for more.
+    uint32_t threads = 1;
 };
 
 // Different in every call and every run.
@@ -24,7 +27,7 @@ public:
         std::string name;
         IpAddress address;
         std::shared_ptr<verbs::Device> device;
-        std::string pci_id;  // "vendor:device", or empty if it is not on a PCI bus
+        std::string pci_id;               // "vendor:device", or empty if it is not on a PCI bus
         emu::FaultyLink* link = nullptr;  // the device's; null for a kernel device
     };
 
@@ -41,10 +44,12 @@ public:
 
 private:
     Result<void> open_emulated(Hca& hca);
+    Result<std::unique_ptr<emu::Link>> open_link(const IpAddress& address);
 
     EventLoop& loop_;
     HcaSetOptions options_;
     std::shared_ptr<emu::CaptureFile> capture_;
+    std::vector<std::unique_ptr<LoopThread>> more_threads_;  // outlive the links
     std::vector<Hca> hcas_;
 };
 
