@@ -3,8 +3,11 @@
 
 twinpath=${TWINPATH:-$(realpath "${BASH_SOURCE[0]%/*}/../../build/twinpath")}
 work=$(mktemp -d -p /dev/shm twinpath-bench.XXXXXX)
-started=()
-trap 'stop_all; rm -rf "$work"' EXIT
+engine=${twinpath%/*}/libtwinpath-fio.so
+cleanups=()
+trap 'clean_up; rm -rf --one-file-system "$work"' EXIT
+trap 'exit 130' INT TERM HUP
+export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 
@@ -15,19 +18,32 @@ require() {
     done
 }
 
-# start COMMAND...: runs it in the background until the benchmark ends.
-start() {
-    "$@" >>"$work/log" 2>&1 &
-    started=("$!" "${started[@]}")
+require_engine() {
+    [ -f "$engine" ] || die "$engine is missing; run tools/fio/fetch-headers and tools/build"
 }
 
-stop_all() {
-    local pid
-    for pid in "${started[@]}"; do
-        # tgtd ignores SIGTERM while it has a target.
-        if [ "$(ps -o comm= -p "$pid")" = tgtd ]; then kill -KILL "$pid"; else kill "$pid"; fi
-        wait "$pid"
-    done 2>/dev/null || true
+# require_count NAME VALUE
+require_count() { [[ $2 =~ ^[1-9][0-9]{0,4}$ ]] || die "$1 must be a number from 1 to 99999, not '$2'"; }
+
+# at_end COMMAND...: runs when the benchmark ends, the latest first.
+at_end() { cleanups=("${*@Q}" "${cleanups[@]}"); }
+
+clean_up() {
+    local cleanup
+    for cleanup in "${cleanups[@]}"; do eval "$cleanup" 2>/dev/null || true; done
+    cleanups=()
+}
+
+# start COMMAND...: runs it in the background until the benchmark ends. $! is its ID.
+start() {
+    "$@" >>"$work/log" 2>&1 &
+    at_end stop "$!"
+}
+
+stop() {
+    # tgtd ignores SIGTERM while it has a target.
+    if [ "$(ps -o comm= -p "$1")" = tgtd ]; then kill -KILL "$1"; else kill "$1"; fi
+    wait "$1"
 }
 
 # await COMMAND...: repeats it until it succeeds, for up to 10 s.
@@ -39,11 +55,22 @@ await() {
     done
 }
 
+count_ready() { grep -c ^ready "$work/log" || true; }
+has_more_ready_than() { (($(count_ready) > $1)); }
+
+# serve ARGUMENT...: starts twinpath, and returns when it is ready. $! is its ID.
+serve() {
+    local before
+    touch "$work/log"
+    before=$(count_ready)
+    start "$twinpath" "$@"
+    await has_more_ready_than "$before"
+}
+
 # start_lab OPTION...: exports NBD on $work/twinpath.sock.
 start_lab() {
     export TWINPATH_CONTROL=$work/control
-    start "$twinpath" lab --nbd "$work/twinpath.sock" --control "$TWINPATH_CONTROL" "$@"
-    await grep -q ^ready "$work/log"
+    serve lab --nbd "$work/twinpath.sock" --control "$TWINPATH_CONTROL" "$@"
 }
 
 status_is() { "$twinpath" status --json | jq -e "$1"; }
@@ -63,4 +90,23 @@ verified_writes=(--rw=randwrite --iodepth=32 --verify=crc32c --verify_backlog=25
 # percentile P FILE: by nearest rank.
 percentile() {
     sort -g "$2" | awk -v p="$1" '{ value[NR] = $1 } END { print value[int((NR * p + 99) / 100)] }'
+}
+
+# start_pair LINK SIZE: a target with a file of that size, and an attach to it on two paths, which
+# exports NBD on $work/twinpath.sock.
+# shellcheck disable=SC2034  # for the benchmarks
+start_pair() {
+    local network=127.79.$((RANDOM % 250))
+    at_end rm "$work/lun.img"
+    serve target --link "$1" --listen "$network.1" --listen "$network.2" \
+        --lun "$work/lun.img,size=$2" --control "$work/target"
+    target_pid=$!
+    serve attach --link "$1" --path "$network.11,$network.1" --path "$network.12,$network.2" \
+        --nbd "$work/twinpath.sock" --state-dir "$work/state" --control "$work/control"
+    initiator_pid=$!
+}
+
+fill_by_nbd() {
+    fio --name=fill --thread --ioengine=nbd --uri="nbd+unix:///?socket=$1" --rw=write --bs=1m \
+        --iodepth=8 >>"$work/log" || die "cannot fill the disk:"$'\n'"$(tail "$work/log")"
 }
