@@ -120,6 +120,31 @@ TEST_F(Scripted, AcknowledgesOnlyWhenAskedAndOnceABatch) {
     EXPECT_THAT(heard(), ElementsAre("11 102 1f"));
 }
 
+TEST_F(Scripted, OneAcknowledgementServesTheWritesOfAShortWhile) {
+    const std::string header = rdma_header(memory.region.remote(), 4);
+    for (uint32_t index = 0; index < 3; ++index) {
+        send(write_only, kTheirs + index, header, 4);
+        EXPECT_THAT(heard(50us), IsEmpty());
+    }
+    EXPECT_THAT(heard(), ElementsAre("11 102 1f"));
+}
+
+TEST_F(Scripted, AProbeOrALongRunIsAcknowledgedAtOnce) {
+    send_empty_write(kTheirs);
+    EXPECT_THAT(heard(150us), ElementsAre("11 100 1f"));
+    for (uint32_t index = 1; index <= 24; ++index) {
+        send(write_only, kTheirs + index, rdma_header(memory.region.remote(), 4), 4);
+    }
+    EXPECT_THAT(heard(150us), ElementsAre("11 118 1f"));
+}
+
+TEST_F(Scripted, WhatWasCarriedOutIsAcknowledgedBeforeTheQueuePairStops) {
+    send(write_only, kTheirs, rdma_header(memory.region.remote(), 4), 4);
+    EXPECT_THAT(heard(100us), IsEmpty());
+    side.queue_pair->move_to_reset();
+    EXPECT_THAT(heard(), ElementsAre("11 100 1f"));
+}
+
 TEST_F(Scripted, AnAcknowledgementNeverOvertakesReadResponses) {
     send_read(kTheirs, 2 * kPeerMtu + 4);
     send_empty_write(kTheirs + 3);

@@ -1,9 +1,12 @@
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 
 #include <cerrno>
 #include <deque>
 #include <limits>
+#include <utility>
 
 #include "tools/target/store/backing_file.hpp"
 #include "transport/io/event_loop.hpp"
@@ -26,6 +29,12 @@ bool is_transient(int result) {
     return result == -EINTR || result == -EAGAIN;
 }
 
+bool lives_in_memory(const BackingFile& file) {
+    struct statfs file_system{};
+    return !file.is_block_device && fstatfs(file.data.get(), &file_system) == 0 &&
+           file_system.f_type == TMPFS_MAGIC;
+}
+
 // The ways to clear a range, best first. On a block device the first two issue WRITE ZEROES or
 // its like, with and without leave to unmap.
 enum class Clearing { punch_hole, zero_range, write_zeros };
@@ -35,6 +44,7 @@ public:
     FileStore(EventLoop& loop, BackingFile file, PageBuffer zeros)
         : loop_(loop),
           file_(std::move(file)),
+ is_in_memory_(lives_in_memory(file_)),
           zeros_(std::move(zeros)),
           sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
 
@@ -61,6 +71,7 @@ private:
         IoOperation operation;
     };
 
+    bool transfer_at_once(const StoreRequest& request) const;
     void start(Transfer& transfer, StoreRequest& request);
     void prepare(const Transfer& transfer, io_uring_sqe* sqe) const;
     void resume(Transfer& transfer);
@@ -72,6 +83,7 @@ private:
 
     EventLoop& loop_;
     BackingFile file_;
+    bool is_in_memory_;
     uint64_t size_ = 0;
     PageBuffer zeros_;
     // After a failed sync the kernel has dropped the dirty pages, and the next one would succeed.
@@ -91,6 +103,8 @@ void FileStore::submit(StoreRequest& request) {
     if (request.operation == StoreOperation::flush) {
         flushes_waiting_.push_back(request);
         start_sync();
+    } else if (transfer_at_once(request)) {
+        request.on_store_done(StoreResult::ok);
     } else if (!idle_transfers_.empty()) {
         start(take_front(idle_transfers_), request);
     } else if (transfers_.size() < kMaxTransfersInFlight) {
@@ -98,6 +112,20 @@ void FileStore::submit(StoreRequest& request) {
     } else {
         waiting_.push_back(request);
     }
+}
+
+// io_uring hands every request for a file in memory to a worker thread, which costs several times
+// the copy. One that falls short here is done again in the usual way, which finds out why.
+bool FileStore::transfer_at_once(const StoreRequest& request) const {
+    const bool is_read = request.operation == StoreOperation::read;
+    if (!is_in_memory_ || request.durable || !(is_read || request.operation == StoreOperation::write)) {
+        return false;
+    }
+    const int fd = file_.data.get();
+    const auto offset = static_cast<off_t>(request.offset);
+    const ssize_t moved = is_read ? pread(fd, request.data.data(), request.length, offset)
+                                  : pwrite(fd, request.data.data(), request.length, offset);
+    return std::cmp_equal(moved, request.length);
 }
 
 void FileStore::start(Transfer& transfer, StoreRequest& request) {
