@@ -44,6 +44,7 @@ public:
         return {
             .state = link().has_carrier() ? verbs::PortState::active : verbs::PortState::down,
             .address = link().address(),
+            .max_mtu = std::max(verbs::Mtu::b4096, engine_.port.active_mtu()),
             .active_mtu = engine_.port.active_mtu(),
             .max_message_size = kMaxMessageSize,
             .gid_count = 1,

@@ -8,9 +8,9 @@ namespace twinpath::emu {
 
 Result<void> check_mtu(verbs::Mtu mtu) {
     const uint32_t bytes = to_underlying(mtu);
-    if (!std::has_single_bit(bytes) || mtu < verbs::Mtu::b256 || mtu > verbs::Mtu::b4096) {
+    if (!std::has_single_bit(bytes) || mtu < verbs::Mtu::b256 || mtu > verbs::Mtu::b32768) {
         return Error{Errc::invalid_argument,
-                     fmt::format("the MTU is {}; use a power of two from 256 to 4096", bytes)};
+                     fmt::format("the MTU is {}; use a power of two from 256 to 32768", bytes)};
     }
     return {};
 }

@@ -240,7 +240,9 @@ void QueuePair::on_connected_packet(const InboundPacket& inbound, const wire::Pa
         ++counters.dropped_wrong_source;
         return;
     }
-    if (inbound.integrity != Integrity::exact && icrc_check_ == verbs::IcrcCheck::exact) {
+    if (inbound.integrity == Integrity::unchecked) {
+        icrc_check_ = verbs::IcrcCheck::none;
+    } else if (inbound.integrity == Integrity::solved && icrc_check_ == verbs::IcrcCheck::exact) {
         ++counters.dropped_inexact_icrc;
         return;
     }

@@ -12,9 +12,9 @@ constexpr uint8_t kServiceTimeoutCode = 21;  // about nine seconds
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr uint8_t kHopLimit = 64;
 
-// Codes 1 to 5 stand for 256 to 4096 bytes.
+// Codes 1 to 5 stand for 256 to 4096 bytes. The shm link goes on up to 8.
 constexpr uint32_t kMtuOfCodeZero = 128;
-constexpr int kLargestMtuCode = 5;
+constexpr int kLargestMtuCode = 8;
 
 int code_of(verbs::Mtu mtu) {
     return std::countr_zero(to_underlying(mtu) / kMtuOfCodeZero);

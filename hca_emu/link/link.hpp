@@ -34,8 +34,9 @@ constexpr size_t thread_of(verbs::QpNumber queue_pair, size_t threads) {
 
 // A UDP socket hides the IPv4 ID that the ICRC covers, so the strength of the check varies.
 enum class Integrity {
-    exact,   // intact with an ID that Twinpath's links send, or no ID is involved
-    solved,  // intact with some other ID, which leaves 16 bits of check
+    exact,      // intact with an ID that Twinpath's links send, or no ID is involved
+    solved,     // intact with some other ID, which leaves 16 bits of check
+    unchecked,  // it came through memory, with no ICRC
 };
 
 struct InboundPacket {

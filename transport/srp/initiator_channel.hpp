@@ -16,7 +16,7 @@ struct ChannelOptions {
     Epoch epoch{};
     uint32_t queue_depth = 128;
     uint32_t max_iu = kImmediateOffset + 8 * kKiB;
-    verbs::Mtu max_mtu = verbs::Mtu::b4096;
+    verbs::Mtu max_mtu = verbs::Mtu::b32768;  // the route lowers it
     Duration connect_timeout = 1s;
 };
 

@@ -103,6 +103,8 @@ std::string_view describe(IcrcCheck check) {
             return "solved";
         case IcrcCheck::by_device:
             return "device";
+        case IcrcCheck::none:
+            return "none";
     }
     return "unknown";
 }

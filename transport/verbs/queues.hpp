@@ -101,7 +101,7 @@ struct SendAttributes {
 };
 
 // How a queue pair checks the ICRC of what it receives; see docs/architecture.md.
-enum class IcrcCheck { exact, solved, by_device };
+enum class IcrcCheck { exact, solved, by_device, none };
 std::string_view describe(IcrcCheck check);
 
 struct QueuePairStatus {

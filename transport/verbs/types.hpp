@@ -42,6 +42,13 @@ private:
 static_assert(Psn(1).ahead_of(Psn(0xffffff)) == 2);
 
 // The most payload that one packet carries.
-enum class Mtu : uint32_t { b256 = 256, b512 = 512, b1024 = 1024, b2048 = 2048, b4096 = 4096 };
+enum class Mtu : uint32_t {
+    b256 = 256,
+    b512 = 512,
+    b1024 = 1024,
+    b2048 = 2048,
+    b4096 = 4096,
+    b32768 = 32768,  // beyond InfiniBand's: only the shm link has it
+};
 
 }  // namespace twinpath::verbs

@@ -86,7 +86,7 @@ void Channel::on_established(ConstBytes) {
     if (state_ == State::accepted) {
         state_ = State::established;
     }
-    sends_whole_pages_ = queues_.query().mtu == verbs::Mtu::b4096;
+    sends_whole_pages_ = queues_.query().mtu >= verbs::Mtu::b4096;
     work_.schedule();
 }
 
