@@ -14,6 +14,9 @@ twinpath_library(twinpath_links FOLDER hca_emu
     roce_sender.cpp
     roce_socket.cpp
     send_ring.cpp
+    shm_link.cpp
+    shm_ring.cpp
+    shm_socket.cpp
     sim_link.cpp
     threaded_link.cpp
   USES twinpath_transport

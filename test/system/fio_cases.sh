@@ -155,7 +155,7 @@ fio_engine_names_what_is_wrong() {
 }
 
 run_case fio_reaches_depth_32_by_nbd
-for link in roce; do
+for link in roce shm; do
     run_case fio_reaches_depth_32_by_engine "$link"
     run_case fio_engine_verifies_all_sizes "$link"
     run_case fio_engine_fails_over "$link"

@@ -36,7 +36,7 @@ bool is_ignored(int signal) {
 
 Options Foreground::options() {
     return {{"provider", "NAME", "emu (default), or ibverbs for the kernel's RDMA devices"},
-            {"link", "NAME", "the emulated HCA's link: roce"},
+            {"link", "NAME", "the emulated HCA's link: roce (default), or shm on one host"},
             {"threads", "N", "threads for the roce link, and channels on each path (1)"},
             {"capture", "FILE", "write all packets to a pcap file"},
             {"log-level", "LEVEL", "debug, info (default), warning, error or off"}};
@@ -82,8 +82,9 @@ Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments) {
     host::HcaSetOptions options{.capture_file = arguments.value("capture")};
     TWINPATH_TRY(arguments.read("provider", host::parse_provider, options.provider));
     TWINPATH_TRY(arguments.read("threads", number_in(1, kMaxThreads), options.threads));
-    if (const auto link = arguments.value("link"); link && lower_case(*link) != "roce") {
-        return wrong_usage("--link: " + quoted_text(*link) + " is not a link; use roce");
+    TWINPATH_TRY(arguments.read("link", host::parse_link_kind, options.link));
+    if (options.link == host::LinkKind::shm && options.provider != host::Provider::emulated) {
+        return wrong_usage("--link shm is for emulated HCAs; leave out --provider");
     }
     return options;
 }

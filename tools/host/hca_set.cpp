@@ -4,6 +4,7 @@
 
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/roce_link.hpp"
+#include "hca_emu/link/shm_link.hpp"
 #include "transport/ibverbs/provider.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -58,6 +59,16 @@ Result<Provider> parse_provider(std::string_view name) {
                  quoted_text(name) + " is not a provider; choose emu or ibverbs"};
 }
 
+Result<LinkKind> parse_link_kind(std::string_view name) {
+    if (lower_case(name) == "roce") {
+        return LinkKind::roce;
+    }
+    if (lower_case(name) == "shm") {
+        return LinkKind::shm;
+    }
+    return Error{Errc::invalid_argument, quoted_text(name) + " is not a link; choose roce or shm"};
+}
+
 uint64_t fresh_seed() {
     std::random_device entropy;
     return std::uniform_int_distribution<uint64_t>()(entropy);
@@ -103,6 +114,9 @@ Result<void> HcaSet::open_emulated(Hca& hca) {
 }
 
 Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address) {
+    if (options_.link == LinkKind::shm) {
+        return emu::open_shm_link(loop_, {.address = address, .capture = capture_});
+    }
     while (more_threads_.size() + 1 < options_.threads) {
         auto thread = LoopThread::start(fmt::format("twinpath-io-{}", more_threads_.size() + 1));
         TWINPATH_TRY(thread);

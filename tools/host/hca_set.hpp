@@ -10,8 +10,12 @@ namespace twinpath::host {
 enum class Provider { emulated, ibverbs };
 Result<Provider> parse_provider(std::string_view name);
 
+enum class LinkKind { roce, shm };
+Result<LinkKind> parse_link_kind(std::string_view name);
+
 struct HcaSetOptions {
     Provider provider = Provider::emulated;
+    LinkKind link = LinkKind::roce;
     std::optional<std::string> capture_file;
     // The caller's own counts. Only the roce link has work for more.
     uint32_t threads = 1;

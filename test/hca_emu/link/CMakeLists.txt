@@ -5,5 +5,7 @@ twinpath_test(link_test
     parsing_test.cpp
     roce_link_test.cpp
     roce_wire_test.cpp
+    shm_link_test.cpp
+    shm_peer_test.cpp
     sim_link_test.cpp
   USES twinpath_links)
