@@ -123,7 +123,8 @@ stack_fio() {
 # Writes every block and reads it back, so that no stack is timed on a disk that holds nothing.
 fill() {
     [ -n "${client[$1]:-}" ] || return 0
-    stack_fio "$1" --rw=write --bs=1m --iodepth=4 --verify=crc32c --verify_state_save=0 >/dev/null
+    # One small request at a time: QEMU 7.2's FUSE export fails this check with writes of 1 MiB.
+    stack_fio "$1" --rw=write --bs=128k --verify=crc32c --verify_state_save=0 >/dev/null
 }
 
 # Prints a result, as fio_result does. iscsi-perf only reads, and does not report latency.
