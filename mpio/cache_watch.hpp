@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "initiator/path.hpp"
+
 namespace twinpath::mpio {
+
+// A target that names its cache's incarnation tells of a loss that way, and more exactly.
+inline bool shows_cache_loss(const initiator::Login& login, scsi::SenseCode attention) {
+    return !login.can_be_fenced_by_relogin && (attention == scsi::SenseCode::power_on ||
+                                               attention == scsi::SenseCode::power_on_or_reset);
+}
 
 // Keeps a flush from vouching for writes that the target has lost with its cache.
 class CacheWatch {
@@ -11,6 +19,8 @@ public:
     // For a write that was acknowledged without FUA.
     void note_write() { ++writes_; }
     uint64_t writes() const { return writes_; }
+    // Rises with each loss, even of a cache that held nothing of ours.
+    uint64_t generation() const { return generation_; }
     uint64_t losses_reported() const { return losses_reported_; }
     bool needs_flush() const { return writes_ > flushed_ || losses_ > losses_reported_; }
 
@@ -18,6 +28,7 @@ public:
     bool note_cache_loss() {
         const bool had_unflushed = writes_ > flushed_;
         flushed_ = writes_;
+        ++generation_;
         losses_ += had_unflushed ? 1 : 0;
         return had_unflushed;
     }
@@ -33,6 +44,7 @@ public:
 private:
     uint64_t writes_ = 0;
     uint64_t flushed_ = 0;
+    uint64_t generation_ = 0;
     uint64_t losses_ = 0;
     uint64_t losses_reported_ = 0;
 };

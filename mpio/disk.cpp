@@ -103,6 +103,7 @@ void Disk::take_scan(MonitoredPath& monitored) {
         return;
     }
     if (path == nullptr) {
+        heed_early_power_on(monitored);
         const auto id_of = [](const auto& other) { return other->path().id(); };
         const auto place = std::ranges::upper_bound(paths_, monitored.path->id(), {}, id_of);
         path = paths_.insert(place, std::make_unique<DiskPath>(DiskPath{monitored}))->get();
@@ -127,6 +128,7 @@ void Disk::take_scan(MonitoredPath& monitored) {
 void Disk::remove_path(const MonitoredPath& monitored) {
     if (const DiskPath* path = find_path(monitored)) {
         fence_.forget(*path);
+        former_nexuses_.insert(path->path().login().nexus);
         std::erase_if(paths_, [path](const auto& other) { return other.get() == path; });
         on_paths_changed();
     }
@@ -183,6 +185,15 @@ void Disk::ask_ports_again() {
     }
 }
 
+// Every nexus that is new to a target is told of a power-on. That is no news while another path
+// works, which would be told as well.
+void Disk::heed_early_power_on(const MonitoredPath& monitored) {
+    const bool was_known = former_nexuses_.erase(monitored.path->login().nexus) > 0;
+    if (monitored.has_reported_power_on && (was_known || !has_working_path())) {
+        note_cache_loss();
+    }
+}
+
 void Disk::check_cache(DiskPath& path) {
     const auto& fencing = path.path().session().channel().login().fencing;
     if (!fencing) {
@@ -202,9 +213,7 @@ void Disk::on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi:
     if (path == nullptr || path->lun.lun != lun) {
         return;
     }
-    const bool is_power_on = code == SenseCode::power_on || code == SenseCode::power_on_or_reset;
-    // A target that names its cache's incarnation has told us more exactly.
-    if (is_power_on && !path->path().login().can_be_fenced_by_relogin) {
+    if (shows_cache_loss(path->path().login(), code)) {
         note_cache_loss();
     }
     if (code == SenseCode::registrations_preempted || code == SenseCode::reservations_preempted) {

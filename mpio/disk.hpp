@@ -68,6 +68,7 @@ private:
     };
 
     DiskPath* find_path(const MonitoredPath& monitored) const;
+    void heed_early_power_on(const MonitoredPath& monitored);
     void check_cache(DiskPath& path);
     void note_cache_loss();
     void ask_ports_again();
@@ -102,6 +103,7 @@ private:
     Selector selector_;
     CacheWatch cache_;
     std::map<srp::PortId, uint64_t> cache_incarnations_;  // by target port
+    std::set<srp::Nexus> former_nexuses_;                 // of paths that were removed
     bool lost_cached_writes_ = false;
     bool use_write_same_ = true;
     bool is_shut_down_ = false;

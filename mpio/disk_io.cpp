@@ -128,6 +128,7 @@ void Disk::send(Fragment& fragment, DiskPath& path) {
     fragment.sent_at = scheduler_.now();
     fragment.depth_when_sent = ++path.commands_in_flight;
     fragment.writes_before = cache_.writes();
+    fragment.cache_generation = cache_.generation();
     path.bytes_in_flight += fragment.data.size();
     ++commands_sent_;
     path.path().submit(fragment);
@@ -189,6 +190,10 @@ void Disk::on_command_done(Fragment& fragment) {
         return finish(fragment, is_honest ? IoStatus::ok : IoStatus::device_error);
     }
     const Duration latency = scheduler_.now() - fragment.sent_at;
+    // Its answer was overtaken by the news that the cache it went to is lost.
+    if (modifies_disk(request.operation) && fragment.cache_generation != cache_.generation()) {
+        return requeue(fragment);
+    }
     Selector::note_latency(path, latency, fragment.depth_when_sent);
     path.latency.add(latency);
     if (request.operation == Operation::read) {

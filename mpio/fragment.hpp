@@ -40,6 +40,7 @@ public:
     Instant sent_at;
     uint32_t depth_when_sent = 0;
     uint64_t writes_before = 0;  // that had completed, and that a flush therefore covers
+    uint64_t cache_generation = 0;
 
 private:
     void on_finished(const initiator::Outcome& outcome) override { on_outcome_(*this, outcome); }

@@ -280,7 +280,8 @@ void Multipath::on_login_rejected(initiator::Path& /*path*/, srp::LoginRejectRea
 }
 
 void Multipath::on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) {
-    const MonitoredPath& source = monitored(path);
+    MonitoredPath& source = monitored(path);
+    source.has_reported_power_on |= shows_cache_loss(path.login(), code);
     for (const auto& disk : disks_) {
         disk->on_unit_attention(source, lun, code);
     }

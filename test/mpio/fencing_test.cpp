@@ -230,6 +230,46 @@ TEST_F(Fencing, FlushSucceedsWhenNothingWasAtRisk) {
     EXPECT_EQ(flush(), IoStatus::ok);
 }
 
+TEST_F(Fencing, WriteWhoseAnswerOutlivesTheCacheIsSentAgain) {
+    options.path_timeout = 10s;
+    start();
+    prefer(0);
+    host->hcas[0].fault("hold in");
+    const Io& io = submit_write(0, older);
+    scheduler.run_for(1ms);
+    ASSERT_EQ(store().peek(0, older.size()), older);
+
+    TestRequest power_cut(target::StoreOperation::zero, 0, older.size());
+    store().submit(power_cut);
+    ++target.options.cache_incarnation;
+    serve(target);
+    await([&] { return host->path(1).path->login_count() == 2 && host->active_paths() == 2; });
+    host->clear_faults();
+    EXPECT_EQ(finish(io), IoStatus::ok);
+    EXPECT_EQ(flush(), IoStatus::ok);
+    EXPECT_EQ(store().peek(0, older.size()), older);
+}
+
+TEST_F(Fencing, PowerOnIsHeededWhenAnHcaThatWasRemovedHearsOfItFirst) {
+    target.options.fencing = false;
+    start();
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    must(host->tree.remove_hca("hca0"));
+    host->hcas[1].fault("cut");
+    serve(target);
+    plug_in(*host, 0);
+    EXPECT_EQ(flush(), IoStatus::device_error);
+}
+
+TEST_F(Fencing, PowerOnOfAPathThatIsMerelyNewFailsNoFlush) {
+    target.options.fencing = false;
+    start();
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    must(host->discovery.add_portal(host->tree.find_hca("hca0"), target.ports[1].portal()));
+    await_paths(3);
+    EXPECT_EQ(flush(), IoStatus::ok);
+}
+
 TEST_F(Fencing, PowerOnAttentionFailsTheNextFlush) {
     target.options.fencing = false;
     start();
