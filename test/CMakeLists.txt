@@ -28,7 +28,7 @@ target_compile_options(twinpath_test_support PRIVATE -O0)
 
 twinpath_library(twinpath_test_stack FOLDER test
   SOURCES support/stack.cpp support/workload.cpp
-  USES twinpath_test_support twinpath_mpio twinpath_target twinpath_hca_emu)
+  USES twinpath_test_support twinpath_sim)
 target_compile_options(twinpath_test_stack PRIVATE -O0)
 target_precompile_headers(twinpath_test_stack REUSE_FROM twinpath_test_support)
 

@@ -3,7 +3,6 @@ twinpath_test(mpio_test
     failover_test.cpp
     fencing_test.cpp
     io_test.cpp
-    property_test.cpp
     reservations_test.cpp
     retry_test.cpp
   USES twinpath_test_stack twinpath_export)

@@ -1,9 +1,5 @@
 #include "test/support/stack.hpp"
 
-#include <iterator>
-#include <sstream>
-
-#include "hca_emu/hca.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::test {
@@ -12,24 +8,7 @@ namespace {
 constexpr uint8_t kPortsPerHost = 2;
 constexpr uint8_t kFirstTargetAddress = 100;
 
-std::vector<std::string> split(const std::string& words) {
-    std::istringstream stream(words);
-    return {std::istream_iterator<std::string>(stream), {}};
-}
-
-std::string hca_name(size_t index) {
-    return "hca" + std::to_string(index);
-}
-
 }  // namespace
-
-void SimHca::fault(const std::string& words) const {
-    link->inject(must(emu::parse_link_fault(split(words))));
-}
-
-void SimTarget::fault(const std::string& words) const {
-    must(service->inject_fault(must(target::parse_target_fault(split(words)))));
-}
 
 TestStore& SimTarget::add_lun(uint32_t number, uint64_t size,
                               const target::LunOptions& lun_options) {
@@ -40,69 +19,12 @@ TestStore& SimTarget::add_lun(uint32_t number, uint64_t size,
     return *stores[number];
 }
 
-std::vector<mpio::OpenNexus> MemoryLedger::leftovers() {
-    std::vector<mpio::OpenNexus> left;
-    left.reserve(entries.size());
-    for (const auto& [nexus, entry] : entries) {
-        left.push_back(entry);
-    }
-    return left;
-}
-
-Result<void> MemoryLedger::record(const mpio::OpenNexus& entry) {
-    entries[entry.login.nexus] = entry;
-    return {};
-}
-
-void MemoryLedger::erase(const mpio::OpenNexus& entry) {
-    if (!ignores_erase) {
-        entries.erase(entry.login.nexus);
-    }
-}
-
-mpio::MonitoredPath& SimHost::path(size_t hca) const {
-    for (const auto& monitored : multipath->paths()) {
-        if (monitored->path->hca().device == hcas.at(hca).device) {
-            return *monitored;
-        }
-    }
-    throw std::runtime_error(hca_name(hca) + " has no path");
-}
-
-size_t SimHost::active_paths() const {
-    size_t count = 0;
-    for (const auto& monitored : multipath->paths()) {
-        count += monitored->path->is_active() ? 1 : 0;
-    }
-    return count;
-}
-
-size_t SimHost::live_mappings() const {
-    size_t count = 0;
-    for (const auto& hca : tree.hcas()) {
-        count += hca->dma_adapter().live_mappings();
-    }
-    return count;
-}
-
-void SimHost::fault_all(const std::string& words) const {
-    for (const SimHca& hca : hcas) {
-        hca.fault(words);
-    }
-}
-
-void SimHost::clear_faults() const {
-    for (const SimHca& hca : hcas) {
-        hca.link->clear();
-    }
-}
-
 void Io::on_complete(mpio::IoStatus outcome) {
     EXPECT_FALSE(status) << "a request completed twice";
     status = outcome;
 }
 
-Stack::Stack(uint64_t seed) : network(scheduler, seed), random(seed), target(make_target(0)) {
+Stack::Stack(uint64_t seed) : World(seed), target(make_target(0)) {
     const bool is_verbose = std::getenv("TWINPATH_TEST_LOG") != nullptr;
     log::configure("test", is_verbose ? log::Level::debug : log::Level::off);
 }
@@ -118,57 +40,32 @@ void Stack::start() {
     await_paths(kPortsPerHost);
 }
 
-SimHca Stack::make_hca(uint8_t subnet, uint8_t number) {
-    const IpAddress address = IpAddress::from_v4(0x0a000000U | subnet << 8 | number);
-    auto link = std::make_unique<emu::FaultyLink>(
-        scheduler, must(network.attach(address, link_options)), random.next());
-    SimHca hca{.link = link.get()};
-    hca.device = emu::create_hca(scheduler, std::move(link), {.seed = random.next()});
-    return hca;
-}
-
 SimTarget Stack::make_target(uint8_t number) {
-    SimTarget made{.options = {.guid = verbs::Guid{0x7000U + number}},
-                   .next_wwid_seed = uint64_t{number} << 32};
-    for (uint8_t port = 0; port < kPortsPerHost; ++port) {
-        made.ports.push_back(make_hca(port, kFirstTargetAddress + number));
-    }
+    SimTarget made;
+    made.options.guid = verbs::Guid{0x7000U + number};
+    made.next_wwid_seed = uint64_t{number} << 32;
+    made.ports = make_hcas(kPortsPerHost, kFirstTargetAddress + number);
     return made;
 }
 
 void Stack::serve(SimTarget& which) {
-    which.service.reset();
-    which.service = must(target::Target::create(scheduler, which.options));
-    for (size_t port = 0; port < which.ports.size(); ++port) {
-        const auto limits = which.port_limits.try_emplace(port, which.options.limits).first->second;
-        must(which.service->add_port(which.ports[port].device, srp::kDefaultServicePort, limits));
-    }
+    which.start(scheduler);
     for (const auto& [number, backing] : which.stores) {
         must(which.service->add_lun(number, backing));
     }
 }
 
 std::unique_ptr<SimHost> Stack::make_host(uint8_t number) {
-    auto made = std::make_unique<SimHost>(scheduler);
-    made->multipath = must(mpio::Multipath::create(scheduler, made->tree, made->discovery, options,
-                                                   number == 1 ? &ledger : nullptr));
-    for (uint8_t port = 0; port < kPortsPerHost; ++port) {
-        made->hcas.push_back(make_hca(port, number));
-        plug_in(*made, port);
+    auto made = World::make_host(make_hcas(kPortsPerHost, number), options,
+                                 number == 1 ? &ledger : nullptr);
+    for (size_t hca = 0; hca < kPortsPerHost; ++hca) {
+        plug_in(*made, hca);
     }
     return made;
 }
 
 void Stack::plug_in(SimHost& into, size_t hca) {
-    const auto node = must(into.tree.add_hca(hca_name(hca), into.hcas.at(hca).device));
-    must(into.discovery.add_portal(node, target.ports.at(hca).portal()));
-}
-
-void Stack::kill_host() {
-    host->fault_all("cut");
-    ledger.ignores_erase = true;
-    host.reset();
-    ledger.ignores_erase = false;
+    into.plug_in(hca, {&target.ports.at(hca), 1});
 }
 
 void Stack::await(const std::function<bool()>& condition, Duration limit) {

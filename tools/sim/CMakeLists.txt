@@ -1,1 +1,13 @@
-add_library(twinpath_sim INTERFACE)
+twinpath_library(twinpath_sim FOLDER tools
+  SOURCES
+    cluster.cpp
+    extent_model.cpp
+    judge.cpp
+    saboteur.cpp
+    settings.cpp
+    sim_store.cpp
+    simulation.cpp
+    wire_audit.cpp
+    workload.cpp
+    world.cpp
+  USES twinpath_mpio twinpath_target twinpath_hca_emu)

@@ -1,0 +1,390 @@
+#include "tools/sim/simulation.hpp"
+
+#include "tools/sim/draw.hpp"
+#include "tools/sim/saboteur.hpp"
+#include "tools/sim/wire_audit.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+
+namespace twinpath::sim {
+namespace {
+
+// Room for a command timeout, an abort that goes unanswered and a reconnection.
+constexpr Duration kPatience = 50s;
+// Longer than any packet is delayed.
+constexpr Duration kQuietTime = 3s;
+constexpr uint64_t kMaxPassesAtOneInstant = 100'000;
+constexpr uint64_t kCalmRequestsForEachWorker = 3;
+
+// Unwinds a run whose judge has a violation.
+struct Verdict {};
+
+Settings draw_settings(Random& random, const RunOptions& options) {
+    Settings settings = Settings::draw(random);
+    settings.host.fence = options.fence.value_or(settings.host.fence);
+    settings.target.fencing |= settings.host.fence == mpio::FenceMethod::relogin;
+    return settings;
+}
+
+std::string describe_usage(const verbs::DeviceUsage& usage) {
+    return fmt::format("{} contexts, {} PDs, {} CQs, {} QPs, {} regions and {} mappings",
+                       usage.contexts, usage.protection_domains, usage.completion_queues,
+                       usage.queue_pairs, usage.memory_regions, usage.dma_mappings);
+}
+
+class Simulation : Pinned {
+public:
+    Simulation(uint64_t seed, const RunOptions& options)
+        : world_(seed),
+          judge_(world_.scheduler, options.trace),
+          settings_(draw_settings(world_.random, options)),
+          cluster_(world_, judge_, settings_),
+          audit_(world_.scheduler, judge_, cluster_, options.traces_packets),
+          saboteur_(world_, judge_, cluster_) {
+        world_.tap = [this](emu::Link& link, const emu::OutboundPacket& packet) {
+            const bool is_sent = link.try_send(packet);
+            if (is_sent) {
+                audit_.on_sent(link.address(), packet);
+            }
+            return is_sent;
+        };
+        for (Cluster::Lun& lun : cluster_.luns) {
+            lun.workload.on_error(std::bind_front(&Simulation::on_error, this));
+        }
+        if (judge_.is_tracing()) {
+            log::redirect(
+                [this](log::Level, std::string_view line) { judge_.trace("log", "{}", line); });
+            for (const std::string& line : settings_.describe()) {
+                judge_.trace("setting", "{}", line);
+            }
+        }
+    }
+
+    // The host and the target go first, as they send packets and complete requests on their way.
+    ~Simulation() {
+        if (cluster_.host) {
+            cluster_.host->multipath->shut_down();
+        }
+        cluster_.host.reset();
+        cluster_.target.service.reset();
+        if (judge_.is_tracing()) {
+            log::redirect({});
+        }
+    }
+
+    RunResult run();
+
+private:
+    void start();
+    void reserve();
+    void run_calmly();
+    void run_under_faults();
+    void recover();
+    void drain();
+    void check_baseline();
+    void shut_down();
+
+    bool run_until(const std::function<bool()>& done, Duration limit);
+    void run_for(Duration duration) {
+        run_until([] { return false; }, duration);
+    }
+    void await(std::string_view what, const std::function<bool()>& done);
+    void on_error(const mpio::Request& request, mpio::IoStatus status);
+    void check_structure();
+    bool is_whole() const;
+    uint64_t path_failures() const;
+    std::vector<verbs::DeviceUsage> usage() const;
+    std::string find_leak() const;
+
+    World world_;
+    Judge judge_;
+    Settings settings_;
+    Cluster cluster_;
+    WireAudit audit_;
+    Saboteur saboteur_;
+    uint64_t faults_ = 0;
+    std::vector<verbs::DeviceUsage> baseline_;
+};
+
+RunResult Simulation::run() {
+    try {
+        start();
+        run_calmly();
+        run_under_faults();
+        recover();
+        run_calmly();
+        drain();
+        check_baseline();
+        shut_down();
+    } catch (const Verdict&) {
+        assert(judge_.violation());
+    } catch (const std::exception& error) {
+        judge_.fail(Rule::progress, error.what());
+    }
+    RunResult result{.violation = judge_.violation(),
+                     .faults = faults_,
+                     .packets = audit_.packets(),
+                     .time = world_.scheduler.now().time_since_epoch(),
+                     .digest = audit_.digest()};
+    for (const Cluster::Lun& lun : cluster_.luns) {
+        result.requests += lun.workload.completed;
+        result.errors += lun.workload.errors;
+    }
+    return result;
+}
+
+void Simulation::start() {
+    for (Cluster::Lun& lun : cluster_.luns) {
+        lun.workload.stop_issuing();
+    }
+    cluster_.start_target();
+    cluster_.start_host();
+    await("the paths to come up", [this] { return is_whole(); });
+    run_for(10ms);
+    baseline_ = usage();
+    if (settings_.reserves) {
+        reserve();
+    }
+}
+
+void Simulation::reserve() {
+    const auto unanswered = std::make_shared<size_t>(2);
+    const auto on_done = [this, unanswered](const Result<void>& result) {
+        --*unanswered;
+        if (!result) {
+            judge_.fail(Rule::no_false_alarm, result.error().message);
+        }
+    };
+    mpio::Reservations& reservations = cluster_.luns.front().disk->reservations();
+    reservations.register_key(mpio::ReservationKey{0xa1}, on_done);
+    reservations.reserve(mpio::ReservationType::write_exclusive_registrants_only, on_done);
+    await("the reservation", [&] { return *unanswered == 0; });
+}
+
+// With nothing wrong, no request and no path may fail. Failover would otherwise hide many a bug.
+void Simulation::run_calmly() {
+    judge_.trace("phase", "calm");
+    const uint64_t failures = path_failures();
+    for (uint64_t round = 0; round < kCalmRequestsForEachWorker; ++round) {
+        cluster_.hurry_workloads();
+        run_for(1us);
+        drain();
+    }
+    if (path_failures() != failures) {
+        judge_.fail(Rule::no_false_alarm, "a path failed while there was no fault");
+    }
+}
+
+void Simulation::run_under_faults() {
+    judge_.trace("phase", "faults");
+    Random& random = world_.random;
+    cluster_.hurry_workloads();
+    while (faults_ < settings_.faults) {
+        // Most faults meet requests that are somewhere on their way.
+        if (random.chance(0.8)) {
+            cluster_.hurry_workloads();
+            run_for(up_to(random, 5 * settings_.link.latency + settings_.store_latency));
+        }
+        ++faults_;
+        saboteur_.strike();
+        run_for(up_to(random, pick<Duration>(random, {1ms, 20ms, 100ms, 100ms, 800ms})));
+    }
+    saboteur_.relent();
+}
+
+void Simulation::recover() {
+    judge_.trace("phase", "recovery");
+    run_for(up_to(world_.random, 50ms));
+    drain();
+    // Whatever was held or delayed gets its chance to land, and a path that will fail does so.
+    run_for(kQuietTime);
+    await("the paths to come back, and all doubt to be fenced", [this] { return is_whole(); });
+    saboteur_.withdraw_excuses();
+}
+
+void Simulation::drain() {
+    for (Cluster::Lun& lun : cluster_.luns) {
+        lun.workload.stop_issuing();
+    }
+    await("all requests to complete", [this] {
+        return std::ranges::all_of(cluster_.luns,
+                                   [](const auto& lun) { return lun.workload.in_flight() == 0; });
+    });
+}
+
+void Simulation::check_baseline() {
+    judge_.trace("phase", "baseline");
+    // The target takes its time over a channel whose initiator vanished.
+    const Instant deadline = world_.scheduler.now() + kPatience;
+    for (std::string leak = find_leak(); !leak.empty(); leak = find_leak()) {
+        if (world_.scheduler.now() >= deadline) {
+            judge_.fail(Rule::no_leak, leak);
+        }
+        run_for(510ms);
+    }
+    for (const Cluster::Lun& lun : cluster_.luns) {
+        if (!lun.workload.matches(lun.store->bytes())) {
+            judge_.fail(Rule::right_data, "at the end a LUN differs from what was written");
+        }
+    }
+    if (cluster_.target.status().counters.protocol_errors > 0) {
+        judge_.fail(Rule::no_false_alarm, "the target closed a channel for a protocol error");
+    }
+    for (const SimHca& hca : cluster_.host->hcas) {
+        if (hca.device->dma_faults() > 0) {
+            judge_.fail(Rule::mappings_stay, hca.link->address().to_string() + " had a DMA fault");
+        }
+    }
+}
+
+void Simulation::shut_down() {
+    std::vector<SimHca> hcas = cluster_.host->hcas;
+    hcas.insert(hcas.end(), cluster_.target.ports.begin(), cluster_.target.ports.end());
+    cluster_.host.reset();
+    world_.scheduler.run_for(10ms);
+    cluster_.target.service.reset();
+    for (const SimHca& hca : hcas) {
+        if (hca.device->usage() != verbs::DeviceUsage{}) {
+            judge_.fail(Rule::no_leak,
+                        fmt::format("{} is left with {}", hca.link->address().to_string(),
+                                    describe_usage(hca.device->usage())));
+        }
+    }
+}
+
+bool Simulation::run_until(const std::function<bool()>& done, Duration limit) {
+    Instant instant = Instant::min();
+    uint64_t passes = 0;
+    const auto after_each_pass = [&] {
+        if (std::exchange(instant, world_.scheduler.now()) != world_.scheduler.now()) {
+            passes = 0;
+            check_structure();
+        } else if (++passes == kMaxPassesAtOneInstant) {
+            judge_.fail(Rule::progress, "work keeps scheduling itself, so time stands still");
+        }
+        return judge_.violation() || done();
+    };
+    const bool is_done = world_.scheduler.run_until(after_each_pass, limit);
+    if (judge_.violation()) {
+        throw Verdict{};
+    }
+    return is_done;
+}
+
+void Simulation::await(std::string_view what, const std::function<bool()>& done) {
+    if (run_until(done, kPatience)) {
+        return;
+    }
+    for (const auto& monitored : cluster_.host->multipath->paths()) {
+        const initiator::Path& path = *monitored->path;
+        judge_.trace("state", "path {}: {}", path.id(),
+                     path.last_error() ? path.last_error()->message : "no error");
+    }
+    judge_.fail(Rule::progress, fmt::format("waited {} for {}, with no fault in force",
+                                            format_duration(kPatience), what));
+    throw Verdict{};
+}
+
+void Simulation::on_error(const mpio::Request& request, mpio::IoStatus status) {
+    if (!saboteur_.explains(request, status)) {
+        judge_.fail(Rule::no_false_alarm,
+                    fmt::format("a {} ended with '{}', which no fault explains",
+                                name_of(request.operation), name_of(status)));
+    }
+}
+
+void Simulation::check_structure() {
+    const SimHost& host = *cluster_.host;
+    const mpio::MonitoredPaths& paths = host.multipath->paths();
+    size_t ways = 0;
+    for (const auto& [key, controller] : host.tree.controllers()) {
+        const verbs::HcaNode& hca = *controller->unit->hca;
+        if (key.ca_guid != hca.device->attributes().ca_guid) {
+            judge_.fail(Rule::one_path_each, controller->location() + " has another HCA's key");
+        }
+        for (const verbs::ControllerPath& way : controller->paths) {
+            const auto count = std::ranges::count_if(paths, [&](const auto& monitored) {
+                return &monitored->path->hca() == &hca && monitored->path->portal() == way.portal;
+            });
+            if (count != settings_.host.channels) {
+                judge_.fail(Rule::one_path_each, fmt::format("{} has {} paths to {}", hca.name,
+                                                             count, way.portal.to_string()));
+            }
+            ways += settings_.host.channels;
+        }
+    }
+    if (paths.size() != ways || ways > settings_.path_count()) {
+        judge_.fail(Rule::one_path_each,
+                    fmt::format("there are {} paths for {} connections", paths.size(), ways));
+    }
+    const auto& disks = host.multipath->disks();
+    for (const auto& disk : disks) {
+        if (std::ranges::count(disks, disk->wwid(), &mpio::Disk::wwid) > 1 ||
+            disk->paths().size() > ways) {
+            judge_.fail(Rule::one_path_each,
+                        "disk " + disk->wwid() + " or a path of it is there twice");
+        }
+    }
+}
+
+bool Simulation::is_whole() const {
+    return std::ranges::all_of(cluster_.luns, [this](const Cluster::Lun& lun) {
+        return lun.disk != nullptr && lun.disk->paths().size() == settings_.path_count() &&
+               lun.disk->state() == mpio::DiskState::healthy && !lun.disk->fence().has_doubt();
+    });
+}
+
+uint64_t Simulation::path_failures() const {
+    uint64_t failures = 0;
+    for (const auto& monitored : cluster_.host->multipath->paths()) {
+        failures += monitored->failures;
+    }
+    return failures;
+}
+
+// Of the host's HCAs, and then of the target's.
+std::vector<verbs::DeviceUsage> Simulation::usage() const {
+    std::vector<verbs::DeviceUsage> all;
+    for (const auto* hcas : {&std::as_const(cluster_.host->hcas), &cluster_.target.ports}) {
+        for (const SimHca& hca : *hcas) {
+            all.push_back(hca.device->usage());
+        }
+    }
+    return all;
+}
+
+// Empty if all is as it was before the first request.
+std::string Simulation::find_leak() const {
+    for (const auto& monitored : cluster_.host->multipath->paths()) {
+        const initiator::Path& path = *monitored->path;
+        if (!path.is_active() || path.session().outstanding() > 0) {
+            return "path " + path.id() + " does not come to rest";
+        }
+        const srp::InitiatorChannel& channel = path.session().channel();
+        if (channel.credits() != channel.login().request_limit) {
+            return fmt::format("path {} is left with {} of {} credits", path.id(),
+                               channel.credits(), channel.login().request_limit);
+        }
+    }
+    const target::TargetStatus status = cluster_.target.status();
+    if (status.channels.size() != settings_.path_count() || status.buffer_bytes_in_use > 0 ||
+        status.held_logins > 0) {
+        return fmt::format("the target is left with {} channels, {} bytes of buffers and {} logins",
+                           status.channels.size(), status.buffer_bytes_in_use, status.held_logins);
+    }
+    const std::vector<verbs::DeviceUsage> now = usage();
+    const auto [changed, before] = std::ranges::mismatch(now, baseline_);
+    if (changed != now.end()) {
+        return fmt::format("an HCA began with {}, and is left with {}", describe_usage(*before),
+                           describe_usage(*changed));
+    }
+    return {};
+}
+
+}  // namespace
+
+RunResult simulate(uint64_t seed, const RunOptions& options) {
+    return Simulation(seed, options).run();
+}
+
+}  // namespace twinpath::sim
