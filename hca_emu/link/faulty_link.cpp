@@ -20,6 +20,7 @@ void FaultyLink::Effects::add(const LinkFault& fault) {
     switch (fault.kind) {
         case FaultKind::down:
         case FaultKind::flap:
+        case FaultKind::qp_error:
             break;
         case FaultKind::cut:
             cut = true;
@@ -66,6 +67,15 @@ FaultyLink::FaultyLink(Scheduler& scheduler, std::unique_ptr<Link> inner, uint64
 void FaultyLink::inject(const LinkFault& fault) {
     assert(fault.kind != FaultKind::flap || fault.time / 2 > Duration::zero());
     assert(fault.kind != FaultKind::bandwidth || fault.bytes > 0);
+    if (fault.seed) {
+        reseed(*fault.seed);
+    }
+    if (fault.kind == FaultKind::qp_error) {
+        if (observer_ != nullptr) {
+            observer_->on_queue_pair_fault();
+        }
+        return;
+    }
     std::erase_if(faults_, [&](const ActiveFault& active) {
         return active.fault.kind == fault.kind && active.fault.direction == fault.direction;
     });

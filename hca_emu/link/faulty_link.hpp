@@ -23,6 +23,7 @@ public:
 
     // Replaces a fault of the same kind and direction, and adds to any others.
     void inject(const LinkFault& fault);
+    void reseed(uint64_t seed) { random_ = Random(seed); }
     // Ends every fault and releases held packets. Delayed ones still arrive when they are due.
     void clear();
     // Held packets go on their way, whatever faults are in force. A hold stays in force.

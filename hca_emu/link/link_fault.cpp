@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -35,10 +36,11 @@ constexpr auto kSyntaxes = std::to_array<Syntax>({
     {FaultKind::drop_large, "drop-large", ValueType::size, "drop-large 2K"},
     {FaultKind::flap, "flap", ValueType::time, "flap 500ms"},
     {FaultKind::hold, "hold", ValueType::none, "hold"},
+    {FaultKind::qp_error, "qp-error", ValueType::none, "qp-error"},
 });
 
 bool has_direction(FaultKind kind) {
-    return kind != FaultKind::down && kind != FaultKind::flap;
+    return kind != FaultKind::down && kind != FaultKind::flap && kind != FaultKind::qp_error;
 }
 
 Error unknown_kind(std::string_view cause) {
@@ -51,8 +53,9 @@ Error unknown_kind(std::string_view cause) {
 
 Error misuse(const Syntax& syntax, std::string_view cause) {
     return {Errc::invalid_argument,
-            fmt::format("{}; write it like: {}{} [for 2s]", cause, syntax.example,
-                        has_direction(syntax.kind) ? " [in|out]" : "")};
+            fmt::format("{}; write it like: {}{}{}", cause, syntax.example,
+                        has_direction(syntax.kind) ? " [in|out]" : "",
+                        syntax.kind == FaultKind::qp_error ? "" : " [for 2s]")};
 }
 
 std::optional<FaultDirection> direction_named(std::string_view word) {
@@ -109,6 +112,11 @@ Result<LinkFault> parse_arguments(const Syntax& syntax, std::span<const std::str
             }
             const Result<Duration> time = parse_duration(*word);
             TWINPATH_TRY(is_duration ? assign(fault.duration, time) : assign(fault.jitter, time));
+        } else if (keyword == "seed" && !fault.seed) {
+            if (++word == words.end()) {
+                return misuse(syntax, "'seed' needs a number");
+            }
+            TWINPATH_TRY(assign(fault.seed, parse_seed(*word)));
         } else if (direction && allows_direction) {
             fault.direction = *direction;
             allows_direction = false;
@@ -134,6 +142,9 @@ Result<void> check_ranges(const Syntax& syntax, const LinkFault& fault) {
     }
     if (fault.jitter > fault.time) {
         return misuse(syntax, "the jitter cannot be more than the delay");
+    }
+    if (fault.kind == FaultKind::qp_error && fault.duration) {
+        return misuse(syntax, "qp-error strikes once, and has no duration");
     }
     if (fault.duration == Duration::zero()) {
         return misuse(syntax, "a fault must last longer than 0s");
@@ -180,7 +191,20 @@ std::string LinkFault::to_string() const {
     if (duration) {
         text += " for " + format_duration(*duration);
     }
+    if (seed) {
+        text += fmt::format(" seed {}", *seed);
+    }
     return text;
+}
+
+Result<uint64_t> parse_seed(std::string_view text) {
+    uint64_t seed = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
+    if (error != std::errc{} || end != text.end()) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a seed; give a whole number below 2^64"};
+    }
+    return seed;
 }
 
 Result<LinkFault> parse_link_fault(std::span<const std::string> words) {

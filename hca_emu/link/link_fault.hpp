@@ -22,6 +22,7 @@ enum class FaultKind {
     drop_large,  // packets of more than `bytes` vanish
     flap,        // down for the first half of every `time`, and up for the second
     hold,        // packets are kept until they are released
+    qp_error,    // the HCA's connected queue pairs fail, once
 };
 
 // As seen from the link that has the fault. The carrier has no direction.
@@ -40,9 +41,12 @@ struct LinkFault {
     Duration jitter{};
     uint64_t bytes = 0;
     std::optional<Duration> duration = std::nullopt;  // after which the fault ends
+    std::optional<uint64_t> seed = std::nullopt;      // starts the link's random choices afresh
 };
 
-// KIND [VALUE] [jitter TIME] [in|out|both] [for TIME], with what follows KIND in any order.
+Result<uint64_t> parse_seed(std::string_view text);
+
+// KIND [VALUE] [jitter TIME] [in|out|both] [for TIME] [seed N], in any order after KIND.
 Result<LinkFault> parse_link_fault(std::span<const std::string> words);
 
 }  // namespace twinpath::emu

@@ -19,14 +19,26 @@ Result<int> run_attach(const Arguments& arguments) {
                     state_dir ? host::private_directory(*state_dir) : host::state_directory());
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
+    std::set<IpAddress> hcas;
+    for (const host::PathSpec& path : *paths) {
+        hcas.insert(path.local);
+    }
+    options->experiment.target.control_path = arguments.value("target-control");
+    TWINPATH_TRY(fit_scenario(
+        *options,
+        {.hcas = hcas.size(),
+         .has_emulated_hcas = (*foreground)->hca_options().provider == host::Provider::emulated,
+         .has_target_control = arguments.has("target-control")}));
     return run_attachment(**foreground, *std::move(options));
 }
 
 }  // namespace
 
 Command attach_command() {
-    const Options own{{"state-dir", "DIR", "where to note what the next attach must fence"},
-                      control_option()};
+    const Options own{
+        {"state-dir", "DIR", "where to note what the next attach must fence"},
+        {"target-control", "SOCKET", "the control socket of a Twinpath target, for its faults"},
+        control_option()};
     return {.name = "attach",
             .summary = "Attach a target's disks through one or more paths",
             .usage = "--path LOCAL_IP,TARGET_IP... --nbd SOCKET|--block|--mount DIR [OPTION]...",
@@ -34,7 +46,7 @@ Command attach_command() {
                 "twinpath attach --path 127.0.0.11,127.0.0.12 --path 127.0.1.11,127.0.1.12 "
                 "--nbd disk.sock",
             .options = path_options() + export_options() + tuning_options() + connection_options() +
-                       own + Foreground::options(),
+                       experiment_options() + own + Foreground::options(),
             .run = run_attach};
 }
 

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "tools/host/directories.hpp"
+#include "tools/lab/scenario_files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/units.hpp"
 
@@ -23,12 +24,16 @@ public:
         if (!started && !foreground_.stop_requested()) {
             return started.error();
         }
-        if (!stopped && command_status_.value_or(0) != 0) {
-            log::error("{}", stopped.error().message);
-        } else {
-            TWINPATH_TRY(stopped);
+        Result<int> verdict = report(stopped);
+        const Result<void> outcome = stopped && !verdict ? verdict.error() : stopped;
+        if (command_status_.value_or(0) == 0) {
+            TWINPATH_TRY(outcome);
+            return verdict;
         }
-        return command_status_.value_or(0);
+        if (!outcome) {
+            log::error("{}", outcome.error().message);
+        }
+        return *command_status_;
     }
 
 private:
@@ -43,13 +48,38 @@ private:
                         host::ControlServer::create(loop_, options_.control_path,
                                                     std::bind_front(&Attachment::handle, this)));
         TWINPATH_ASSIGN(host_, host::InitiatorHost::create(loop_, options_.initiator));
+        experiment_.emplace(loop_, *host_, options_.initiator.paths, options_.experiment);
         const Result<mpio::Disk*> disk =
             host_->wait_for_disk(options_.disk, options_.connect_timeout, is_cancelled);
         TWINPATH_TRY(disk);
         front_ends_.emplace(loop_, host_->multipath(), options_.exports);
         TWINPATH_TRY(front_ends_->start(**disk, is_cancelled));
-        announce(options_.command ? stderr : stdout, ready_line(**disk));
+        const std::optional<uint32_t> lun = srp::number_of((*disk)->identity().lun);
+        is_scratch_ = lun && options_.scratch_luns.contains(*lun) && !options_.exports.mount_dir;
+        experiment_->start(**disk);
+        announce(own_output(), ready_line(**disk));
         return options_.command ? start_command() : Result<void>{};
+    }
+
+    std::FILE* own_output() const { return options_.command ? stderr : stdout; }
+
+    // Gives the exit status that the verdict calls for.
+    Result<int> report(const Result<void>& stopped) {
+        std::optional<lab::Report> report =
+            experiment_ ? experiment_->conclude(options_.command, command_status_.value_or(0))
+                        : std::nullopt;
+        if (!report) {
+            return 0;
+        }
+        if (!stopped) {
+            report->outcomes.push_back({"the disk is detached cleanly", 0,
+                                        lab::Outcome::Status::failed, stopped.error().message});
+        }
+        std::fputs(lab::as_summary(*report).c_str(), own_output());
+        for (const lab::ReportFile& file : options_.experiment.reports) {
+            TWINPATH_TRY(file.write(*report));
+        }
+        return report->passed() ? 0 : 1;
     }
 
     // Name and value of each place where the disk can be reached.
@@ -92,6 +122,13 @@ private:
     }
 
     void handle(const host::Words& words, const host::ControlServer::Reply& reply) {
+        if (words.front() == "exports" && front_ends_) {
+            return reply(fmt::format("{}\n{}\n{}\n", front_ends_->nbd_uri(),
+                                     front_ends_->device_path(), is_scratch_ ? "scratch" : "kept"));
+        }
+        if (experiment_->handle(words, reply)) {
+            return;
+        }
         if (words.front() != "detach") {
             return host_->handle(words, reply);
         }
@@ -103,8 +140,14 @@ private:
 
     Result<void> serve() {
         for (;;) {
-            loop_.run_until(
-                [this] { return foreground_.stop_requested() || command_status_ || detach_; });
+            const auto must_stop = [this] { return foreground_.stop_requested() || detach_; };
+            loop_.run_until([&] {
+                experiment_->observe();
+                return must_stop() || command_status_;
+            });
+            if (command_status_ == 0) {
+                experiment_->wind_down(must_stop);
+            }
             if (!detach_) {
                 end_command();
                 return stop(true);
@@ -146,12 +189,14 @@ private:
     AttachmentOptions options_;
     std::optional<DetachRequest> detach_;
     bool is_stopping_ = false;
+    bool is_scratch_ = false;
     std::optional<int> command_status_;
     // The command goes last: one that waits on the disk ends only once the disk has gone.
     std::unique_ptr<tools::ChildProcess> command_;
     std::unique_ptr<host::ControlServer> control_;
     std::unique_ptr<host::InitiatorHost> host_;
     std::optional<host::FrontEnds> front_ends_;
+    std::optional<lab::Experiment> experiment_;
 };
 
 }  // namespace
@@ -163,7 +208,36 @@ Result<AttachmentOptions> AttachmentOptions::read(const Arguments& arguments) {
     TWINPATH_ASSIGN(options.connect_timeout, read_connect_timeout(arguments));
     TWINPATH_ASSIGN(options.exports, read_exports(arguments));
     TWINPATH_ASSIGN(options.control_path, own_control_path(arguments, "attach"));
+    lab::ExperimentOptions& experiment = options.experiment;
+    experiment.seed = lab::pick_seed();
+    TWINPATH_TRY(arguments.read("seed", emu::parse_seed, experiment.seed));
+    if (const std::optional<std::string> scenario = arguments.value("scenario")) {
+        TWINPATH_ASSIGN(experiment.scenario, lab::load_scenario(*scenario));
+    }
+    TWINPATH_TRY(arguments.for_each("report", lab::ReportFile::prepare, [&](lab::ReportFile file) {
+        experiment.reports.push_back(std::move(file));
+    }));
     return options;
+}
+
+Options experiment_options() {
+    return {{"scenario", "FILE|NAME",
+             "break things on a schedule, and fail if an expectation does; 'twinpath lab "
+             "--list-scenarios' has the names"},
+            {"seed", "N", "for the random choices of the scenario and of link faults"},
+            {"report", "FILE...", "at the end, write a report: .html, .json or .xml (JUnit)"}};
+}
+
+Result<void> fit_scenario(AttachmentOptions& options, const lab::Rig& rig) {
+    if (std::optional<lab::Scenario>& scenario = options.experiment.scenario) {
+        const Result<size_t> dropped = lab::fit_to_rig(*scenario, rig);
+        TWINPATH_TRY(dropped);
+        if (*dropped > 0) {
+            log::warning("{}: {} of its choices cannot be injected here, and are left out",
+                         scenario->name, *dropped);
+        }
+    }
+    return {};
 }
 
 Result<int> run_attachment(Foreground& foreground, AttachmentOptions options) {

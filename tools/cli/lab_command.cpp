@@ -1,20 +1,19 @@
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/socket.h>
-
-#include <csignal>
 
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/target_command.hpp"
 #include "tools/host/directories.hpp"
+#include "tools/lab/scenario_files.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::cli {
 namespace {
 
 constexpr uint16_t kRocePort = 4791;
 constexpr int kAddressAttempts = 16;
-constexpr Duration kTargetPatience = 5s;
 
 bool is_free(const IpAddress& address) {
     const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -41,72 +40,86 @@ std::vector<host::PathSpec> free_loopback_paths() {
     return paths;
 }
 
+// The LUNs of the private target.
+struct LabLuns {
+    // With `must_last`, memory is held by this process, so that a restart finds the same disk.
+    static Result<LabLuns> read(const Arguments& arguments, bool must_last) {
+        LabLuns luns{.specs = arguments.has("lun") ? arguments.values("lun")
+                                                   : std::vector<std::string>{"mem:1G"}};
+        for (uint32_t number = 0; number < luns.specs.size(); ++number) {
+            std::string& text = luns.specs[number];
+            const Result<host::LunSpec> lun = host::LunSpec::parse(text, {});
+            if (!lun) {
+                return wrong_usage("--lun: " + lun.error().message);
+            }
+            if (lun->file) {
+                continue;
+            }
+            luns.in_memory.insert(number);
+            if (must_last) {
+                Result<lab::LastingMemory> memory = lab::LastingMemory::allocate(*lun->size);
+                TWINPATH_TRY(memory);
+                text.replace(0, text.find(','), memory->path());
+                luns.lasting.push_back(*std::move(memory));
+            }
+        }
+        return luns;
+    }
+
+    bool survive_restart() const { return lasting.size() == in_memory.size(); }
+
+    std::vector<std::string> specs;
+    std::set<uint32_t> in_memory;
+    std::vector<lab::LastingMemory> lasting;
+};
+
 std::vector<std::string> target_command_line(const Arguments& arguments,
-                                             const std::vector<host::PathSpec>& paths,
-                                             const std::string& control_path) {
+                                             const AttachmentOptions& options,
+                                             const LabLuns& luns) {
     std::vector<std::string> words{
-        host::own_program(), "target", "--control=" + control_path,
+        host::own_program(), "target", "--control=" + *options.experiment.target.control_path,
         "--log-level=" + arguments.value("log-level").value_or("warning")};
-    for (const host::PathSpec& path : paths) {
+    for (const host::PathSpec& path : options.initiator.paths) {
         words.push_back("--listen=" + path.portal.address.to_string());
         words.push_back("--allow=" + path.local.to_string());
     }
-    for (const Option& option : lun_options()) {
-        for (const std::string& value : arguments.values(option.name)) {
-            words.push_back(fmt::format("--{}={}", option.name, value));
-        }
+    for (const std::string& lun : luns.specs) {
+        words.push_back("--lun=" + lun);
     }
-    if (!arguments.has("lun")) {
-        words.emplace_back("--lun=mem:1G");
+    for (const char* name : {"size", "block-size", "link", "threads"}) {
+        if (const std::optional<std::string> value = arguments.value(name)) {
+            words.push_back(fmt::format("--{}={}", name, *value));
+        }
     }
     return words;
 }
 
-// A target in a process of its own, so that it can be frozen and killed.
-class PrivateTarget : Pinned {
-public:
-    explicit PrivateTarget(EventLoop& loop) : loop_(loop) {}
-
-    ~PrivateTarget() {
-        if (process_) {
-            process_->send_signal(SIGTERM);
-            process_->send_signal(SIGCONT);
-            loop_.run_until([this] { return exit_status_.has_value(); }, kTargetPatience);
-        }
+Result<int> list_scenarios() {
+    for (const lab::ShippedScenario& shipped : lab::shipped_scenarios()) {
+        const Result<lab::Scenario> scenario = lab::parse_scenario(shipped.text, shipped.name);
+        TWINPATH_TRY(scenario);
+        fmt::print("{:<16}{}\n", shipped.name, scenario->title);
     }
+    return 0;
+}
 
-    // Returns once the target is ready or has ended.
-    Result<void> start(std::vector<std::string> command_line, const Foreground& foreground) {
-        std::array<int, 2> ends{};
-        if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-            return system_error(errno, "cannot make a pipe", "raise the limit on open files");
-        }
-        output_ = FileDescriptor(ends[0]);
-        const FileDescriptor write_end(ends[1]);
-        // Its own group, so that Ctrl-C leaves it running while the initiator flushes.
-        const tools::SpawnOptions spawn{.argv = std::move(command_line),
-                                        .stdout_fd = write_end.get(),
-                                        .own_process_group = true,
-                                        .parent_death_signal = SIGKILL};
-        TWINPATH_ASSIGN(process_, tools::ChildProcess::spawn(
-                                      loop_, spawn, [this](int status) { exit_status_ = status; }));
-        bool is_ready = false;
-        const ReadableWatcher watcher(loop_, output_.get(), [&] { is_ready = true; });
-        loop_.run_until([&] { return is_ready || exit_status_ || foreground.stop_requested(); });
-        return {};
+Result<int> show_scenario(const std::string& name) {
+    const auto all = lab::shipped_scenarios();
+    const auto shipped = std::ranges::find(all, lower_case(name), &lab::ShippedScenario::name);
+    if (shipped == all.end()) {
+        return wrong_usage("no scenario is named " + quoted_text(name) + "; see --list-scenarios");
     }
-
-    pid_t pid() const { return process_->pid(); }
-    std::optional<int> exit_status() const { return exit_status_; }
-
-private:
-    EventLoop& loop_;
-    FileDescriptor output_;
-    std::optional<int> exit_status_;
-    std::unique_ptr<tools::ChildProcess> process_;
-};
+    fmt::print("{}", shipped->text);
+    return 0;
+}
 
 Result<int> run_lab(const Arguments& arguments) {
+    if (arguments.has("list-scenarios")) {
+        return list_scenarios();
+    }
+    if (const std::optional<std::string> name = arguments.value("show-scenario")) {
+        return show_scenario(*name);
+    }
     Result<AttachmentOptions> options = AttachmentOptions::read(arguments);
     TWINPATH_TRY(options);
     const auto foreground = Foreground::start(arguments, "lab");
@@ -114,20 +127,34 @@ Result<int> run_lab(const Arguments& arguments) {
     if ((*foreground)->hca_options().provider != host::Provider::emulated) {
         return wrong_usage("lab runs on emulated HCAs; use target and attach for kernel devices");
     }
+    const std::optional<lab::Scenario>& scenario = options->experiment.scenario;
+    const Result<LabLuns> luns =
+        LabLuns::read(arguments, scenario && scenario->can_end_target_process());
+    TWINPATH_TRY(luns);
     const Result<std::string> directory = host::runtime_directory();
     TWINPATH_TRY(directory);
     const std::string socket_stem = fmt::format("{}/lab-{}", *directory, getpid());
     const std::string target_control = socket_stem + ".target";
     options->exports.nbd_socket = options->exports.nbd_socket.value_or(socket_stem + ".nbd");
     options->initiator.paths = free_loopback_paths();
+    options->scratch_luns = luns->in_memory;
+    options->experiment.target.control_path = target_control;
+    const size_t paths = options->initiator.paths.size();
+    TWINPATH_TRY(fit_scenario(*options, {.hcas = paths,
+                                         .has_target_control = true,
+                                         .has_target_process = true,
+                                         .target_luns = luns->specs.size(),
+                                         .target_ports = paths}));
 
-    PrivateTarget target((*foreground)->loop());
-    TWINPATH_TRY(target.start(
-        target_command_line(arguments, options->initiator.paths, target_control), **foreground));
+    lab::PrivateTarget target((*foreground)->loop(),
+                              target_command_line(arguments, *options, *luns),
+                              luns->survive_restart());
+    TWINPATH_TRY(target.start([&] { return (*foreground)->stop_requested(); }));
     if (target.exit_status()) {
         // It has said why.
         return std::clamp(*target.exit_status(), 1, 2);
     }
+    options->experiment.target.process = &target;
     options->environment = {"TWINPATH_TARGET_CONTROL=" + target_control,
                             fmt::format("TWINPATH_TARGET_PID={}", target.pid())};
     Result<int> status = run_attachment(**foreground, *std::move(options));
@@ -139,17 +166,23 @@ Result<int> run_lab(const Arguments& arguments) {
 }  // namespace
 
 Command lab_command() {
-    return {.name = "lab",
-            .summary = "Run a private target, and attach it through two HCAs",
-            .usage = "[--lun FILE|mem:SIZE] [--block|--mount DIR] [--run CMD] [OPTION]...",
-            .details =
-                "The default LUN is mem:1G, and NBD is always exported. CMD gets $TWINPATH_NBD,\n"
-                "$TWINPATH_DEVICE, $TWINPATH_MOUNT, $TWINPATH_CONTROL, $TWINPATH_TARGET_CONTROL "
-                "and\n$TWINPATH_TARGET_PID.",
-            .example = "twinpath lab --run 'twinpath fault hca0 down; twinpath status'",
-            .options = lun_options() + export_options() + tuning_options() + connection_options() +
-                       Options{control_option()} + Foreground::options(),
-            .run = run_lab};
+    const Options own{{"list-scenarios", "", "list the shipped scenarios"},
+                      {"show-scenario", "NAME", "print one of them, to start your own from"},
+                      control_option()};
+    return {
+        .name = "lab",
+        .summary = "Run a private target, and attach it through two HCAs",
+        .usage =
+            "[--lun FILE|mem:SIZE] [--scenario FILE|NAME] [--block|--mount DIR] [--run CMD] "
+            "[OPTION]...",
+        .details =
+            "The default LUN is mem:1G, and NBD is always exported. CMD gets $TWINPATH_NBD,\n"
+            "$TWINPATH_DEVICE, $TWINPATH_MOUNT, $TWINPATH_CONTROL, $TWINPATH_TARGET_CONTROL "
+            "and\n$TWINPATH_TARGET_PID.",
+        .example = "twinpath lab --scenario cable-pull --report run.html --run 'twinpath check'",
+        .options = lun_options() + export_options() + tuning_options() + connection_options() +
+                   experiment_options() + own + Foreground::options(),
+        .run = run_lab};
 }
 
 }  // namespace twinpath::cli

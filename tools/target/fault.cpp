@@ -70,6 +70,15 @@ Result<uint32_t> parse_number(std::string_view word) {
     return number;
 }
 
+Result<uint32_t> parse_count(std::string_view word) {
+    constexpr uint32_t kMaxCount = 64;
+    Result<uint32_t> count = parse_number(word);
+    if (!count || *count == 0 || *count > kMaxCount) {
+        return invalid(fmt::format("{} is no count; give 1 to {}", quoted_text(word), kMaxCount));
+    }
+    return count;
+}
+
 template <typename Value, typename Field>
 Result<void> assign(const Result<Value>& parsed, Field& field) {
     TWINPATH_TRY(parsed);
@@ -83,6 +92,7 @@ Result<void> parse_pair(std::span<const std::string> words, const KindSyntax& sy
     const std::string keyword = lower_case(words[0]);
     const bool is_known = is_kind || keyword == "port" || (keyword == "lun" && syntax.takes_lun) ||
                           (keyword == "for" && syntax.lasts) ||
+                          (keyword == "count" && strikes_once(syntax.kind)) ||
                           (keyword == "after" && syntax.kind == FaultKind::alua);
     if (!is_known) {
         return invalid(fmt::format("{} does not take {}; it takes {}port N{}", syntax.name,
@@ -94,6 +104,9 @@ Result<void> parse_pair(std::span<const std::string> words, const KindSyntax& sy
     }
     if (keyword == "lun" || keyword == "port") {
         return assign(parse_number(words[1]), keyword == "lun" ? fault.lun : fault.port);
+    }
+    if (keyword == "count") {
+        return assign(parse_count(words[1]), fault.count);
     }
     if (keyword == "alua") {
         return assign(parse_state(words[1]), fault.access_state);
@@ -126,6 +139,7 @@ std::string describe(const TargetFault& fault) {
         text += fmt::format(" {}", scsi::describe(fault.access_state));
         text += fault.delay > Duration::zero() ? " after " + format_duration(fault.delay) : "";
     }
+    text += fault.count > 1 ? fmt::format(" count {}", fault.count) : "";
     text += fault.lun ? fmt::format(" lun {}", *fault.lun) : "";
     text += fault.port ? fmt::format(" port {}", *fault.port) : "";
     text += fault.duration ? " for " + format_duration(*fault.duration) : "";

@@ -24,6 +24,10 @@ enum class FaultKind {
     alua,               // a port group is transitioning for `delay`, and then takes `access_state`
 };
 
+constexpr bool strikes_once(FaultKind kind) {
+    return kind == FaultKind::hold_write || kind == FaultKind::lose_write;
+}
+
 struct TargetFault {
     FaultKind kind{};
     // Empty means all. Ports count from 0, in the order in which they were added.
@@ -32,12 +36,14 @@ struct TargetFault {
     // Empty means until clear_faults(). When it ends, a held write is released and an access
     // state returns to what it was.
     std::optional<Duration> duration;
+    uint32_t count = 1;  // how many writes to hold or lose
     Duration delay{};
     scsi::AccessState access_state = scsi::AccessState::optimized;
 };
 
 // Takes one of these, in any letter case, then any of "lun N", "port N" and "for TIME":
-//   hold-write | release | slow TIME | medium-error | busy | starve-credits | logout | lose-write
+//   hold-write [count N] | release | lose-write [count N]
+//   slow TIME | medium-error | busy | starve-credits | logout
 //   alua optimized|non-optimized|standby|unavailable|transitioning [after TIME]
 Result<TargetFault> parse_target_fault(std::span<const std::string> words);
 

@@ -13,10 +13,6 @@ bool covers(std::optional<uint32_t> scope, std::optional<uint32_t> value) {
     return !scope || scope == value;
 }
 
-bool strikes_once(FaultKind kind) {
-    return kind == FaultKind::hold_write || kind == FaultKind::lose_write;
-}
-
 void resume(Task& task) {
     task.unit()->resume(task);
 }
@@ -48,11 +44,15 @@ Result<void> FaultSet::add(const TargetFault& fault) {
                              other.fault.port == fault.port;
         return is_spent || (is_same && !strikes_once(fault.kind));
     });
-    if (active_.size() >= kMaxFaults) {
+    if (active_.size() + fault.count > kMaxFaults) {
         return Error{Errc::exhausted,
-                     fmt::format("the target has {} faults already; clear them", kMaxFaults)};
+                     fmt::format("the target takes at most {} faults; clear some", kMaxFaults)};
     }
-    active_.emplace_back(*this, fault);
+    TargetFault single = fault;
+    single.count = 1;
+    for (uint32_t added = 0; added < fault.count; ++added) {
+        active_.emplace_back(*this, single);
+    }
     return {};
 }
 
