@@ -22,6 +22,7 @@ verbs::DeviceAttributes attributes_of(verbs::Guid guid) {
         .max_initiator_depth = kMaxReadDepth,
         .has_atomics = true,
         .retransmits_early = true,
+        .batches_equal_packets = true,
     };
 }
 

@@ -2,6 +2,7 @@ pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 
 twinpath_library(twinpath_links FOLDER hca_emu
   SOURCES
+    ../wire/crc32.cpp
     ../wire/icrc.cpp
     capture_file.cpp
     datagram_receiver.cpp

@@ -63,12 +63,7 @@ bool RoceSender::try_queue(const OutboundPacket& packet) {
     }
     Batch& batch = batches_.back();
     const Bytes payload = Bytes(buffer_).subspan(buffer_used_, size);
-    size_t copied = 0;
-    for (const ConstBytes piece : packet.pieces) {
-        copied += copy_bytes(piece, payload.subspan(copied));
-    }
-    const Datagram datagram = datagram_for(packet.destination, batch.segments);
-    store_icrc(payload, compute_icrc(datagram, payload.first(packet_size)));
+    seal_packet(datagram_for(packet.destination, batch.segments), packet.pieces, payload);
     if (const std::optional<size_t> bit = packet.damaged_bit) [[unlikely]] {
         payload[*bit / CHAR_BIT % size] ^= std::byte{1} << (*bit % CHAR_BIT);
     }

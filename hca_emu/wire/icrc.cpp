@@ -1,45 +1,28 @@
 #include "hca_emu/wire/icrc.hpp"
 
 #include <endian.h>
-#include <isa-l/crc.h>
+
+#include "hca_emu/wire/crc32.hpp"
 
 namespace twinpath::emu {
 namespace {
 
+using polynomial::multiply;
+
 // Stands in for the local route header of InfiniBand.
 constexpr Be64 kMaskedRouteHeader = ~uint64_t{0};
 
-// Polynomials over GF(2), modulo that of CRC-32. As in the CRC register, x^0 is the top bit.
-constexpr uint32_t kCrcPolynomial = 0xedb88320;
-constexpr uint32_t kOne = 0x80000000;
-
-constexpr uint32_t times_x(uint32_t value) {
-    return (value >> 1) ^ (kCrcPolynomial & -(value & 1));
-}
-
-constexpr uint32_t over_x(uint32_t value) {
-    return (value & kOne) != 0 ? (value ^ kCrcPolynomial) << 1 | 1 : value << 1;
-}
-
-constexpr uint32_t multiply(uint32_t first, uint32_t second) {
-    uint32_t product = 0;
-    for (int power = 0; power < 32; ++power) {
-        product ^= second & -(first >> 31);
-        first <<= 1;
-        second = times_x(second);
-    }
-    return product;
-}
+constexpr size_t kLongPiece = 256;
 
 using PowerTable = std::array<uint32_t, 256>;
 
 // Entry n is x^(-8 * step * n), which takes the register back through step * n zero bytes.
 constexpr PowerTable make_rewind_table(size_t step) {
-    uint32_t factor = kOne;
+    uint32_t factor = polynomial::kOne;
     for (size_t bit = 0; bit < 8 * step; ++bit) {
-        factor = over_x(factor);
+        factor = polynomial::over_x(factor);
     }
-    PowerTable table{kOne};
+    PowerTable table{polynomial::kOne};
     for (size_t n = 1; n < table.size(); ++n) {
         table[n] = multiply(table[n - 1], factor);
     }
@@ -52,10 +35,6 @@ constexpr PowerTable kRewindBlocks = make_rewind_table(kRewindBytes.size());
 uint32_t rewind(uint32_t crc, uint16_t bytes) {
     const size_t block = kRewindBytes.size();
     return multiply(multiply(crc, kRewindBytes[bytes % block]), kRewindBlocks[bytes / block]);
-}
-
-uint32_t crc32(uint32_t so_far, ConstBytes bytes) {
-    return crc32_gzip_refl(so_far, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
 }
 
 uint16_t udp_length(size_t packet_size) {
@@ -74,6 +53,27 @@ size_t store_masked_ip_header(Bytes to, size_t offset, const Datagram& datagram,
     header.version_class_and_flow = 0x6fffffff;
     header.hop_limit = 0xff;
     return store(to, offset, header);
+}
+
+uint32_t icrc_of_beginning(const Datagram& datagram, ConstBytes beginning, size_t packet_size) {
+    assert(beginning.size() >= kShortestRocePacket);
+    UdpHeader udp = UdpHeader::around(datagram, packet_size);
+    udp.checksum = 0xffff;
+
+    // One call for all of a short packet is faster than two.
+    const ConstBytes head =
+        beginning.first(beginning.size() <= kLongPiece ? beginning.size() : kShortestRocePacket);
+    std::array<std::byte,
+               sizeof(kMaskedRouteHeader) + sizeof(Ipv6Header) + sizeof(UdpHeader) + kLongPiece>
+        masked;
+    size_t bth = store(masked, 0, kMaskedRouteHeader);
+    bth = store_masked_ip_header(masked, bth, datagram, packet_size);
+    bth = store(masked, bth, udp);
+    std::memcpy(&masked[bth], head.data(), head.size());
+    masked[bth + kIcrcMaskedByte] = std::byte{0xff};
+
+    const uint32_t of_head = crc32(0, std::span(masked).first(bth + head.size()));
+    return crc32(of_head, beginning.subspan(head.size()));
 }
 
 }  // namespace
@@ -98,21 +98,30 @@ UdpHeader UdpHeader::around(const Datagram& datagram, size_t packet_size) {
 }
 
 uint32_t compute_icrc(const Datagram& datagram, ConstBytes packet) {
-    assert(packet.size() >= kShortestRocePacket);
-    UdpHeader udp = UdpHeader::around(datagram, packet.size());
-    udp.checksum = 0xffff;
+    return icrc_of_beginning(datagram, packet, packet.size());
+}
 
-    std::array<std::byte, sizeof(kMaskedRouteHeader) + sizeof(Ipv6Header) + sizeof(UdpHeader) +
-                              kShortestRocePacket>
-        masked;
-    size_t bth = store(masked, 0, kMaskedRouteHeader);
-    bth = store_masked_ip_header(masked, bth, datagram, packet.size());
-    bth = store(masked, bth, udp);
-    std::memcpy(&masked[bth], packet.data(), kShortestRocePacket);
-    masked[bth + kIcrcMaskedByte] = std::byte{0xff};
-
-    const uint32_t of_headers = crc32(0, std::span(masked).first(bth + kShortestRocePacket));
-    return crc32(of_headers, packet.subspan(kShortestRocePacket));
+void seal_packet(const Datagram& datagram, std::span<const ConstBytes> pieces, Bytes payload) {
+    const size_t packet_size = payload.size() - kIcrcSize;
+    uint32_t crc = 0;
+    size_t covered = 0;
+    size_t copied = 0;
+    const auto cover_what_is_copied = [&] {
+        crc = covered == 0 ? icrc_of_beginning(datagram, payload.first(copied), packet_size)
+                           : crc32(crc, payload.subspan(covered, copied - covered));
+    };
+    for (const ConstBytes piece : pieces) {
+        if (piece.size() >= kLongPiece && copied >= kShortestRocePacket) {
+            cover_what_is_copied();
+            crc = copy_with_crc32(crc, piece, payload.subspan(copied));
+            covered = copied + piece.size();
+        } else {
+            copy_bytes(piece, payload.subspan(copied));
+        }
+        copied += piece.size();
+    }
+    cover_what_is_copied();
+    store_icrc(payload, crc);
 }
 
 uint32_t load_icrc(ConstBytes payload) {

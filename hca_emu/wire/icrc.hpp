@@ -62,6 +62,9 @@ static_assert(sizeof(UdpHeader) == 8);
 
 uint32_t compute_icrc(const Datagram& datagram, ConstBytes packet);
 
+// Fills `payload`, which has just the room, with the pieces of a packet and their ICRC.
+void seal_packet(const Datagram& datagram, std::span<const ConstBytes> pieces, Bytes payload);
+
 // Both take a packet with its ICRC, which is stored least significant byte first.
 uint32_t load_icrc(ConstBytes payload);
 void store_icrc(Bytes payload, uint32_t icrc);

@@ -24,6 +24,8 @@ struct DeviceAttributes {
     bool has_atomics = false;
     // Whether a lost packet is sent again within milliseconds, not after the whole ACK timeout.
     bool retransmits_early = false;
+    // Whether packets of one size that follow each other cost far less than those of mixed sizes.
+    bool batches_equal_packets = false;
 };
 
 enum class PortState { down, active };
