@@ -16,6 +16,12 @@ namespace {
 // Another process may take a free device before we have configured it.
 constexpr int kAttachAttempts = 64;
 
+// Some kernels give a loop device the size that they last heard for its file, which at first is 0.
+bool refresh_size(const std::string& file) {
+    struct statx status{};
+    return statx(AT_FDCWD, file.c_str(), AT_STATX_FORCE_SYNC, STATX_SIZE, &status) == 0;
+}
+
 Result<std::string> free_device_path() {
     const FileDescriptor control(open("/dev/loop-control", O_RDWR | O_CLOEXEC));
     const int index = control ? ioctl(control.get(), LOOP_CTL_GET_FREE) : -1;
@@ -31,7 +37,7 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backin
                                                        const mpio::Geometry& geometry) {
     std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file, geometry));
     const FileDescriptor backing(open(backing_file.c_str(), device->open_flags() | O_DIRECT));
-    if (!backing) {
+    if (!backing || !refresh_size(backing_file)) {
         const int cause = errno;
         return system_error(cause, "cannot open " + quoted_text(backing_file), "see dmesg");
     }
@@ -63,11 +69,8 @@ bool LoopDevice::try_release() {
     return HeldDevice::try_release() || !has_users();
 }
 
-// The device takes the size that the kernel last heard for the file.
 Result<void> LoopDevice::grow(uint64_t /*size*/) {
-    struct statx status{};
-    if (statx(AT_FDCWD, backing_file_.c_str(), AT_STATX_FORCE_SYNC, STATX_SIZE, &status) < 0 ||
-        ioctl(fd(), LOOP_SET_CAPACITY) < 0) {
+    if (!refresh_size(backing_file_) || ioctl(fd(), LOOP_SET_CAPACITY) < 0) {
         const int cause = errno;
         return system_error(cause, "cannot resize " + path(), "attach again to use the new size");
     }

@@ -180,8 +180,10 @@ Result<DeviceId> add_device(const DeviceSettings& settings) {
 Result<void> start_device(DeviceId id, pid_t server) {
     TWINPATH_TRY(outcome(run(control_command(UBLK_CMD_START_DEV), about(id, server)),
                          "cannot start " + block_device_path(id)));
-    std::ofstream(fmt::format("/sys/block/ublkb{}/queue/io_timeout", to_underlying(id)))
-        << kDeadServerCheck / 1ms;
+    // The device works without either setting.
+    const std::string queue = fmt::format("/sys/block/ublkb{}/queue/", to_underlying(id));
+    std::ofstream(queue + "io_timeout") << kDeadServerCheck / 1ms;
+    std::ofstream(queue + "scheduler") << "none";  // ordering is the target's business
     return {};
 }
 

@@ -1,0 +1,141 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016  # the guest's shell expands what is in single quotes
+# Block devices in the guest, which has ublk, and every capability that they can use. The target
+# is on this machine. Needs the functions of verbs.sh.
+
+readonly GUEST_MOUNT=/dev/shm/mnt
+
+# script_in_guest SCRIPT: $DEVICE is the block device, and $MOUNT its mount point.
+script_in_guest() {
+    in_guest env "DEVICE=${DEVICE:-}" "MOUNT=$GUEST_MOUNT" "WORK=$WORK" bash -euxo pipefail -c "$1"
+}
+
+# attach_in_guest OPTION...: sets $DEVICE.
+attach_in_guest() {
+    rm -f "$WORK/attach.log"
+    in_guest mkdir -p "$GUEST_MOUNT"
+    start_in_guest attach "$TWINPATH" attach --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" \
+        --path "${GUEST_IPV4[1]},${HOST_IPV4[1]}" --target-id "$OUR_GUID" --provider ibverbs \
+        --policy round-robin --connect-timeout 30s --control /dev/shm/attach.control \
+        --state-dir "/dev/shm/state.${WORK##*.}" "$@"
+    wait_until 120 is_ready attach "${process_ids[attach]}"
+    DEVICE=$(grep -oP '^ready.* device=\K\S+' "$WORK/attach.log")
+}
+
+detach_in_guest() {
+    in_guest "$TWINPATH" detach --control /dev/shm/attach.control
+    await attach
+    script_in_guest '
+        if grep "$MOUNT " /proc/mounts; then exit 1; fi
+        shopt -s nullglob
+        [ -z "$(echo /dev/ublk[bc]* /dev/disk/by-id/twinpath-* /run/twinpath/*/)" ]'
+}
+
+ublk_carries_writes_flushes_and_discards() {
+    random_file "$WORK/data" 1M
+    serve
+    attach_in_guest --block
+    [[ $DEVICE == /dev/ublkb* ]] || fail "the device is $DEVICE"
+    script_in_guest '
+        dd if="$WORK/data" of=/dev/disk/by-id/twinpath-"$(grep -oP "wwid=\K\S+" "$WORK/attach.log")" \
+            bs=1M seek=1 oflag=direct conv=fsync,nocreat
+        cmp -n 1M "$WORK/data" "$DEVICE" 0 1M
+        blkdiscard -f -o 1M -l 512K "$DEVICE"
+        # PF_MEMALLOC_NOIO and PF_LOCAL_THROTTLE: the mark of an I/O flusher.
+        read -ra stat <"/proc/$(<"$WORK/attach.pid")/stat"
+        (((stat[8] & 0x180000) == 0x180000))'
+    cmp -n 512K /dev/zero "$WORK/disk" 0 1M
+    cmp -n 512K "$WORK/data" "$WORK/disk" 512K 1536K
+    detach_in_guest
+}
+
+cut_under_load() {
+    wait_until 60 holds_in_guest "[$LUN0.paths[].writes > 50] == [true, true]"
+    defer mend_link 0
+    cut_link 0
+    wait_until 60 holds_in_guest "$LUN0.paths[0].failures > 0"
+    finish_load
+}
+
+ublk_carries_verified_fio_across_a_cut() {
+    serve
+    attach_in_guest --block --block-driver ublk
+    start_load in_guest --ioengine=libaio --direct=1 --filename="$DEVICE" --bsrange=4k-64k
+    cut_under_load
+    detach_in_guest
+}
+
+ublk_carries_ext4_across_a_cut() {
+    random_file "$WORK/data" 4M
+    serve
+    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver ublk
+    script_in_guest 'cp "$WORK/data" "$MOUNT/"'
+    start_load in_guest --ioengine=libaio --direct=1 --filename="$GUEST_MOUNT/load" --fsync=32
+    cut_under_load
+    detach_in_guest
+    e2fsck -fn "$WORK/disk"
+    debugfs -R 'cat /data' "$WORK/disk" | cmp - "$WORK/data"
+}
+
+# It dies with its queue full, which is when the kernel is slowest to notice.
+ublk_is_cleared_after_a_kill() {
+    serve
+    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver ublk
+    script_in_guest 'echo flushed >"$MOUNT/file"; sync -f "$MOUNT"'
+    kill -STOP "${process_ids[target]}"
+    start_in_guest reader fio --name=reader --thread --ioengine=libaio --direct=1 --rw=randread \
+        --iodepth=100 --filename="$DEVICE" --readonly --invalidate=0
+    defer kill -CONT "${process_ids[target]}"
+    wait_until 30 script_in_guest \
+        'read -r reads writes <"/sys/block/${DEVICE#/dev/}/inflight"; test $((reads + writes)) -ge 64'
+    in_guest sh -c "kill -KILL $(<"$WORK/attach.pid")"
+    exits_with 137 await attach
+    if await reader; then fail "the reader saw no error"; fi
+    kill -CONT "${process_ids[target]}"
+    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver ublk
+    script_in_guest 'grep flushed "$MOUNT/file"; [ "$(grep -c " $MOUNT " /proc/mounts)" = 1 ]'
+    detach_in_guest
+    e2fsck -fn "$WORK/disk"
+}
+
+# Twinpath and the writer share a cgroup that has 8 MiB to spare, for 24 MiB of dirty pages.
+buffered_writes_progress_under_memory_pressure() {
+    in_guest modprobe -a fuse loop
+    random_file "$WORK/data" 24M
+    serve
+    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver "$1"
+    script_in_guest '
+        mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+        group=$(mktemp -d -p /sys/fs/cgroup)
+        echo 8M >"$group/memory.max"
+        cat "$WORK/attach.pid" >"$group/cgroup.procs"
+        echo $$ >"$group/cgroup.procs"
+        dd if="$WORK/data" of="$MOUNT/data" bs=64k conv=fsync
+        grep -E "^max [1-9]" "$group/memory.events"
+        grep -x "oom 0" "$group/memory.events"'
+    detach_in_guest
+    debugfs -R 'cat /data' "$WORK/disk" | cmp - "$WORK/data"
+}
+
+# The tests of stalls, busy devices and forced stops that test/run makes on this machine's FUSE.
+kernel_disk_tests_pass_on() {
+    local suite=$BUILD/test/tools/export/export_test output
+    [ -x "$suite" ] || skip "$suite is not built"
+    in_guest modprobe -a ublk_drv fuse loop ext4
+    output=$(GUEST_TIMEOUT=900 in_guest unshare --mount sh -ec '
+        cp "$0" /dev/shm/export_test # the build may lie in /tmp
+        mount -t tmpfs tmpfs /tmp
+        TWINPATH_TEST_BLOCK_DRIVER=$2 exec /dev/shm/export_test --gtest_filter="$1"' \
+        "$suite" "${GTEST_FILTER:-Kernel.*}" "$1") || fail "$output"
+    [[ $output == *"OK ] Kernel."* ]] || fail "nothing ran: $output"
+}
+
+always ublk_carries_writes_flushes_and_discards
+in_full ublk_carries_verified_fio_across_a_cut
+in_full ublk_carries_ext4_across_a_cut
+in_full ublk_is_cleared_after_a_kill
+in_full buffered_writes_progress_under_memory_pressure ublk
+in_full buffered_writes_progress_under_memory_pressure fuse
+in_full kernel_disk_tests_pass_on ublk
+in_full kernel_disk_tests_pass_on fuse
