@@ -19,7 +19,7 @@ constexpr size_t kMaxShmPeers = 256;
 constexpr size_t kShmWindow = 256 * size_t{to_underlying(kShmMtu)};
 
 // Positions are shared this often within a pass, so that both ends copy at the same time.
-constexpr size_t kPublishStep = 16 * kKiB;
+constexpr size_t kPublishStep = 4 * kKiB;
 constexpr size_t kReleaseStep = 128 * kKiB;
 
 // Packets up to this size are copied out before they are delivered. That covers management

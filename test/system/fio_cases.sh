@@ -120,6 +120,21 @@ fio_engine_fails_over() {
     expect_report '.jobs[0].error == 0'
 }
 
+fio_engine_outlives_a_killed_shm_target() {
+    start_engine_target shm --lun disk.img,size=4M
+    start_engine_fio --thread --control="$TWINPATH_CONTROL" --disk=1 --rw=randwrite --iodepth=32 \
+        --stall_timeout=300ms --verify=crc32c --loops=1000000 --runtime=50
+    await_status '[.disks[].paths[].reads] | add > 0'
+    expect_status '[.disks[].paths[] | .. | objects | select(.icrc_check) | [.icrc_check, .mtu]] |
+        unique == [["none", 32768]]'
+    kill -KILL "$target_pid"
+    wait "$target_pid" || true
+    start_target --link shm --lun mem:16M --lun disk.img
+    wait_until 30 target_status_is '.luns[1].reads > 2048'
+    stop_fio
+    expect_report '.jobs[0].error == 0'
+}
+
 fio_engine_job_notices_a_lost_overwrite() {
     start_engine_target roce
     sed "s|^runtime=.*|runtime=50\nstate_dir=$work/state|" "$fio_jobs/engine-verify.fio" >job.fio
@@ -166,6 +181,7 @@ run_case fio_engine_runs_several_jobs --thread
 run_case fio_engine_runs_several_jobs --thread --thinktime=10ms
 run_case fio_engine_shares_one_stack
 run_case fio_engine_stays_awake_while_fio_thinks
+run_case fio_engine_outlives_a_killed_shm_target
 run_case fio_engine_job_notices_a_lost_overwrite
 run_case fio_engine_stops_when_interrupted_in_an_outage
 run_case fio_engine_names_what_is_wrong
