@@ -67,7 +67,7 @@ bool PacketPipe::Reader::has_work() const {
 void PacketPipe::Reader::poll() {
     for (const uint64_t end = pipe_.published_; handled_ != end; ++handled_) {
         if (!label_) {
-            pipe_.bytes_.pop(reinterpret_cast<std::byte*>(&label_.emplace()), sizeof(Label));
+            pipe_.bytes_.pop(reinterpret_cast<std::byte*>(&label_.emplace(Label{})), sizeof(Label));
             pipe_.bytes_.pop(packet_.data(), label_->size);
         }
         if (!handler_(*label_, ConstBytes(packet_).first(label_->size))) {

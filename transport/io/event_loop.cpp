@@ -4,12 +4,23 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 
 namespace twinpath {
 namespace {
 
 constexpr unsigned kSubmissionEntries = 1024;
 constexpr unsigned kCompletionEntries = 4096;
+
+// How long to poll without offering the core, while nobody else seems to want it.
+constexpr Duration kLongestSpin = 5us;
+// An offer that takes this long was taken up.
+constexpr Duration kShortestTurn = 3us;
+// Offers that often take this long go to a task that uses whole time slices. A sleeper gets the
+// core back from such a task when it is woken, but one that yields has to wait its turn.
+constexpr Duration kLongTurn = 1ms;
+constexpr unsigned kYieldsBetweenChanceLongTurns = 16;
+constexpr Duration kRestFromPolling = 200ms;
 
 int open_ring(io_uring& ring, unsigned flags) {
     io_uring_params params{};
@@ -101,7 +112,7 @@ bool EventLoop::has_work() {
 // Being put to sleep and woken takes longer than a round trip, so a busy loop stays awake.
 bool EventLoop::poll_for_work() {
     const Instant end = last_work_ + poll_time_;
-    if (now() >= end) {
+    if (now() >= end || now() < no_polling_until_) {
         return false;
     }
     io_uring_submit(&ring_);
@@ -110,10 +121,25 @@ bool EventLoop::poll_for_work() {
         if (has_work() || now() >= next_timer) {
             return true;
         }
-        // The peer that we wait for may be waiting for this core.
-        sched_yield();
+        if (core_is_shared_ || now() - last_yield_ >= kLongestSpin) {
+            yield();
+        }
     }
     return false;
+}
+
+// The peer that we wait for may be waiting for this core.
+void EventLoop::yield() {
+    const Instant before = now();
+    sched_yield();
+    read_clock();
+    last_yield_ = now();
+    core_is_shared_ = now() - before >= kShortestTurn;
+    ++yields_since_long_turn_;
+    if (now() - before >= kLongTurn &&
+        std::exchange(yields_since_long_turn_, 0) < kYieldsBetweenChanceLongTurns) {
+        no_polling_until_ = now() + kRestFromPolling;
+    }
 }
 
 void EventLoop::sleep() {

@@ -65,6 +65,7 @@ private:
     void submit_and_collect();
     bool has_work();
     bool poll_for_work();
+    void yield();
     void sleep();
     void handle_work();
     void reap();
@@ -78,6 +79,10 @@ private:
     IntrusiveList<Poller> pollers_;
     Duration poll_time_ = std::chrono::microseconds(50);
     Instant last_work_;
+    Instant last_yield_;
+    uint64_t yields_since_long_turn_ = 0;
+    Instant no_polling_until_;
+    bool core_is_shared_ = false;
 };
 
 // Requests to io_uring that share one handler. Nothing is allocated per request.

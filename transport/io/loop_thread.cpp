@@ -1,5 +1,7 @@
 #include "transport/io/loop_thread.hpp"
 
+#include <sys/prctl.h>
+
 #include <csignal>
 #include <future>
 
@@ -50,6 +52,8 @@ LoopThread::~LoopThread() {
 }
 
 void LoopThread::run(const std::function<void(Result<void>)>& report_start) {
+    // Under memory pressure it must not wait for writes that need this very thread. Root only.
+    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
     const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
     if (!loop) {
         return report_start(loop.error());
