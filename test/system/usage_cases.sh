@@ -7,7 +7,8 @@ every_command_has_help_with_an_example() {
     commands=$(twinpath --help | awk '/^  [a-z]/ { print $1 }')
     [[ $commands == *attach* ]]
     for command in $commands; do
-        [[ $(twinpath "$command" --help) == *Example:*"twinpath $command"* ]]
+        [[ $(twinpath "$command" --help) == ?*.*"Usage: twinpath $command "*Options:*Example:*"twinpath $command"* ]]
+        grep -qE "^\\|.*\`$command\\b" "$here/../../docs/commands.md" || fail "docs/commands.md lacks $command"
     done
 }
 run_case every_command_has_help_with_an_example
@@ -16,7 +17,9 @@ wrong_usage_is_named() {
     prepare
     refuses 2 "not a command" twinpath frobnicate
     refuses 2 "\\x1b[2J" twinpath $'\e[2J'
+    refuses 2 "did you mean 'status'?" twinpath stauts
     refuses 2 "--colour" twinpath lab --colour
+    refuses 2 "did you mean '--policy'?" twinpath lab --polcy failover
     refuses 2 "unexpected argument" twinpath lab disk.img
     refuses 2 "--path-timeout" twinpath lab --path-timeout 50
     refuses 2 "round-robin" twinpath lab --policy fastest
@@ -97,6 +100,21 @@ the_only_running_instance_is_found() {
     grep healthy status.txt
 }
 run_case the_only_running_instance_is_found
+
+a_command_finds_the_only_instance_that_takes_it() {
+    prepare
+    unset TWINPATH_CONTROL
+    export XDG_RUNTIME_DIR=$work
+    without_privilege timeout 60 bash -ec '
+        mkfifo ready
+        twinpath target --listen "$1" --lun mem:8M >ready &
+        trap "kill $!" EXIT
+        read -r <ready
+        twinpath attach --path "$2,$1" --nbd nbd --state-dir state --run "unset TWINPATH_CONTROL
+            twinpath lun add 1 mem:1M && twinpath policy failover && twinpath status 2>&1 | grep several"
+    ' - "$net.21" "$net.11"
+}
+run_case a_command_finds_the_only_instance_that_takes_it
 
 discover_lists_controllers_and_luns() {
     prepare

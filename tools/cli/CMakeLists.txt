@@ -1,22 +1,31 @@
 find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
 
+# The fio engine takes the same options.
+twinpath_library(twinpath_options FOLDER tools
+  SOURCES
+    arguments.cpp
+    configuration.cpp
+    foreground.cpp
+    initiator_options.cpp
+  USES twinpath_host
+  PRIVATELY_USES Boost::program_options)
+
 add_executable(twinpath
-  arguments.cpp
   attach_command.cpp
   attachment.cpp
   check_command.cpp
+  configurable.cpp
   control_commands.cpp
   discover_command.cpp
-  foreground.cpp
+  doctor_command.cpp
   hca_command.cpp
-  initiator_options.cpp
   lab_command.cpp
   main.cpp
+  monitor_commands.cpp
   sim_command.cpp
-  status_text.cpp
   target_command.cpp)
 target_compile_definitions(twinpath PRIVATE TWINPATH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(twinpath PRIVATE
   twinpath_host twinpath_lab twinpath_monitor twinpath_sim twinpath_verbs_tools
-  Boost::program_options nlohmann_json::nlohmann_json)
+  twinpath_options nlohmann_json::nlohmann_json)
 set_target_properties(twinpath PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

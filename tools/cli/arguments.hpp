@@ -11,6 +11,9 @@
 namespace twinpath::cli {
 
 struct Option {
+    bool is_flag() const { return value_name.empty(); }
+    bool is_repeatable() const { return value_name.ends_with("..."); }
+
     std::string name;
     std::string value_name;  // empty for a flag; ends in "..." if it may be repeated
     std::string help;
@@ -18,8 +21,12 @@ struct Option {
 using Options = std::vector<Option>;
 
 Options operator+(Options first, const Options& second);
+std::vector<std::string> names_of(const Options& options);
 
-// A command line that has been checked against a command's options.
+// Says where the value was given, and adds the nearest of the choices that the error offers.
+Error bad_value(const std::string& origin, std::string_view value, const Error& error);
+
+// A command line, and its configuration file, that have been checked against a command's options.
 class Arguments {
 public:
     bool has(const std::string& name) const { return values_.contains(name); }
@@ -36,25 +43,41 @@ public:
 
     template <typename Parse, typename Take>
     Result<void> for_each(const std::string& name, const Parse& parse, const Take& take) const {
-        for (const std::string& text : values(name)) {
-            auto parsed = parse(text);
+        for (const Value& given : all(name)) {
+            auto parsed = parse(given.text);
             if (!parsed) {
-                return Error{Errc::invalid_argument, "--" + name + ": " + parsed.error().message};
+                return bad_value(given.origin, given.text, parsed.error());
             }
             take(*std::move(parsed));
         }
         return {};
     }
 
+    // For a parser that keeps what it has parsed.
+    Result<void> apply(const std::string& name,
+                       const std::function<Result<void>(std::string_view)>& use) const;
+
+    // `origin` names it in errors.
+    void add(const std::string& name, std::string text, std::string origin);
+    // For an error that starts with "--option: ", gives the option's place in the file, if any.
+    Error locate(const Error& error) const;
+
 private:
     friend struct Command;
 
-    std::map<std::string, std::vector<std::string>> values_;
+    struct Value {
+        std::string text;
+        std::string origin;
+    };
+
+    std::span<const Value> all(const std::string& name) const;
+
+    std::map<std::string, std::vector<Value>> values_;
     std::vector<std::string> words_;
 };
 
 struct Command {
-    // Every command also takes --help.
+    // Every command also takes --help. One that has the option "config" reads that file too.
     Result<Arguments> parse(const std::vector<std::string>& words) const;
     std::string help() const;
 
@@ -64,6 +87,7 @@ struct Command {
     std::string details;
     std::string example;
     Options options;
+    Options ignored_in_config;  // so that it can read another command's file
     bool takes_words = false;
     // Gives the exit status. An error of the kind Errc::invalid_argument is wrong usage.
     std::function<Result<int>(const Arguments&)> run;

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "tools/common/service_manager.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/lab/scenario_files.hpp"
 #include "transport/io/log.hpp"
@@ -57,7 +58,9 @@ private:
         const std::optional<uint32_t> lun = srp::number_of((*disk)->identity().lun);
         is_scratch_ = lun && options_.scratch_luns.contains(*lun) && !options_.exports.mount_dir;
         experiment_->start(**disk);
+        log::flush();
         announce(own_output(), ready_line(**disk));
+        tools::notify_service_manager("READY=1");
         return options_.command ? start_command() : Result<void>{};
     }
 
@@ -75,6 +78,7 @@ private:
             report->outcomes.push_back({"the disk is detached cleanly", 0,
                                         lab::Outcome::Status::failed, stopped.error().message});
         }
+        log::flush();
         std::fputs(lab::as_summary(*report).c_str(), own_output());
         for (const lab::ReportFile& file : options_.experiment.reports) {
             TWINPATH_TRY(file.write(*report));
@@ -179,6 +183,10 @@ private:
 
     Result<void> stop(bool force) {
         is_stopping_ = true;
+        // A gentle stop may be refused, and then the service goes on.
+        if (force) {
+            tools::notify_service_manager("STOPPING=1");
+        }
         const unsigned signals_before = foreground_.signals_received();
         const auto interrupted = [&] { return foreground_.signals_received() > signals_before; };
         return front_ends_ ? front_ends_->stop(force, interrupted) : Result<void>{};

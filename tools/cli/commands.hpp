@@ -8,10 +8,12 @@ Command target_command();
 Command attach_command();
 Command lab_command();
 Command discover_command();
+Command doctor_command();
 Command hca_command();
 Command check_command();
 Command sim_command();
 // Those that only talk to a running process.
 std::vector<Command> control_commands();
+std::vector<Command> monitor_commands();
 
 }  // namespace twinpath::cli

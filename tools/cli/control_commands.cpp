@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "tools/cli/commands.hpp"
-#include "tools/cli/status_text.hpp"
+#include "tools/monitor/status_text.hpp"
 
 namespace twinpath::cli {
 namespace {
@@ -13,9 +13,14 @@ constexpr Duration kDetachTimeout = 10min;
 // PREEMPT AND ABORT waits for the victim's commands.
 constexpr Duration kReserveTimeout = 2min;
 
-Option whom_to_ask_option() {
-    return {"control", "SOCKET",
-            "whom to ask (default: $TWINPATH_CONTROL, or the only one running)"};
+// The kind of process that takes this request, or nothing if both do.
+std::string role_for(const std::string& request) {
+    if (request == "lun") {
+        return "target";
+    }
+    const bool is_initiators =
+        request == "path" || request == "policy" || request == "reserve" || request == "detach";
+    return is_initiators ? "attach" : "";
 }
 
 Result<int> print(const Result<std::string>& text) {
@@ -43,7 +48,7 @@ Command forwarded(Command command, size_t min_words, size_t max_words) {
 Result<int> run_status(const Arguments& arguments) {
     const Result<std::string> status = ask_running_process(arguments, {"status"});
     TWINPATH_TRY(status);
-    return print(arguments.has("json") ? status : status_text(*status));
+    return print(arguments.has("json") ? status : monitor::status_text(*status));
 }
 
 Result<int> run_detach(const Arguments& arguments) {
@@ -56,7 +61,8 @@ Result<int> run_reserve(const Arguments& arguments) {
     request.insert(request.end(), arguments.words().begin(), arguments.words().end());
     const Result<std::string> reply = ask_running_process(arguments, request, kReserveTimeout);
     TWINPATH_TRY(reply);
-    return print(reply->empty() || arguments.has("json") ? reply : reservation_text(*reply));
+    return print(reply->empty() || arguments.has("json") ? reply
+                                                         : monitor::reservation_text(*reply));
 }
 
 Command reserve_command() {
@@ -79,13 +85,15 @@ exclusive-access-registrants-only or exclusive-access-all-registrants.)",
 Command fault_command() {
     return {.name = "fault",
             .summary = "Break a link or a target on purpose",
-            .usage = "HCA|all|target KIND [VALUE] [for TIME]",
-            .details = R"(For an HCA, each also with "in" or "out" for one direction:
+            .usage = "HCA|all|any|target KIND [VALUE] [for TIME]",
+            .details = R"(For an HCA, most also with "in" or "out" for one direction, and "seed N":
   down | cut | loss P% | delay TIME [jitter TIME] | reorder P% | duplicate P% | corrupt P%
-  bandwidth SIZE | drop-large SIZE | flap TIME | hold | release | clear
-For "target", on a target's control socket, each also with "lun N" or "port N":
-  hold-write | release | slow TIME | medium-error | busy | starve-credits | logout | lose-write
-  alua optimized|non-optimized|standby|unavailable|transitioning [after TIME] | clear)",
+  bandwidth SIZE | drop-large SIZE | flap TIME | hold | release | qp-error | remove | clear
+For "target", in lab or on a target's control socket, each also with "lun N" or "port N":
+  hold-write [count N] | release | lose-write [count N] | slow TIME | medium-error | busy
+  starve-credits | logout | clear
+  alua optimized|non-optimized|standby|unavailable|transitioning [after TIME]
+For lab's own target: freeze | crash | restart)",
             .example = "twinpath fault hca0 loss 1% for 10s"};
 }
 
@@ -102,10 +110,18 @@ Command path_command() {
 
 }  // namespace
 
+Option whom_to_ask_option() {
+    return {"control", "SOCKET",
+            "whom to ask (default: $TWINPATH_CONTROL, or the only one running)"};
+}
+
+Result<std::string> running_process(const Arguments& arguments, const std::string& role) {
+    return arguments.has("control") ? *arguments.value("control") : host::find_control_path(role);
+}
+
 Result<std::string> ask_running_process(const Arguments& arguments, const host::Words& request,
                                         Duration timeout) {
-    const Result<std::string> path =
-        arguments.has("control") ? *arguments.value("control") : host::find_control_path();
+    const Result<std::string> path = running_process(arguments, role_for(request.front()));
     TWINPATH_TRY(path);
     return host::send_control_request(*path, request, timeout);
 }
@@ -128,15 +144,16 @@ std::vector<Command> control_commands() {
                   1, 1),
         forwarded({.name = "rescan",
                    .summary = "Look again for controllers, LUNs and sizes",
+                   .usage = "[--control SOCKET]",
                    .example = "twinpath rescan"},
                   0, 0),
         forwarded({.name = "lun",
                    .summary = "Add, remove or grow a LUN of a running target",
                    .usage = "add N FILE|mem:SIZE | remove N | resize N SIZE",
-                   .example = "twinpath lun add 1 mem:1G --control \"$TWINPATH_TARGET_CONTROL\""},
+                   .example = "twinpath lun add 1 mem:1G"},
                   2, 3),
         reserve_command(),
-{.name = "detach",
+        {.name = "detach",
          .summary = "Unmount, flush and stop",
          .usage = "[--force]",
          .example = "twinpath detach",

@@ -3,8 +3,8 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
-#include "tools/cli/status_text.hpp"
 #include "tools/host/status_json.hpp"
+#include "tools/monitor/status_text.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::cli {
@@ -12,7 +12,10 @@ namespace {
 
 void print_initiator_ids(const host::InitiatorHost& host) {
     for (const initiator::PortalStatus& portal : host.discovery().portals()) {
-        fmt::print("{}\n", host.initiator_id(portal.hca, portal.portal).to_string());
+        const srp::PortId first = host.initiator_id(portal.hca, portal.portal);
+        for (uint32_t channel = 0; channel < host.multipath().options().channels; ++channel) {
+            fmt::print("{}\n", initiator::initiator_id_of_channel(first, channel).to_string());
+        }
     }
 }
 
@@ -28,6 +31,7 @@ Result<int> run_discover(const Arguments& arguments) {
     options.hcas = (*foreground)->hca_options();
 
     if (arguments.has("print-ids")) {
+        options.logs_in = false;
         // With an ID given, nothing is sent before the loop runs.
         for (host::PathSpec& path : options.paths) {
             path.target_id = srp::PortId{};
@@ -43,7 +47,8 @@ Result<int> run_discover(const Arguments& arguments) {
     const Result<mpio::Disk*> disk =
         (*host)->wait_for_disk("", *timeout, [&] { return (*foreground)->stop_requested(); });
     const std::string status = host::status_json(**host);
-    const Result<std::string> text = arguments.has("json") ? status : discovery_text(status);
+    const Result<std::string> text =
+        arguments.has("json") ? status : monitor::discovery_text(status);
     TWINPATH_TRY(text);
     fmt::print("{}", *text);
     TWINPATH_TRY(disk);

@@ -3,8 +3,8 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
 #include "tools/cli/foreground.hpp"
-#include "tools/cli/status_text.hpp"
 #include "tools/host/status_json.hpp"
+#include "tools/monitor/status_text.hpp"
 #include "tools/verbs/perf.hpp"
 #include "tools/verbs/rping.hpp"
 #include "transport/io/text.hpp"
@@ -85,7 +85,7 @@ Result<PerfReport> run_perf(const Arguments& arguments, const LocalHca& hca, Per
 
 Result<std::string> describe_hcas(const Arguments& arguments, const Result<std::string>& status) {
     TWINPATH_TRY(status);
-    return arguments.has("json") ? status : hca_text(*status);
+    return arguments.has("json") ? status : monitor::hca_text(*status);
 }
 
 Result<std::string> run_on_own_hca(const Arguments& arguments, const std::string& test) {

@@ -22,19 +22,17 @@ Result<verbs::Mtu> parse_mtu(std::string_view text) {
     return verbs::Mtu{*size};
 }
 
-Result<std::optional<Duration>> parse_time_or(std::string_view never, std::string_view text) {
-    if (lower_case(text) == never) {
-        return std::optional<Duration>();
+Result<std::string> parse_file_system(std::string_view text) {
+    const std::string name = lower_case(text);
+    if (name != "ext4" && name != "xfs") {
+        return wrong_usage(quoted_text(text) +
+                           " is not a file system that can be made; choose ext4 or xfs");
     }
-    const Result<Duration> duration = parse_duration(text);
-    if (!duration) {
-        return wrong_usage(duration.error().message + ", or " + std::string(never));
-    }
-    return std::optional(*duration);
+    return name;
 }
 
 Result<std::optional<Duration>> parse_failback(std::string_view text) {
-    return parse_time_or("manual", lower_case(text) == "immediate" ? "0s" : text);
+    return host::parse_time_or("manual", lower_case(text) == "immediate" ? "0s" : text);
 }
 
 }  // namespace
@@ -89,7 +87,9 @@ Options tuning_options() {
         {"packet-lifetime", "T", "what the reset fence waits out (500ms)"},
         {"queue-depth", "N", "commands in flight on a path (128)"},
         {"max-segment", "SIZE", "describe buffers in pieces of this size, by indirect descriptors"},
-        {"read-only", "", "refuse writes"}};
+        {"read-only", "", "refuse writes"},
+        {"disk-settings", "LUN|WWID,SETTING...",
+         "what one disk does differently: ,policy=NAME ,no-path-timeout=T or ,read-only"}};
 }
 
 Result<mpio::Options> read_tuning(const Arguments& arguments) {
@@ -98,10 +98,14 @@ Result<mpio::Options> read_tuning(const Arguments& arguments) {
     TWINPATH_TRY(arguments.read("fence", mpio::parse_fence_method, options.fence));
     TWINPATH_TRY(arguments.read("path-timeout", duration_from(5ms), options.path_timeout));
     TWINPATH_TRY(arguments.read("stall-timeout", duration_from(100ms), options.stall_timeout));
-    TWINPATH_TRY(arguments.read("no-path-timeout", std::bind_front(parse_time_or, "forever"),
+    TWINPATH_TRY(arguments.read("no-path-timeout", std::bind_front(host::parse_time_or, "forever"),
                                 options.no_path_timeout));
     TWINPATH_TRY(arguments.read("failback", parse_failback, options.failback_delay));
     TWINPATH_TRY(arguments.read("packet-lifetime", parse_duration, options.packet_lifetime));
+
+    TWINPATH_TRY(
+        arguments.for_each("disk-settings", host::parse_disk_settings,
+                           [&](const mpio::DiskSettings& disk) { options.disks.push_back(disk); }));
 
     initiator::SessionOptions& session = options.session;
     TWINPATH_TRY(arguments.read("command-timeout", duration_from(500ms), session.command_timeout));
@@ -123,6 +127,8 @@ Options export_options() {
     return {
         {"nbd", "SOCKET", "serve the chosen disk by NBD, and every disk under its WWID"},
         {"block", "", "make a block device of the chosen disk (needs root)"},
+        {"block-driver", "NAME",
+         "ublk, fuse (with a loop device), or auto (default): ublk if it can"},
         {"mount", "DIR", "mount the chosen disk (needs root)"},
         {"mkfs", "ext4|xfs", "with --mount: format the disk if it is blank"},
         {"overwrite", "", "with --mkfs: format the disk whatever it holds"},
@@ -130,12 +136,15 @@ Options export_options() {
         {"run", "CMD", "run a shell command once the disk is ready, then stop with its status"}};
 }
 
-Result<host::ExportOptions> read_exports(const Arguments& arguments) {
-    const host::ExportOptions options{.nbd_socket = arguments.value("nbd"),
-                                      .block = arguments.has("block"),
-                                      .mount_dir = arguments.value("mount"),
-                                      .mkfs = arguments.value("mkfs"),
-                                      .overwrite = arguments.has("overwrite")};
+Result<host::ExportOptions> parse_exports(const Arguments& arguments) {
+    std::optional<std::string> file_system;
+    TWINPATH_TRY(arguments.read("mkfs", parse_file_system, file_system));
+    host::ExportOptions options{.nbd_socket = arguments.value("nbd"),
+                                .block = arguments.has("block"),
+                                .mount_dir = arguments.value("mount"),
+                                .mkfs = file_system,
+                                .overwrite = arguments.has("overwrite")};
+    TWINPATH_TRY(arguments.read("block-driver", exports::parse_block_driver, options.block_driver));
     if (options.mkfs && !options.mount_dir) {
         return wrong_usage("--mkfs goes with --mount DIR");
     }
@@ -145,7 +154,13 @@ Result<host::ExportOptions> read_exports(const Arguments& arguments) {
     if (options.mkfs && arguments.has("read-only")) {
         return wrong_usage("--mkfs cannot format a --read-only disk; leave one out");
     }
-    TWINPATH_TRY(host::check_exports(options));
+    return options;
+}
+
+Result<host::ExportOptions> read_exports(const Arguments& arguments) {
+    Result<host::ExportOptions> options = parse_exports(arguments);
+    TWINPATH_TRY(options);
+    TWINPATH_TRY(host::check_exports(*options));
     return options;
 }
 

@@ -17,6 +17,8 @@ Result<mpio::Options> read_tuning(const Arguments& arguments);
 Result<Duration> read_connect_timeout(const Arguments& arguments);
 
 Options export_options();
+Result<host::ExportOptions> parse_exports(const Arguments& arguments);
+// Also checks that this machine can provide them.
 Result<host::ExportOptions> read_exports(const Arguments& arguments);
 
 }  // namespace twinpath::cli

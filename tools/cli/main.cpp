@@ -3,6 +3,10 @@
 #include <csignal>
 
 #include "tools/cli/commands.hpp"
+#include "tools/cli/configurable.hpp"
+#include "tools/common/service_manager.hpp"
+#include "tools/common/spelling.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {
@@ -12,10 +16,16 @@ constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
 std::vector<Command> all_commands() {
-    std::vector<Command> commands{lab_command(),      target_command(), attach_command(),
-                                  discover_command(), hca_command(),    check_command(),
+    std::vector<Command> commands{configurable(lab_command()),
+                                  configurable(target_command()),
+                                  configurable(attach_command()),
+                                  discover_command(),
+                                  doctor_command(),
+                                  hca_command(),
+                                  check_command(),
                                   sim_command()};
     std::ranges::move(control_commands(), std::back_inserter(commands));
+    std::ranges::move(monitor_commands(), std::back_inserter(commands));
     return commands;
 }
 
@@ -49,7 +59,11 @@ Result<int> run(std::vector<std::string> words) {
     }
     const auto command = std::ranges::find(commands, name, &Command::name);
     if (command == commands.end()) {
-        return wrong_usage(quoted_text(name) + " is not a command; see 'twinpath --help'");
+        std::vector<std::string> names;
+        std::ranges::transform(commands, std::back_inserter(names), &Command::name);
+        const std::string hint = tools::did_you_mean(name, names);
+        return wrong_usage(quoted_text(name) + " is not a command" +
+                           (hint.empty() ? "; see 'twinpath --help'" : hint));
     }
     const Result<Arguments> arguments = command->parse({words.begin() + 1, words.end()});
     TWINPATH_TRY(arguments);
@@ -57,7 +71,8 @@ Result<int> run(std::vector<std::string> words) {
         fmt::print("{}", command->help());
         return 0;
     }
-    return command->run(*arguments);
+    const Result<int> status = command->run(*arguments);
+    return status ? status : arguments->locate(status.error());
 }
 
 void report(std::string_view message) {
@@ -76,7 +91,9 @@ int main(int argc, char** argv) try {
     // Both then show as errors of the call that caused them.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
+    tools::adopt_service_manager();
     const Result<int> status = cli::run({argv + 1, argv + argc});
+    log::flush();
     if (!status) {
         cli::report(status.error().message);
         return status.error().code == Errc::invalid_argument ? cli::kWrongUsage : cli::kFailure;

@@ -4,7 +4,7 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/foreground.hpp"
-#include "tools/host/target_host.hpp"
+#include "tools/common/service_manager.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -19,16 +19,14 @@ Result<verbs::Guid> parse_guid(std::string_view text) {
     return id->guid;
 }
 
-Result<void> read_allow_list(const Arguments& arguments, target::TargetOptions& options) {
-    for (const std::string& entry : arguments.values("allow")) {
-        if (const Result<IpAddress> address = IpAddress::parse(entry)) {
-            options.allowed_addresses.push_back(*address);
-        } else if (const Result<srp::PortId> id = srp::PortId::parse(entry)) {
-            options.allowed_initiators.push_back(*id);
-        } else {
-            return wrong_usage("--allow: " + quoted_text(entry) +
-                               " will not do; give an IP address or 32 hex digits");
-        }
+Result<void> admit(target::TargetOptions& options, std::string_view entry) {
+    if (const Result<IpAddress> address = IpAddress::parse(entry)) {
+        options.allowed_addresses.push_back(*address);
+    } else if (const Result<srp::PortId> id = srp::PortId::parse(entry)) {
+        options.allowed_initiators.push_back(*id);
+    } else {
+        return wrong_usage(quoted_text(entry) +
+                           " will not do; give an IP address or 32 hex digits");
     }
     return {};
 }
@@ -52,35 +50,8 @@ Result<void> read_limits(const Arguments& arguments, target::TargetOptions& opti
     return {};
 }
 
-Result<host::TargetHostOptions> read_options(const Arguments& arguments) {
-    if (!arguments.has("listen") || !arguments.has("lun")) {
-        return wrong_usage("a target needs --listen IP and --lun FILE|mem:SIZE");
-    }
-    host::TargetHostOptions options;
-    TWINPATH_TRY(arguments.for_each("listen", IpAddress::parse, [&](const IpAddress& address) {
-        if (std::ranges::count(options.addresses, address) == 0) {
-            options.addresses.push_back(address);
-        }
-    }));
-    uint32_t port = options.service_port;
-    TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
-    options.service_port = static_cast<uint16_t>(port);
-
-    host::LunSpec defaults{.options = {.read_only = arguments.has("read-only")}};
-    TWINPATH_TRY(arguments.read("size", parse_size, defaults.size));
-    TWINPATH_TRY(arguments.read("block-size", host::parse_block_size, defaults.options.block_size));
-    TWINPATH_TRY(arguments.for_each(
-        "lun", [&](std::string_view text) { return host::LunSpec::parse(text, defaults); },
-        [&](const host::LunSpec& lun) { options.luns.push_back(lun); }));
-
-    TWINPATH_TRY(arguments.read("guid", parse_guid, options.target.guid));
-    TWINPATH_TRY(read_allow_list(arguments, options.target));
-    TWINPATH_TRY(read_limits(arguments, options.target));
-    return options;
-}
-
 Result<int> run_target(const Arguments& arguments) {
-    Result<host::TargetHostOptions> options = read_options(arguments);
+    Result<host::TargetHostOptions> options = read_target_options(arguments);
     TWINPATH_TRY(options);
     const auto foreground = Foreground::start(arguments, "target");
     TWINPATH_TRY(foreground);
@@ -99,11 +70,45 @@ Result<int> run_target(const Arguments& arguments) {
     announce(stdout, fmt::format("ready target-id={} port={} control={}",
                                  target->target().port_id().to_string(), options->service_port,
                                  *control_path));
+    tools::notify_service_manager("READY=1");
     loop.run_until([&] { return (*foreground)->stop_requested(); });
+    tools::notify_service_manager("STOPPING=1");
     return 0;
 }
 
 }  // namespace
+
+Result<std::vector<host::LunSpec>> read_luns(const Arguments& arguments) {
+    std::vector<host::LunSpec> luns;
+    host::LunSpec defaults{.options = {.read_only = arguments.has("read-only")}};
+    TWINPATH_TRY(arguments.read("size", parse_size, defaults.size));
+    TWINPATH_TRY(arguments.read("block-size", host::parse_block_size, defaults.options.block_size));
+    TWINPATH_TRY(arguments.for_each(
+        "lun", [&](std::string_view text) { return host::LunSpec::parse(text, defaults); },
+        [&](const host::LunSpec& lun) { luns.push_back(lun); }));
+    return luns;
+}
+
+Result<host::TargetHostOptions> read_target_options(const Arguments& arguments) {
+    if (!arguments.has("listen") || !arguments.has("lun")) {
+        return wrong_usage("a target needs --listen IP and --lun FILE|mem:SIZE");
+    }
+    host::TargetHostOptions options;
+    TWINPATH_TRY(arguments.for_each("listen", IpAddress::parse, [&](const IpAddress& address) {
+        if (std::ranges::count(options.addresses, address) == 0) {
+            options.addresses.push_back(address);
+        }
+    }));
+    uint32_t port = options.service_port;
+    TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
+    options.service_port = static_cast<uint16_t>(port);
+
+    TWINPATH_ASSIGN(options.luns, read_luns(arguments));
+    TWINPATH_TRY(arguments.read("guid", parse_guid, options.target.guid));
+    TWINPATH_TRY(arguments.apply("allow", std::bind_front(admit, std::ref(options.target))));
+    TWINPATH_TRY(read_limits(arguments, options.target));
+    return options;
+}
 
 Options lun_options() {
     return {

@@ -1,5 +1,10 @@
 twinpath_library(twinpath_common FOLDER tools
   SOURCES
+    acceptor.cpp
     child_process.cpp
+    config_file.cpp
+    request_server.cpp
+    service_manager.cpp
+    spelling.cpp
     unix_socket.cpp
   USES twinpath_transport)

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -14,8 +13,6 @@
 
 namespace twinpath::tools {
 namespace {
-
-constexpr Duration kAcceptRetryDelay = 100ms;
 
 // The kernel closes the io_uring of a killed process, and so its listener, a moment after the
 // process has gone.
@@ -110,12 +107,7 @@ UnixListener::UnixListener(EventLoop& loop, std::string path, FileDescriptor soc
                            ClientHandler on_client)
     : path_(std::move(path)),
       own_file_(file_at_path()),
-      socket_(std::move(socket)),
-      on_client_(std::move(on_client)),
-      retry_(loop, [this] { await_client(); }),
-      poll_(loop, [this](int, uint32_t) { accept_client(); }) {
-    await_client();
-}
+      acceptor_(loop, std::move(socket), std::move(on_client)) {}
 
 UnixListener::~UnixListener() {
     if (own_file_ && file_at_path() == own_file_) {
@@ -129,23 +121,6 @@ std::optional<UnixListener::FileIdentity> UnixListener::file_at_path() const {
         return std::nullopt;
     }
     return FileIdentity(status.st_dev, status.st_ino);
-}
-
-void UnixListener::await_client() {
-    poll_.start([this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLIN); });
-}
-
-void UnixListener::accept_client() {
-    FileDescriptor client(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!client && errno != EAGAIN) {
-        // Out of descriptors or memory. The client stays queued, so polling now would spin.
-        retry_.arm_after(kAcceptRetryDelay);
-        return;
-    }
-    await_client();
-    if (client) {
-        on_client_(std::move(client));
-    }
 }
 
 }  // namespace twinpath::tools

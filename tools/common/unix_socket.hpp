@@ -6,8 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "transport/io/event_loop.hpp"
-#include "transport/io/file_descriptor.hpp"
+#include "tools/common/acceptor.hpp"
 
 namespace twinpath::tools {
 
@@ -20,7 +19,7 @@ Result<FileDescriptor> connect_unix(const std::string& path);
 class UnixListener : Pinned {
 public:
     // Gets a non-blocking socket. It may destroy the listener.
-    using ClientHandler = std::function<void(FileDescriptor client)>;
+    using ClientHandler = Acceptor::ClientHandler;
 
     static Result<std::unique_ptr<UnixListener>> create(EventLoop& loop, const std::string& path,
                                                         ClientHandler on_client);
@@ -34,15 +33,10 @@ private:
     UnixListener(EventLoop& loop, std::string path, FileDescriptor socket, ClientHandler on_client);
 
     std::optional<FileIdentity> file_at_path() const;
-    void await_client();
-    void accept_client();
 
     std::string path_;
     std::optional<FileIdentity> own_file_;
-    FileDescriptor socket_;
-    ClientHandler on_client_;
-    Timer retry_;
-    IoOperation poll_;
+    Acceptor acceptor_;
 };
 
 }  // namespace twinpath::tools

@@ -1,16 +1,27 @@
 find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
 
-twinpath_library(twinpath_host FOLDER tools
+# All that a program needs to use a disk itself, with no target and no front end.
+twinpath_library(twinpath_initiator_host FOLDER tools
   SOURCES
     control.cpp
+    control_protocol.cpp
     directories.cpp
+    event_requests.cpp
     file_ledger.cpp
-    front_ends.cpp
     hca_set.cpp
+    identity_lock.cpp
     initiator_host.cpp
     reserve_request.cpp
     specs.cpp
     status_json.cpp
-    target_host.cpp
-  USES twinpath_mpio twinpath_hca_emu twinpath_export twinpath_target
+    status_parts.cpp
+  USES twinpath_mpio twinpath_hca_emu twinpath_common
   PRIVATELY_USES twinpath_ibverbs nlohmann_json::nlohmann_json)
+
+twinpath_library(twinpath_host FOLDER tools
+  SOURCES
+    front_ends.cpp
+    target_host.cpp
+    target_status_json.cpp
+  USES twinpath_initiator_host twinpath_export twinpath_target
+  PRIVATELY_USES nlohmann_json::nlohmann_json)

@@ -1,19 +1,17 @@
 #pragma once
 
-#include <list>
-
+#include "tools/common/request_server.hpp"
 #include "tools/common/unix_socket.hpp"
+#include "tools/host/control_protocol.hpp"
 
-// The control socket. A request is its words, each ended by a NUL, and then the end of the stream.
-// A reply is a line with "ok", "error" or "usage", and then text.
+// The two ends of a control socket.
 namespace twinpath::host {
-
-using Words = std::vector<std::string>;
 
 // Where a process listens unless it is told otherwise. `role` is "target" or "attach".
 Result<std::string> default_control_path(std::string_view role);
-// $TWINPATH_CONTROL, or else the socket of this user's only running instance.
-Result<std::string> find_control_path();
+// $TWINPATH_CONTROL, or else the socket of this user's only running instance. With a `role`, only
+// such instances count, and for "target" $TWINPATH_TARGET_CONTROL comes first.
+Result<std::string> find_control_path(const std::string& role = {});
 
 // An error of the kind Errc::invalid_argument is wrong usage.
 Result<std::string> send_control_request(const std::string& path, const Words& words,
@@ -27,22 +25,15 @@ public:
 
     static Result<std::unique_ptr<ControlServer>> create(EventLoop& loop, const std::string& path,
                                                          Handler handler);
-    ~ControlServer();
 
     const std::string& path() const { return listener_->path(); }
 
 private:
-    class Client;
-
     ControlServer(EventLoop& loop, Handler handler);
-    void admit(FileDescriptor socket);
-    void reply_to(uint64_t client_id, const Result<std::string>& result);
-    void drop(const Client& client);
+    void handle(std::string_view request, const tools::RequestServer::Reply& reply);
 
-    EventLoop& loop_;
     Handler handler_;
-    uint64_t clients_admitted_ = 0;
-    std::list<Client> clients_;
+    tools::RequestServer requests_;
     std::unique_ptr<tools::UnixListener> listener_;
 };
 

@@ -1,5 +1,7 @@
 #include "tools/host/initiator_host.hpp"
 
+#include "tools/host/event_requests.hpp"
+#include "tools/host/identity_lock.hpp"
 #include "tools/host/reserve_request.hpp"
 #include "tools/host/status_json.hpp"
 #include "transport/io/log.hpp"
@@ -25,11 +27,13 @@ srp::Epoch epoch_from_wall_clock() {
 Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
                                                              const InitiatorOptions& options) {
     std::unique_ptr<InitiatorHost> host(new InitiatorHost(loop, options.hcas));
+    host->logs_in_ = options.logs_in;
     if (options.state_directory) {
         TWINPATH_ASSIGN(host->ledger_, FileLedger::open(*options.state_directory));
     }
     mpio::Options multipath = options.multipath;
     multipath.session.channel.epoch = epoch_from_wall_clock();
+    multipath.channels = options.hcas.threads;
     TWINPATH_ASSIGN(host->multipath_, mpio::Multipath::create(loop, host->tree_, host->discovery_,
                                                               multipath, host->ledger_.get()));
     for (const PathSpec& path : options.paths) {
@@ -61,8 +65,16 @@ Result<void> InitiatorHost::add_path(const PathSpec& path) {
         if (!node) {
             TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
         }
-        multipath_->set_path_settings(initiator::path_id(hca->name, path.portal), path.settings);
-        return discovery_.add_portal(node, path.portal, path.target_id);
+        const std::string id = initiator::path_id(hca->name, path.portal);
+        multipath_->set_path_settings(id, path.settings);
+        std::vector<FileDescriptor> claims(logs_in_ ? multipath_->options().channels : 0);
+        for (uint32_t channel = 0; channel < claims.size(); ++channel) {
+            TWINPATH_ASSIGN(claims[channel], claim_initiator_id(initiator::initiator_id_of_channel(
+                                                 initiator_id(hca->name, path.portal), channel)));
+        }
+        TWINPATH_TRY(discovery_.add_portal(node, path.portal, path.target_id));
+        identity_claims_[id] = std::move(claims);
+        return {};
     };
     Result<void> added = add();
     close_unused_hcas();
@@ -87,6 +99,7 @@ Result<void> InitiatorHost::remove_path(const std::string& name) {
     TWINPATH_TRY(portals);
     for (const initiator::PortalStatus& portal : *portals) {
         TWINPATH_TRY(discovery_.remove_portal(portal.hca, portal.portal));
+        identity_claims_.erase(initiator::path_id(portal.hca, portal.portal));
     }
     close_unused_hcas();
     return {};
@@ -188,8 +201,15 @@ Result<mpio::Disk*> InitiatorHost::wait_for_disk(const std::string& name, Durati
     }
     TWINPATH_TRY(disk);
     const mpio::DiskPaths& paths = (*disk)->paths();
-    if (!paths.empty() && std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
+    if (!paths.empty() &&
+        std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
         return Error{Errc::unsupported, paths.front()->problem};
+    }
+    for (const mpio::DiskSettings& settings : multipath_->options().disks) {
+        if (const auto named = find_disk(settings.name);
+            !named && named.error().code == Errc::not_found) {
+            log::warning("there are settings for disk {}, but no such disk yet", settings.name);
+        }
     }
     chosen_wwid_ = (*disk)->wwid();
     return disk;
@@ -200,26 +220,29 @@ void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply
     const std::span arguments = std::span(words).subspan(1);
     if (command == "status") {
         reply(status_json(*this));
+    } else if (command == "events") {
+        reply(handle_events(arguments));
     } else if (command == "fault") {
         reply(silent_reply(hcas_.apply_fault(arguments)));
     } else if (command == "path") {
-        reply(silent_reply(handle_path(arguments)));
+        reply(recorded_reply(words, handle_path(arguments)));
     } else if (command == "reserve" && !arguments.empty()) {
-        const Result<mpio::Disk*> disk = find_disk(arguments[0].empty() ? chosen_wwid_ : arguments[0]);
+        const Result<mpio::Disk*> disk =
+            find_disk(arguments[0].empty() ? chosen_wwid_ : arguments[0]);
         if (!disk) {
             return reply(disk.error());
         }
         handle_reserve((*disk)->reservations(), arguments.subspan(1), reply);
     } else if (command == "rescan") {
         multipath_->rescan();
-        reply("");
+        reply(recorded_reply(words, {}));
     } else if (command == "policy" && arguments.size() == 1) {
         const Result<mpio::Policy> policy = mpio::parse_policy(arguments.front());
         if (!policy) {
             return reply(policy.error());
         }
         multipath_->set_policy(*policy);
-        reply("");
+        reply(recorded_reply(words, {}));
     } else {
         reply(Error{Errc::unsupported, "an initiator does not take " + quoted_text(command) +
                                            "; name a target's socket with --control"});

@@ -14,6 +14,8 @@ struct InitiatorOptions {
     mpio::Options multipath;
     // Without one, writes in doubt are forgotten when the process is killed.
     std::optional<std::string> state_directory;
+    // False for a caller that never runs the loop, and so need not claim initiator port IDs.
+    bool logs_in = true;
 };
 
 // The whole initiator of one process: HCAs, device tree, discovery and multipath.
@@ -59,6 +61,8 @@ private:
     Result<void> change_path(const std::string& name, std::span<const std::string> settings);
 
     EventLoop& loop_;
+    bool logs_in_ = true;
+    std::map<std::string, std::vector<FileDescriptor>> identity_claims_;  // by path ID
     HcaSet hcas_;
     verbs::DeviceTree tree_;
     initiator::Discovery discovery_;

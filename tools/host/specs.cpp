@@ -12,24 +12,44 @@ namespace {
 
 constexpr uint32_t kMaxPriorityOrWeight = 1000;
 
+std::string_view without_spaces(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
 std::vector<std::string_view> split_at_commas(std::string_view text) {
     std::vector<std::string_view> fields;
     for (size_t start = 0; start <= text.size();) {
         const size_t end = std::min(text.find(',', start), text.size());
-        std::string_view field = text.substr(start, end - start);
-        field.remove_prefix(std::min(field.find_first_not_of(' '), field.size()));
-        fields.push_back(field.substr(0, field.find_last_not_of(' ') + 1));
+        fields.push_back(without_spaces(text.substr(start, end - start)));
         start = end + 1;
     }
     return fields;
 }
 
 // What follows "key=" in `setting`.
-std::optional<std::string_view> value_of(std::string_view setting, const std::string& key) {
-    if (!lower_case(setting).starts_with(key + "=")) {
+std::optional<std::string_view> value_of(std::string_view setting, std::string_view key) {
+    const size_t equals = setting.find('=');
+    if (equals == std::string_view::npos ||
+        lower_case(without_spaces(setting.substr(0, equals))) != key) {
         return std::nullopt;
     }
-    return setting.substr(key.size() + 1);
+    return without_spaces(setting.substr(equals + 1));
+}
+
+// As status shows it.
+Result<std::string> parse_disk_name(std::string_view text) {
+    constexpr size_t kShortestWwid = 8;
+    if (text.size() >= kShortestWwid &&
+        lower_case(text).find_first_not_of("0123456789abcdef") == std::string::npos) {
+        return lower_case(text);
+    }
+    const Result<uint32_t> lun = parse_number(text, 0, UINT32_MAX);
+    if (!lun) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a disk; give its LUN or its WWID"};
+    }
+    return std::to_string(*lun);
 }
 
 Result<void> check_addresses(const PathSpec& path) {
@@ -55,6 +75,12 @@ Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t h
                                  quoted_text(text), lowest, highest)};
     }
     return number;
+}
+
+bool has_setting(std::string_view spec, std::string_view key) {
+    return std::ranges::any_of(split_at_commas(spec), [key](std::string_view field) {
+        return value_of(field, key).has_value();
+    });
 }
 
 Result<PathSpec> PathSpec::parse(std::string_view text) {
@@ -91,9 +117,42 @@ Result<void> apply_path_setting(std::string_view setting, mpio::PathSettings& se
     return {};
 }
 
+Result<std::optional<Duration>> parse_time_or(std::string_view never, std::string_view text) {
+    if (lower_case(text) == never) {
+        return std::optional<Duration>();
+    }
+    const Result<Duration> duration = parse_duration(text);
+    if (!duration) {
+        return Error{Errc::invalid_argument,
+                     duration.error().message + ", or " + std::string(never)};
+    }
+    return std::optional(*duration);
+}
+
+Result<mpio::DiskSettings> parse_disk_settings(std::string_view text) {
+    const std::vector<std::string_view> fields = split_at_commas(text);
+    mpio::DiskSettings disk;
+    TWINPATH_ASSIGN(disk.name, parse_disk_name(fields.front()));
+    for (const std::string_view setting : std::span(fields).subspan(1)) {
+        if (const auto policy = value_of(setting, "policy")) {
+            TWINPATH_ASSIGN(disk.policy, mpio::parse_policy(*policy));
+        } else if (const auto timeout = value_of(setting, "no-path-timeout")) {
+            TWINPATH_ASSIGN(disk.no_path_timeout.emplace(), parse_time_or("forever", *timeout));
+        } else if (lower_case(setting) == "read-only") {
+            disk.read_only = true;
+        } else {
+            return Error{
+                Errc::invalid_argument,
+                quoted_text(setting) +
+                    " is not a disk setting; try policy=NAME, no-path-timeout=T or read-only"};
+        }
+    }
+    return disk;
+}
+
 Result<srp::PortId> parse_target_id(std::string_view text) {
     constexpr size_t kGuidDigits = 16;
-    const std::string digits(text.substr(text.starts_with("0x") ? 2 : 0));
+    const std::string digits(text.substr(lower_case(text).starts_with("0x") ? 2 : 0));
     if (Result<srp::PortId> doubled = srp::PortId::parse(digits + digits);
         doubled && digits.size() == kGuidDigits) {
         return doubled;
@@ -114,7 +173,7 @@ Result<LunSpec> LunSpec::parse(std::string_view text, const LunSpec& defaults) {
     LunSpec lun = defaults;
     // From the end, and only what is a setting: a file's name may have commas of its own.
     for (size_t comma = text.rfind(','); comma != std::string_view::npos; comma = text.rfind(',')) {
-        const std::string_view setting = text.substr(comma + 1);
+        const std::string_view setting = without_spaces(text.substr(comma + 1));
         if (const auto size = value_of(setting, "size")) {
             TWINPATH_ASSIGN(lun.size, parse_size(*size));
         } else if (const auto block_size = value_of(setting, "block-size")) {
@@ -124,11 +183,11 @@ Result<LunSpec> LunSpec::parse(std::string_view text, const LunSpec& defaults) {
         } else {
             break;
         }
-        text = text.substr(0, comma);
+        text = without_spaces(text.substr(0, comma));
     }
     constexpr std::string_view kInMemory = "mem:";
     if (lower_case(text).starts_with(kInMemory)) {
-        TWINPATH_ASSIGN(lun.size, parse_size(text.substr(kInMemory.size())));
+        TWINPATH_ASSIGN(lun.size, parse_size(without_spaces(text.substr(kInMemory.size()))));
     } else if (text.empty()) {
         return Error{Errc::invalid_argument, "a LUN needs a name; give a file or mem:SIZE"};
     } else {

@@ -8,6 +8,9 @@ namespace twinpath::host {
 
 Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t highest);
 
+// Whether a path or a LUN is followed by ",key=...".
+bool has_setting(std::string_view spec, std::string_view key);
+
 struct PathSpec {
     // LOCAL_IP,TARGET_IP[:PORT][,priority=N][,weight=N][,initiator-id=ID][,target-id=ID]
     static Result<PathSpec> parse(std::string_view text);
@@ -20,6 +23,12 @@ struct PathSpec {
 
 // "priority=N" or "weight=N"
 Result<void> apply_path_setting(std::string_view setting, mpio::PathSettings& settings);
+
+// A time, or the word `never`, which gives none.
+Result<std::optional<Duration>> parse_time_or(std::string_view never, std::string_view text);
+
+// LUN|WWID[,policy=NAME][,no-path-timeout=T|forever][,read-only]
+Result<mpio::DiskSettings> parse_disk_settings(std::string_view text);
 
 // 32 hex digits, or the 16 of a GUID that is also the extension, as with Linux and Twinpath.
 Result<srp::PortId> parse_target_id(std::string_view text);

@@ -2,21 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "initiator/scsi/sense.hpp"
 #include "tools/host/initiator_host.hpp"
-#include "tools/host/target_host.hpp"
+#include "tools/host/status_parts.hpp"
 
 namespace twinpath::host {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using initiator::PathState;
-
-std::string dump(const Json& status) {
-    return status.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
 
 double in_seconds(Duration duration) {
     return std::chrono::duration<double>(duration).count();
@@ -26,59 +19,16 @@ Json key_json(scsi::ReservationKey key) {
     return key == scsi::ReservationKey{} ? Json() : Json(fmt::format("{:#x}", to_underlying(key)));
 }
 
-Json hca_json(const HcaSet::Hca& hca) {
-    const verbs::DeviceAttributes& device = hca.device->attributes();
-    const verbs::PortAttributes port = hca.device->query_port();
-    const verbs::DeviceUsage usage = hca.device->usage();
-    Json counters = Json::object();
-    for (const verbs::Counter& counter : hca.device->counters()) {
-        counters[counter.name] = counter.value;
-    }
-    Json gids = Json::array();
-    for (uint32_t index = 0; index < port.gid_count; ++index) {
-        if (const Result<IpAddress> gid = hca.device->query_gid(index)) {
-            gids.push_back((gid->is_v4() ? "::ffff:" : "") + gid->to_string());
+// Each bucket is named by its limit in microseconds. Empty ones are left out.
+Json latency_json(const mpio::LatencyHistogram& latency) {
+    Json buckets = Json::object();
+    for (size_t bucket = 0; bucket < latency.counts.size(); ++bucket) {
+        if (latency.counts[bucket] > 0) {
+            buckets[std::to_string(mpio::LatencyHistogram::limit_of(bucket).count())] =
+                latency.counts[bucket];
         }
     }
-    return {{"name", hca.name},
-            {"address", hca.address.to_string()},
-            {"ca_guid", to_string(device.ca_guid)},
-            {"provider", device.provider},
-            {"model", device.model},
-            {"pci_id", hca.pci_id},
-{"firmware_version", device.firmware_version},
-            {"port_state", port.state == verbs::PortState::active ? "active" : "down"},
-            {"link_layer", "Ethernet (RoCEv2)"},
-            {"max_mtu", to_underlying(port.max_mtu)},
-            {"active_mtu", to_underlying(port.active_mtu)},
-            {"gids", gids},
-            {"dma_mappings", usage.dma_mappings},
-            {"dma_faults", hca.device->dma_faults()},
-            {"faults", hca.link != nullptr ? Json(hca.link->active_faults()) : Json::array()},
-            {"limits",
-             {{"queue_pairs", device.max_queue_pairs},
-              {"queue_depth", device.max_queue_depth},
-              {"segments", device.max_segments},
-              {"inline_bytes", device.max_inline_bytes},
-              {"completions", device.max_completions},
-              {"memory_regions", device.max_regions},
-              {"reads_in_flight", device.max_initiator_depth},
-              {"message_size", port.max_message_size}}},
-            {"objects",
-             {{"contexts", usage.contexts},
-              {"protection_domains", usage.protection_domains},
-              {"completion_queues", usage.completion_queues},
-              {"queue_pairs", usage.queue_pairs},
-              {"memory_regions", usage.memory_regions}}},
-            {"counters", counters}};
-}
-
-Json hcas_json(const HcaSet& hcas) {
-    Json list = Json::array();
-    for (const HcaSet::Hca& hca : hcas.all()) {
-        list.push_back(hca_json(hca));
-    }
-    return list;
+    return {{"seconds", in_seconds(latency.total)}, {"buckets", buckets}};
 }
 
 // The fields that every path has, with the values of one that has never been up.
@@ -112,6 +62,8 @@ const char* state_name(const mpio::MonitoredPath& monitored) {
 Json connection_json(const InitiatorHost& host, const mpio::MonitoredPath& monitored) {
     const initiator::Path& path = *monitored.path;
     Json fields = new_path_json(host, path.hca().name, path.portal());
+    fields["id"] = path.id();
+    fields["initiator_port_id"] = path.login().nexus.initiator.to_string();
     fields["ioc_guid"] = to_string(path.login().nexus.target.guid);
     fields["target_port_id"] = path.login().nexus.target.to_string();
     fields["state"] = state_name(monitored);
@@ -151,6 +103,8 @@ Json disk_path_json(const InitiatorHost& host, const mpio::Disk& disk, const mpi
     fields["read_bytes"] = path.read_bytes;
     fields["written_bytes"] = path.written_bytes;
     fields["in_flight"] = path.commands_in_flight;
+    fields["credit_stalls"] = path.credit_stalls;
+    fields["latency"] = latency_json(path.latency);
     return fields;
 }
 
@@ -203,9 +157,11 @@ Json disk_json(const InitiatorHost& host, const mpio::Disk& disk, const Json& pe
             {"state", state_name(disk.state(), !pending_paths.empty())},
             {"note", disk.note()},
             {"fence", name_of(disk.fence().method())},
-            {"policy", name_of(host.multipath().options().policy)},
+            {"policy", name_of(disk.options().policy)},
             {"reservation_key", key_json(disk.reservations().key())},
-{"requests_in_flight", disk.requests_in_flight()},
+            {"requests_in_flight", disk.requests_in_flight()},
+            {"failed_requests", disk.failed_requests()},
+            {"latency", latency_json(disk.latency())},
             {"paths", paths}};
 }
 
@@ -229,37 +185,6 @@ Json controllers_json(const verbs::DeviceTree& tree) {
     return list;
 }
 
-Json lun_json(const target::LunStatus& lun) {
-    Json access = Json::array();
-    for (const scsi::AccessState state : lun.access_states) {
-        access.push_back(describe(state));
-    }
-    return {{"lun", lun.number},
-            {"store", lun.store},
-            {"wwid", "3" + lun.wwid},  // with the designator's type, as initiators show it
-            {"size", lun.size},
-            {"block_size", lun.block_size},
-            {"read_only", lun.read_only},
-            {"access", access},
-            {"registrations", lun.registrations},
-            {"reserved", lun.reservation.has_value()},
-            {"reads", lun.io.reads},
-            {"writes", lun.io.writes},
-            {"flushes", lun.io.flushes},
-            {"errors", lun.io.errors},
-            {"resets", lun.resets}};
-}
-
-Json channel_json(const target::ChannelStatus& channel) {
-    return {{"port", channel.port},
-            {"peer", channel.peer.to_string()},
-            {"initiator_port_id", channel.nexus.initiator.to_string()},
-            {"state", channel.is_open ? "open" : "draining"},
-            {"commands", channel.commands},
-            {"in_flight", channel.queue_depth},
-            {"deepest_queue", channel.deepest_queue}};
-}
-
 }  // namespace
 
 std::string status_json(const InitiatorHost& host) {
@@ -269,36 +194,10 @@ std::string status_json(const InitiatorHost& host) {
         disks.push_back(disk_json(host, *disk, pending_paths));
     }
     return dump({{"role", "initiator"},
+                 {"events", event_counts_json()},
                  {"disks", disks},
                  {"pending_paths", pending_paths},
                  {"controllers", controllers_json(host.tree())},
-                 {"hcas", hcas_json(host.hcas())}});
-}
-
-std::string status_json(const TargetHost& host) {
-    const target::TargetStatus status = host.target().status();
-    Json luns = Json::array();
-    std::ranges::transform(status.luns, std::back_inserter(luns), lun_json);
-    Json channels = Json::array();
-    std::ranges::transform(status.channels, std::back_inserter(channels), channel_json);
-    const target::TargetCounters& counters = status.counters;
-    return dump({{"role", "target"},
-                 {"target_port_id", status.port_id.to_string()},
-                 {"luns", luns},
-                 {"channels", channels},
-                 {"deepest_queue", status.deepest_queue},
-                 {"held_writes", status.held_writes},
-                 {"faults", status.faults},
-                 {"counters",
-                  {{"logins", counters.logins},
-                   {"fences", counters.fences},
-                   {"rejected_logins", counters.rejected_logins},
-                   {"stale_logins", counters.stale_logins},
-                   {"protocol_errors", counters.protocol_errors},
-                   {"dead_channels", counters.dead_channels},
-                   {"aborted_tasks", counters.aborted_tasks},
-                   {"buffer_waits", counters.buffer_waits},
-                   {"lost_writes", counters.lost_writes}}},
                  {"hcas", hcas_json(host.hcas())}});
 }
 
@@ -310,7 +209,10 @@ std::string status_json(const scsi::ReservationStatus& status, scsi::Reservation
         reservation = {{"type", mpio::name_of(status.reservation->type)},
                        {"holder", key_json(status.reservation->holder)}};
     }
-    return dump({{"generation", status.generation}, {"own_key", key_json(own_key)}, {"keys", keys}, {"reservation", reservation}});
+    return dump({{"generation", status.generation},
+                 {"own_key", key_json(own_key)},
+                 {"keys", keys},
+                 {"reservation", reservation}});
 }
 
 std::string status_json(const HcaSet& hcas) {

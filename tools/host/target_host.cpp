@@ -1,5 +1,6 @@
 #include "tools/host/target_host.hpp"
 
+#include "tools/host/event_requests.hpp"
 #include "tools/host/status_json.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -51,23 +52,26 @@ Result<std::string> TargetHost::handle(const Words& words) {
     if (command == "status") {
         return status_json(*this);
     }
+    if (command == "events") {
+        return handle_events(arguments);
+    }
+    if (command == "fault" && !arguments.empty() && lower_case(arguments.front()) == "target") {
+        return recorded_reply(words, handle_fault(arguments));
+    }
     if (command == "fault") {
-        return silent_reply(handle_fault(arguments));
+        return silent_reply(hcas_.apply_fault(arguments));
     }
     if (command == "lun") {
-        return silent_reply(handle_lun(arguments));
+        return recorded_reply(words, handle_lun(arguments));
     }
     if (command == "rescan") {
-        return silent_reply(target_->rescan());
+        return recorded_reply(words, target_->rescan());
     }
     return Error{Errc::unsupported, "a target does not take " + quoted_text(command) +
                                         "; name an initiator's socket with --control"};
 }
 
 Result<void> TargetHost::handle_fault(std::span<const std::string> words) {
-    if (words.empty() || lower_case(words.front()) != "target") {
-        return hcas_.apply_fault(words);
-    }
     if (words.size() == 2 && lower_case(words[1]) == "clear") {
         target_->clear_faults();
         return {};

@@ -1,1 +1,12 @@
-add_library(twinpath_monitor INTERFACE)
+twinpath_library(twinpath_monitor FOLDER tools
+  SOURCES
+    event_text.cpp
+    lines.cpp
+    machine_checks.cpp
+    metrics.cpp
+    metrics_server.cpp
+    screen.cpp
+    status_text.cpp
+    top.cpp
+  USES twinpath_common
+  PRIVATELY_USES twinpath_host nlohmann_json::nlohmann_json)

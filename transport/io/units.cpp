@@ -20,7 +20,8 @@ struct Quantity {
 // Signs, exponents, "inf" and "nan" all end up in the unit, and are refused there.
 Quantity split(std::string_view text) {
     const size_t length = std::min(text.find_first_not_of("0123456789."), text.size());
-    return {text.substr(0, length), lower_case(text.substr(length))};
+    const size_t unit = std::min(text.find_first_not_of(' ', length), text.size());
+    return {text.substr(0, length), lower_case(text.substr(unit))};
 }
 
 std::optional<double> parse_decimal(std::string_view text) {

@@ -1,50 +1,21 @@
-#include "tools/cli/status_text.hpp"
+#include "tools/monitor/status_text.hpp"
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
+#include "tools/monitor/json_view.hpp"
+#include "tools/monitor/lines.hpp"
 
-#include "transport/io/text.hpp"
-
-namespace twinpath::cli {
+namespace twinpath::monitor {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using Row = std::vector<std::string>;
-
-std::string text_of(const Json& value) {
-    if (!value.is_array()) {
-        return printable(value.is_string() ? value.get<std::string>() : value.dump());
-    }
-    std::string list;
-    for (const Json& element : value) {
-        list += (list.empty() ? "" : ", ") + text_of(element);
-    }
-    return list;
-}
-
-std::string field(const Json& object, const std::string& name) {
-    return object.contains(name) ? text_of(object[name]) : "-";
-}
 
 std::string size_of(const Json& object) {
     return format_size(object.at("size").get<uint64_t>());
 }
 
 std::string table(const std::vector<Row>& rows) {
-    std::vector<size_t> widths(rows.front().size());
-    for (const Row& row : rows) {
-        for (size_t column = 0; column < row.size(); ++column) {
-            widths[column] = std::max(widths[column], row[column].size());
-        }
-    }
     std::string text;
-    for (const Row& row : rows) {
-        for (size_t column = 0; column < row.size(); ++column) {
-            const size_t width = column + 1 < row.size() ? widths[column] : 0;
-            text += fmt::format("  {:<{}}", row[column], width);
-        }
-        text += "\n";
+    for (const std::string& line : aligned(rows)) {
+        text += "  " + line + "\n";
     }
     return text;
 }
@@ -143,16 +114,6 @@ std::string one_hca_text(const Json& hca) {
     return field(hca, "name") + "\n" + table(rows);
 }
 
-Result<std::string> render(const std::string& json, std::string (*view)(const Json&)) {
-    try {
-        return view(Json::parse(json));
-    } catch (const Json::exception&) {
-        return Error{Errc::malformed,
-                     "cannot read the status; use the version of twinpath that is "
-                     "running, or --json"};
-    }
-}
-
 }  // namespace
 
 Result<std::string> status_text(const std::string& json) {
@@ -178,11 +139,14 @@ Result<std::string> hca_text(const std::string& json) {
 
 Result<std::string> reservation_text(const std::string& json) {
     return render(json, [](const Json& status) {
-        const auto or_none = [](const Json& value) { return value.empty() ? "none" : text_of(value); };
+        const auto or_none = [](const Json& value) {
+            return value.empty() ? "none" : text_of(value);
+        };
         std::string reservation = "none";
         if (const Json& held = status.at("reservation"); !held.is_null()) {
             const bool is_shared = held.at("holder").is_null();
-            reservation = field(held, "type") + (is_shared ? "" : ", held by " + field(held, "holder"));
+            reservation =
+                field(held, "type") + (is_shared ? "" : ", held by " + field(held, "holder"));
         }
         return table({{"our key", or_none(status.at("own_key"))},
                       {"keys, by path", or_none(status.at("keys"))},
@@ -205,4 +169,4 @@ Result<std::string> discovery_text(const std::string& json) {
     });
 }
 
-}  // namespace twinpath::cli
+}  // namespace twinpath::monitor

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tools/cli/arguments.hpp"
+
+namespace twinpath::cli {
+
+// Gives attach, lab or target the options --config and --print-config.
+Command configurable(Command command);
+
+}  // namespace twinpath::cli

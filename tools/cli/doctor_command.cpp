@@ -1,0 +1,144 @@
+#include <fmt/core.h>
+
+#include "hca_emu/link/roce_socket.hpp"
+#include "tools/cli/commands.hpp"
+#include "tools/cli/foreground.hpp"
+#include "tools/cli/initiator_options.hpp"
+#include "tools/monitor/machine_checks.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+using monitor::Finding;
+using monitor::Health;
+
+// Sends nothing.
+Result<verbs::Mtu> mtu_of_route(const host::PathSpec& path) {
+    const Result<emu::RoceSocket> socket = emu::RoceSocket::open(path.local, 64 * kKiB);
+    TWINPATH_TRY(socket);
+    return socket->route_mtu(path.portal.address);
+}
+
+Finding mtu_finding(const std::string& name, uint32_t works, std::optional<uint32_t> expected) {
+    if (expected && works < *expected) {
+        return {
+            "MTU of " + name, Health::warning,
+            fmt::format("the route promises packets of {} bytes, but only {} get through",
+                        *expected, works),
+            fmt::format("set the same MTU on both hosts and every switch, or use --mtu {}", works)};
+    }
+    const bool is_largest = works >= to_underlying(verbs::Mtu::b4096);
+    return {"MTU of " + name, Health::ok, fmt::format("packets of {} bytes get through", works),
+            is_largest ? "" : "for more speed, give the whole route an MTU of 4200 or more"};
+}
+
+// Logs in through this path alone, as discover does.
+std::vector<Finding> check_path(Foreground& foreground, host::InitiatorOptions options,
+                                const host::PathSpec& path, Duration timeout) {
+    const std::string name = path.local.to_string() + "," + path.portal.to_string();
+    const auto failure = [&](const Error& error) -> std::vector<Finding> {
+        if (error.code == Errc::in_use) {
+            Finding busy = Finding::of("path " + name, Health::warning, error);
+            busy.advice = "if it is attached, see 'twinpath status'; otherwise " + busy.advice;
+            return {busy};
+        }
+        return {Finding::of("path " + name, Health::failure, error)};
+    };
+    std::optional<uint32_t> expected_mtu;
+    if (options.hcas.provider == host::Provider::emulated &&
+        options.hcas.link == host::LinkKind::roce) {
+        const Result<verbs::Mtu> route = mtu_of_route(path);
+        if (!route) {
+            return failure(route.error());
+        }
+        expected_mtu = to_underlying(std::min(*route, options.multipath.session.channel.max_mtu));
+    }
+    options.paths = {path};
+    const auto host = host::InitiatorHost::create(foreground.loop(), options);
+    if (!host) {
+        return failure(host.error());
+    }
+    const Result<mpio::Disk*> disk =
+        (*host)->wait_for_disk("", timeout, [&] { return foreground.stop_requested(); });
+    if (!disk) {
+        Error error = disk.error();
+        // The host names the path in its own way.
+        error.message.erase(0,
+                            error.message.starts_with("path ") ? error.message.find(": ") + 2 : 0);
+        return failure(error);
+    }
+    std::vector<Finding> findings{
+        {"path " + name, Health::ok,
+         fmt::format("logged in; disks: {}", (*host)->multipath().disks().size())}};
+    for (const auto& monitored : (*host)->multipath().paths()) {
+        if (monitored->path->is_active()) {
+            const verbs::Mtu mtu = monitored->path->session().channel().queue_pair_status().mtu;
+            findings.push_back(mtu_finding(name, to_underlying(mtu), expected_mtu));
+            break;
+        }
+    }
+    return findings;
+}
+
+Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
+    if (!arguments.has("path")) {
+        return std::vector<Finding>{
+            {"paths", Health::skipped, "MTU and reachability were not tried",
+             "give --path LOCAL_IP,TARGET_IP, or --config with attach's file"}};
+    }
+    const Result<std::vector<host::PathSpec>> paths = read_paths(arguments);
+    TWINPATH_TRY(paths);
+    host::InitiatorOptions options;
+    TWINPATH_ASSIGN(options.multipath, read_tuning(arguments));
+    options.multipath.read_only = true;
+    const Result<Duration> timeout = read_connect_timeout(arguments);
+    TWINPATH_TRY(timeout);
+    const auto foreground = Foreground::start(arguments, "doctor", log::Level::off);
+    if (!foreground && !EventLoop::create()) {
+        return std::vector<Finding>{
+            {"paths", Health::skipped, "they cannot be tried without io_uring"}};
+    }
+    TWINPATH_TRY(foreground);
+    options.hcas = (*foreground)->hca_options();
+    std::vector<Finding> findings;
+    for (const host::PathSpec& path : *paths) {
+        std::ranges::move(check_path(**foreground, options, path, *timeout),
+                          std::back_inserter(findings));
+    }
+    return findings;
+}
+
+Result<int> run_doctor(const Arguments& arguments) {
+    const Result<std::vector<Finding>> of_paths = check_paths(arguments);
+    TWINPATH_TRY(of_paths);
+    std::vector<Finding> findings = monitor::check_machine();
+    findings.insert(findings.end(), of_paths->begin(), of_paths->end());
+    fmt::print("{}", arguments.has("json")
+                         ? monitor::findings_json(findings)
+                         : monitor::findings_text(findings, log::takes_colour(STDOUT_FILENO)));
+    return std::ranges::count(findings, Health::failure, &Finding::health) == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+Command doctor_command() {
+    Options transport = Foreground::options();
+    // Those in attach's file are attach's: a capture would overwrite its own.
+    std::erase_if(transport, [](const Option& option) {
+        return option.name != "provider" && option.name != "link";
+    });
+    const Options own{{"config", "FILE", "take the paths from attach's configuration"},
+                      {"json", "", "print JSON"}};
+    return {.name = "doctor",
+            .summary = "Check this machine and its paths, and say what to mend",
+            .usage = "[--path LOCAL_IP,TARGET_IP]... [OPTION]...",
+            .details =
+                "It logs in through each path, and writes nothing. The exit status is 1 if a check "
+                "fails.",
+            .example = "twinpath doctor --path 127.0.0.11,127.0.0.12",
+            .options = path_options() + own + connection_options() + transport,
+            .ignored_in_config = attach_command().options,
+            .run = run_doctor};
+}
+
+}  // namespace twinpath::cli

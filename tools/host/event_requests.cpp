@@ -1,0 +1,72 @@
+#include "tools/host/event_requests.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "transport/io/events.hpp"
+
+namespace twinpath::host {
+namespace {
+
+// RFC 3339, in UTC.
+std::string timestamp(std::chrono::system_clock::time_point time) {
+    const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
+    std::tm utc{};
+    gmtime_r(&seconds, &utc);
+    std::array<char, 32> text{};
+    std::strftime(text.data(), text.size(), "%FT%T", &utc);
+    return fmt::format("{}.{:06}Z", text.data(), time.time_since_epoch() % 1s / 1us);
+}
+
+std::string event_line(const events::Event& event) {
+    const nlohmann::ordered_json fields{
+        {"sequence", event.sequence},
+        {"time", timestamp(event.time)},
+        {"monotonic_seconds", std::chrono::duration<double>(event.at.time_since_epoch()).count()},
+        {"kind", name_of(event.kind)},
+        {"level", level_of(event.kind)},
+        {"path", event.subject.path},
+        {"disk", event.subject.disk},
+        {"message", event.message}};
+    return fields.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
+}
+
+uint64_t events_so_far() {
+    uint64_t total = 0;
+    for (size_t kind = 0; kind < events::kKinds; ++kind) {
+        total += events::count(static_cast<events::Kind>(kind));
+    }
+    return total;
+}
+
+}  // namespace
+
+Result<std::string> handle_events(std::span<const std::string> words) {
+    const std::string_view text = words.empty() ? std::string_view("0") : words.front();
+    uint64_t sequence = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), sequence);
+    if (error != std::errc{} || end != text.end()) {
+        return Error{Errc::invalid_argument, "give the number of the last event that you have"};
+    }
+    // A number from the future was given by an earlier process on this socket.
+    std::string lines;
+    for (const events::Event& event : events::since(sequence > events_so_far() ? 0 : sequence)) {
+        lines += event_line(event);
+    }
+    return lines;
+}
+
+Result<std::string> recorded_reply(const Words& request, const Result<void>& result) {
+    TWINPATH_TRY(result);
+    std::string message = "carried out:";
+    for (const std::string& word : request) {
+        message += " " + word;
+    }
+    events::record(events::Kind::admin, {}, message);
+    return std::string();
+}
+
+}  // namespace twinpath::host

@@ -1,0 +1,78 @@
+#include "tools/host/status_parts.hpp"
+
+#include "transport/io/events.hpp"
+
+namespace twinpath::host {
+namespace {
+
+Json hca_json(const HcaSet::Hca& hca) {
+    const verbs::DeviceAttributes& device = hca.device->attributes();
+    const verbs::PortAttributes port = hca.device->query_port();
+    const verbs::DeviceUsage usage = hca.device->usage();
+    Json counters = Json::object();
+    for (const verbs::Counter& counter : hca.device->counters()) {
+        counters[counter.name] = counter.value;
+    }
+    Json gids = Json::array();
+    for (uint32_t index = 0; index < port.gid_count; ++index) {
+        if (const Result<IpAddress> gid = hca.device->query_gid(index)) {
+            gids.push_back((gid->is_v4() ? "::ffff:" : "") + gid->to_string());
+        }
+    }
+    return {{"name", hca.name},
+            {"address", hca.address.to_string()},
+            {"ca_guid", to_string(device.ca_guid)},
+            {"provider", device.provider},
+            {"model", device.model},
+            {"pci_id", hca.pci_id},
+            {"firmware_version", device.firmware_version},
+            {"port_state", port.state == verbs::PortState::active ? "active" : "down"},
+            {"link_layer", "Ethernet (RoCEv2)"},
+            {"max_mtu", to_underlying(port.max_mtu)},
+            {"active_mtu", to_underlying(port.active_mtu)},
+            {"gids", gids},
+            {"dma_mappings", usage.dma_mappings},
+            {"dma_faults", hca.device->dma_faults()},
+            {"faults", hca.link != nullptr ? Json(hca.link->active_faults()) : Json::array()},
+            {"limits",
+             {{"queue_pairs", device.max_queue_pairs},
+              {"queue_depth", device.max_queue_depth},
+              {"segments", device.max_segments},
+              {"inline_bytes", device.max_inline_bytes},
+              {"completions", device.max_completions},
+              {"memory_regions", device.max_regions},
+              {"reads_in_flight", device.max_initiator_depth},
+              {"message_size", port.max_message_size}}},
+            {"objects",
+             {{"contexts", usage.contexts},
+              {"protection_domains", usage.protection_domains},
+              {"completion_queues", usage.completion_queues},
+              {"queue_pairs", usage.queue_pairs},
+              {"memory_regions", usage.memory_regions}}},
+            {"counters", counters}};
+}
+
+}  // namespace
+
+std::string dump(const Json& status) {
+    return status.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json hcas_json(const HcaSet& hcas) {
+    Json list = Json::array();
+    for (const HcaSet::Hca& hca : hcas.all()) {
+        list.push_back(hca_json(hca));
+    }
+    return list;
+}
+
+Json event_counts_json() {
+    Json counts = Json::object();
+    for (size_t index = 0; index < events::kKinds; ++index) {
+        const auto kind = static_cast<events::Kind>(index);
+        counts[std::string(name_of(kind))] = events::count(kind);
+    }
+    return counts;
+}
+
+}  // namespace twinpath::host

@@ -1,0 +1,124 @@
+#include "tools/monitor/machine_checks.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+
+#include "tools/host/directories.hpp"
+#include "tools/monitor/json_view.hpp"
+#include "tools/monitor/lines.hpp"
+#include "transport/io/event_loop.hpp"
+#include "transport/io/file_descriptor.hpp"
+
+namespace twinpath::monitor {
+namespace {
+
+// What an emulated HCA asks for.
+constexpr int kWantedSocketBuffer = 4 * kMiB;
+
+// Both in the order of the enumerators.
+constexpr std::array kHealthNames{"ok", "skipped", "warning", "failed"};
+constexpr std::array kHealthTones{Tone::good, Tone::faint, Tone::warning, Tone::bad};
+
+Finding check_io_uring() {
+    if (const auto loop = EventLoop::create(); !loop) {
+        return Finding::of("io_uring", Health::failure, loop.error());
+    }
+    utsname system{};
+    uname(&system);
+    return {"io_uring", Health::ok, fmt::format("works, on Linux {}", printable(system.release))};
+}
+
+Finding check_device(const std::string& name, const std::string& path, const std::string& module,
+                     const std::string& if_missing) {
+    const FileDescriptor device(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    const int cause = errno;
+    if (device) {
+        return {name, Health::ok, path + " can be opened"};
+    }
+    const bool is_forbidden = cause == EACCES || cause == EPERM;
+    const std::string step =
+        is_forbidden ? "run as root, and let a container use the device"
+                     : fmt::format("run 'modprobe {}', and give a container the device", module);
+    return Finding::of(name, Health::warning,
+                       system_error(cause, "cannot open " + path, step + ". " + if_missing));
+}
+
+uint64_t granted_buffer(int option) {
+    const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    int size = kWantedSocketBuffer;
+    socklen_t length = sizeof(size);
+    if (setsockopt(probe.get(), SOL_SOCKET, option, &size, length) != 0 ||
+        getsockopt(probe.get(), SOL_SOCKET, option, &size, &length) != 0) {
+        return 0;
+    }
+    return size / 2;  // the kernel doubles it, for its own overhead
+}
+
+Finding check_socket_buffers() {
+    const uint64_t receive = granted_buffer(SO_RCVBUF);
+    const uint64_t send = granted_buffer(SO_SNDBUF);
+    const std::string detail =
+        fmt::format("{} to receive, {} to send", format_size(receive), format_size(send));
+    if (std::min(receive, send) >= kWantedSocketBuffer) {
+        return {"socket buffers", Health::ok, detail};
+    }
+    return {"socket buffers", Health::warning, detail + ", which slows large transfers",
+            fmt::format("run 'sysctl -w net.core.rmem_max={0} net.core.wmem_max={0}' on the host",
+                        kWantedSocketBuffer)};
+}
+
+Finding check_directory(const std::string& name, const Result<std::string>& directory) {
+    return directory ? Finding{name, Health::ok, printable(*directory)}
+                     : Finding::of(name, Health::failure, directory.error());
+}
+
+}  // namespace
+
+Finding Finding::of(std::string check, Health health, const Error& error) {
+    constexpr std::string_view kSeparator = "; ";
+    const size_t split = error.message.find(kSeparator);
+    return {std::move(check), health, printable(error.message.substr(0, split)),
+            split == std::string::npos
+                ? ""
+                : printable(error.message.substr(split + kSeparator.size()))};
+}
+
+std::vector<Finding> check_machine() {
+    const std::string without_fuse = "Without it or ublk there is only NBD";
+    return {check_io_uring(),
+            check_device("ublk", "/dev/ublk-control", "ublk_drv",
+                         "Without it, block devices use FUSE and loop"),
+            check_device("FUSE", "/dev/fuse", "fuse", without_fuse),
+            check_device("loop devices", "/dev/loop-control", "loop", without_fuse),
+            check_socket_buffers(),
+            check_directory("socket directory", host::runtime_directory()),
+            check_directory("state directory", host::state_directory())};
+}
+
+std::string findings_text(const std::vector<Finding>& findings, bool in_colour) {
+    std::string text;
+    for (const Finding& finding : findings) {
+        const size_t index = to_underlying(finding.health);
+        const Line verdict{fmt::format("{:<9}", kHealthNames.at(index)), kHealthTones.at(index)};
+        text += fmt::format("{}{}: {}\n", verdict.shown(in_colour), finding.check, finding.detail);
+        if (!finding.advice.empty()) {
+            text += fmt::format("{:9}-> {}\n", "", finding.advice);
+        }
+    }
+    return text;
+}
+
+std::string findings_json(const std::vector<Finding>& findings) {
+    Json checks = Json::array();
+    for (const Finding& finding : findings) {
+        checks.push_back({{"check", finding.check},
+                          {"result", kHealthNames.at(to_underlying(finding.health))},
+                          {"detail", finding.detail},
+                          {"advice", finding.advice}});
+    }
+    return Json{{"checks", checks}}.dump(2) + "\n";
+}
+
+}  // namespace twinpath::monitor
