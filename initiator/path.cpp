@@ -44,6 +44,7 @@ Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const Sess
       start_scan_(scheduler, [this] { start_scan(); }),
       reconnect_(scheduler, [this] { connect(); }),
       keep_alive_(scheduler, [this] { keep_alive(); }) {
+    options_.batches_equal_packets = hca_->device->attributes().batches_equal_packets;
     connect_now();
 }
 

@@ -13,6 +13,7 @@ constexpr Duration kManagementTimeout = 10s;
 
 constexpr uint32_t kManagementSlot = UINT32_MAX;
 constexpr size_t kMaxDescriptors = 255;
+constexpr size_t kLightLoad = 2;  // commands in flight
 
 Outcome outcome_of(const srp::Response& response, size_t buffer_size) {
     Outcome outcome{.status = scsi::Status{response.scsi_status},
@@ -123,9 +124,7 @@ Result<void> Session::describe_data(const Command& command, Slot& slot, srp::Dat
     data.direction = command.direction;
     data.length = static_cast<uint32_t>(length);
 
-    const srp::LoginResponse& login = channel_->login();
-    if (is_out && command.allow_immediate_data && login.immediate_data &&
-        srp::kImmediateOffset + length <= login.max_initiator_iu) {
+    if (is_out && command.allow_immediate_data && suits_immediate_data(length)) {
         data.format = srp::DataFormat::immediate;
         data.immediate = command.data;
         return {};
@@ -150,6 +149,18 @@ Result<void> Session::describe_data(const Command& command, Slot& slot, srp::Dat
     data.descriptors = descriptors_;
     data.format = descriptors_.size() == 1 ? srp::DataFormat::direct : srp::DataFormat::indirect;
     return {};
+}
+
+// Immediate data saves a round trip. But a command that spills into a short second packet cannot
+// share a system call with the next, which under load costs more.
+bool Session::suits_immediate_data(size_t length) const {
+    const srp::LoginResponse& login = channel_->login();
+    const size_t size = srp::kImmediateOffset + length;
+    if (!login.immediate_data || size > login.max_initiator_iu) {
+        return false;
+    }
+    return !options_.batches_equal_packets || outstanding() < kLightLoad ||
+           size <= to_underlying(channel_->queue_pair_status().mtu);
 }
 
 // The count in the high half exposes a late response to a slot that has been reused.

@@ -12,6 +12,8 @@ struct SessionOptions {
     Duration command_timeout = 30s;
     // Describes a buffer in pieces of this size, by indirect descriptors. 0 keeps it whole.
     uint32_t max_segment = 0;
+    // As in verbs::DeviceAttributes.
+    bool batches_equal_packets = false;
 };
 
 // Only on_session_closed() may destroy the session.
@@ -79,6 +81,7 @@ private:
     void send_waiting();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
+    bool suits_immediate_data(size_t length) const;
     size_t max_descriptors() const;
     srp::Tag new_tag(uint32_t slot_index);
     Slot* find(srp::Tag tag);
