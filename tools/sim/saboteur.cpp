@@ -32,6 +32,9 @@ Duration Saboteur::draw_duration() {
 }
 
 std::string Saboteur::draw_link_fault() {
+    if (random_.chance(0.05)) {
+        return "qp-error";
+    }
     if (random_.chance(0.15)) {
         const char* kind = pick(random_, {"down", "down", "flap 40ms"});
         return lasting(kind, draw_duration());
@@ -77,6 +80,9 @@ void Saboteur::disturb_target() {
     const bool lasts = fault != "logout";
     const size_t port = draw_side();
     const bool breaks_port = fault == "hold-write" && random_.chance(0.5);
+    if (fault == "hold-write") {
+        fault += fmt::format(" count {}", pick(random_, {1, 1, 4}));
+    }
     if (random_.chance(0.6)) {
         fault += fmt::format(" port {}", port);
     }

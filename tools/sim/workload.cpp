@@ -72,7 +72,7 @@ public:
                 fmt::format("{} landed on block {} after request {} had succeeded there",
                             describe_block(data), block, model_.latest(block)));
         }
-        if (is_in_flight_) {
+        if (is_in_flight_ && changes_data()) {
             landing_ = is_durable ? Landing::safe : Landing::cached;
         }
     }
