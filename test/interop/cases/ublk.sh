@@ -120,15 +120,17 @@ buffered_writes_progress_under_memory_pressure() {
 
 # The tests of stalls, busy devices and forced stops that test/run makes on this machine's FUSE.
 kernel_disk_tests_pass_on() {
-    local suite=$BUILD/test/tools/export/export_test output
+    local suite=$BUILD/test/tools/export/export_test
     [ -x "$suite" ] || skip "$suite is not built"
     in_guest modprobe -a ublk_drv fuse loop ext4
-    output=$(GUEST_TIMEOUT=900 in_guest unshare --mount sh -ec '
-        cp "$0" /dev/shm/export_test # the build may lie in /tmp
-        mount -t tmpfs tmpfs /tmp
+    defer cat "$WORK/output"
+    GUEST_TIMEOUT=900 in_guest unshare --mount sh -ec '
+        cp "$0" /dev/shm/export_test
+        exec >"$3" 2>&1
+        mount -t tmpfs tmpfs /tmp # which may hide the build and the share
         TWINPATH_TEST_BLOCK_DRIVER=$2 exec /dev/shm/export_test --gtest_filter="$1"' \
-        "$suite" "${GTEST_FILTER:-Kernel.*}" "$1") || fail "$output"
-    [[ $output == *"OK ] Kernel."* ]] || fail "nothing ran: $output"
+        "$suite" "${GTEST_FILTER:-Kernel.*}" "$1" "$WORK/output"
+    grep -qF 'OK ] Kernel.' "$WORK/output" || fail "no test ran"
 }
 
 always ublk_carries_writes_flushes_and_discards

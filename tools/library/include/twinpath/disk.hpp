@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "mpio/block_device.hpp"
+#include "transport/io/event_loop.hpp"
+
+namespace twinpath {
+
+using mpio::Geometry;
+using mpio::IoStatus;
+using mpio::Operation;
+using mpio::Request;
+
+// Values and defaults are those of the options of `twinpath attach`.
+struct DiskOptions {
+    std::vector<std::string> paths;  // LOCAL_IP,TARGET_IP[:PORT][,SETTING]...
+    std::string disk;                // a LUN or a WWID; empty for the lowest LUN
+    std::string provider = "emu";
+    std::string policy = "service-time";
+    std::string fence = "auto";
+    bool read_only = false;
+    Duration connect_timeout = std::chrono::seconds(5);
+    std::optional<Duration> path_timeout;                                // empty for the default
+    std::optional<Duration> no_path_timeout = std::chrono::seconds(60);  // empty for ever
+    std::optional<std::string> state_directory;                          // empty for the user's own
+};
+
+// A remote disk, through all of its paths. It belongs to the loop's thread, and notices and mends
+// failed paths only while the loop runs. The loop outlives it.
+class Disk final : public mpio::BlockDevice {
+public:
+    // Runs the loop until a path shows the disk, so it is not for a callback.
+    static Result<std::unique_ptr<Disk>> open(EventLoop& loop, const DiskOptions& options);
+
+    // Does not flush. Requests in flight complete with IoStatus::shut_down. Not for a callback.
+    ~Disk() override;
+
+    const std::string& wwid() const override;
+    Geometry geometry() const override;
+    void submit(Request& request) override;
+
+    // What `twinpath status --json` prints.
+    std::string status_json() const;
+
+private:
+    struct Stack;
+
+    explicit Disk(std::unique_ptr<Stack> stack);
+
+    std::unique_ptr<Stack> stack_;
+};
+
+}  // namespace twinpath
