@@ -27,7 +27,7 @@ run_case a_ghost_write_shows_only_without_a_fence
 the_checker_and_fio_notice_one_lost_overwrite() {
     prepare
     local lose='twinpath fault target lose-write'
-    exits_with 1 twinpath lab --lun mem:1M --run "$lose && twinpath check --duration 500ms --json" >check.json
+    exits_with 1 twinpath lab --lun mem:1M --run "$lose && twinpath check --duration 1s --json" >check.json
     jq -e '.damage == {lost: 1, stale: 0, torn: 0, misdirected: 0, corrupt: 0}' check.json
     # The disk is written first, so that fio's first pass overwrites however slow the machine is.
     head -c 16M /dev/urandom >disk.img
@@ -58,8 +58,8 @@ expect disk healthy within 20s
 END
     without_privilege twinpath lab --lun mem:8M --stall-timeout 300ms --scenario all.scenario \
         --report report.json --run 'twinpath check --duration 1s'
-    jq -e '[.faults[].fault] == ["hca0 qp-error", "hca1 remove", "target freeze", "target crash",
-        "target restart"] and all(.expectations[]; .status == "passed")' report.json
+    jq -e '[.faults[].fault] == ["hca0 qp-error", "hca1 remove", "target freeze", "target crash"] and
+        all(.expectations[]; .status == "passed")' report.json
 }
 run_case memory_outlasts_the_target_and_an_hca_returns
 

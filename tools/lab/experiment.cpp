@@ -80,9 +80,9 @@ void Experiment::inject(const Fault& fault, const Injector::Done& done) {
     if (!prepared) {
         return done(prepared.error());
     }
-    // One of the target's is recorded when it is asked for, as it may strike before the answer.
+    // A logout strikes before the target's answer comes.
     const bool is_recorded_first =
-        recorder_ && prepared->is_on_target() && !prepared->needs_target_process();
+        recorder_ && prepared->kind == Fault::Kind::target && prepared->can_fail_paths;
     if (is_recorded_first) {
         recorder_->note_fault(*prepared, loop_.now());
     }

@@ -65,6 +65,7 @@ Result<void> parse_link_kind(Fault& fault) {
     if (!parsed) {
         return with_own_kinds(parsed.error(), fault);
     }
+    fault.spelling = parsed->to_string();
     fault.duration = parsed->kind == emu::FaultKind::qp_error ? Duration::zero() : parsed->duration;
     return {};
 }
@@ -88,6 +89,9 @@ Result<void> parse_target_kind(Fault& fault) {
 }  // namespace
 
 std::string Fault::to_string() const {
+    if (!spelling.empty()) {
+        return subject + " " + spelling;
+    }
     std::string text = subject;
     for (const std::string& word : words) {
         text += " " + word;

@@ -37,6 +37,7 @@ struct Fault {
     std::string subject;  // an HCA's name, or one of the three above
     Kind kind = Kind::link;
     std::vector<std::string> words;  // those after the subject, in lower case
+    std::string spelling;  // the same as it is shown, where that differs: "10M" is not "10m"
     // Zero for what strikes once. Empty for what lasts until it is mended.
     std::optional<Duration> duration;
     bool can_fail_paths = true;

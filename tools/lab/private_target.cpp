@@ -15,6 +15,7 @@ namespace {
 constexpr Duration kTargetExitPatience = 5s;
 // The kernel closes the sockets of an ended process's io_uring a moment after it has gone.
 constexpr Duration kPauseBeforeRestart = 100ms;
+constexpr unsigned kRestartRetries = 10;
 
 }  // namespace
 
@@ -68,7 +69,13 @@ Result<void> PrivateTarget::spawn() {
 
 void PrivateTarget::on_exit(int status) {
     exit_status_ = status;
-    if (std::exchange(starts_when_ended_, false)) {
+    const bool has_failed_to_start = status == EXIT_FAILURE && !is_ending_ && retries_left_ > 0;
+    if (has_failed_to_start) {
+        --retries_left_;
+    } else if (is_ending_) {
+        retries_left_ = kRestartRetries;
+    }
+    if (std::exchange(starts_when_ended_, false) || has_failed_to_start) {
         mend_.arm_after(kPauseBeforeRestart);
     }
 }

@@ -35,6 +35,7 @@ private:
     bool is_restartable_;
     bool is_ending_ = false;
     bool starts_when_ended_ = false;
+    unsigned retries_left_ = 0;
     FileDescriptor output_;
     std::optional<int> exit_status_;
     std::unique_ptr<tools::ChildProcess> process_;

@@ -11,6 +11,16 @@ constexpr Duration kAftermath = 200ms;
 // An idle path learns of a crash only from its next keep-alive.
 constexpr Duration kAftermathOfUnseenCrash = 1500ms;
 
+// On a busy machine paths are suspect for a moment all the time, which would hide the faults.
+constexpr Duration kBriefSilence = 20ms;
+
+// A path usually survives these.
+bool is_mild_fault(std::string_view name) {
+    constexpr auto kMild = std::to_array<std::string_view>(
+        {"loss", "delay", "reorder", "duplicate", "corrupt", "bandwidth"});
+    return std::ranges::find(kMild, name) != kMild.end();
+}
+
 void merge_into(Sample& sample, const Sample& later) {
     sample.requests.add(later.requests);
     sample.disk = std::max(sample.disk, later.disk);
@@ -57,12 +67,13 @@ void Recorder::halve_samples() {
 
 void Recorder::observe(const Observation& observation, Instant now) {
     advance_to(now);
-    disk_ = observation.disk;
-    recording_.samples.back().disk = std::max(recording_.samples.back().disk, disk_);
     add_new_paths(observation);
+    bool is_settled = true;
     for (size_t index = 0; index < tracks_.size(); ++index) {
-        update_path(index, observation);
+        is_settled &= update_path(index, observation);
     }
+    disk_ = is_settled ? observation.disk : disk_;
+    recording_.samples.back().disk = std::max(recording_.samples.back().disk, disk_);
     for (auto open = open_.begin(); open != open_.end();) {
         open = follow(*open, observation.has_doubt) ? open + 1 : open_.erase(open);
     }
@@ -80,12 +91,18 @@ void Recorder::add_new_paths(const Observation& observation) {
     }
 }
 
-void Recorder::update_path(size_t index, const Observation& observation) {
+bool Recorder::update_path(size_t index, const Observation& observation) {
     PathRecord& record = recording_.paths[index];
     PathTrack& track = tracks_[index];
     const auto seen = std::ranges::find(observation.paths, record.id, &Observation::Path::id);
-    const PathTrack now =
+    PathTrack now =
         seen == observation.paths.end() ? PathTrack{} : PathTrack{seen->condition, seen->bytes};
+    if (now.condition == PathCondition::suspect) {
+        now.suspect_since = track.suspect_since.value_or(recording_.length);
+    }
+    const bool is_brief =
+        now.suspect_since && recording_.length - *now.suspect_since < kBriefSilence;
+    now.condition = is_brief ? track.condition : now.condition;
     // A path that was removed and added again counts from zero.
     const uint64_t bytes = now.counter - (now.counter >= track.counter ? track.counter : 0);
     if (is_down(now.condition) && !is_down(track.condition)) {
@@ -97,6 +114,7 @@ void Recorder::update_path(size_t index, const Observation& observation) {
     Sample::Path& sample = recording_.samples.back().paths[index];
     sample.bytes += bytes;
     sample.condition = std::max(sample.condition, now.condition);
+    return !is_brief;
 }
 
 bool Recorder::strikes(const OpenFault& open, const PathRecord& path) const {
@@ -104,11 +122,16 @@ bool Recorder::strikes(const OpenFault& open, const PathRecord& path) const {
     return open.can_fail_paths && (subject == path.hca || !is_hca_name(subject));
 }
 
-// The latest fault that could have done it gets the blame.
+// The latest fault that could have done it gets the blame, but a mild one only if there is no
+// other.
 void Recorder::note_failure(const PathRecord& path, bool has_doubt) {
-    const auto culprit = std::find_if(open_.rbegin(), open_.rend(),
-                                      [&](const OpenFault& open) { return strikes(open, path); });
-    if (culprit == open_.rend()) {
+    OpenFault* culprit = nullptr;
+    for (OpenFault& open : open_) {
+        if (strikes(open, path) && (culprit == nullptr || culprit->is_mild || !open.is_mild)) {
+            culprit = &open;
+        }
+    }
+    if (culprit == nullptr) {
         return;
     }
     FaultRecord& fault = recording_.faults[culprit->index];
@@ -125,20 +148,18 @@ bool Recorder::follow(OpenFault& open, bool has_doubt) {
         open.awaits_fence = false;
         fault.fence = now - fault.start - *fault.detect;
     }
-    if (!fault.end || now < *fault.end) {
+    bool is_well = true;
+    for (size_t index = 0; index < tracks_.size(); ++index) {
+        is_well &= !strikes(open, recording_.paths[index]) || is_up(tracks_[index].condition);
+    }
+    const bool was_well = std::exchange(open.is_well, is_well);
+    if (!is_well || !fault.end || now < *fault.end) {
+        open.well_since.reset();
         return true;
     }
-    for (size_t index = 0; index < tracks_.size(); ++index) {
-        if (strikes(open, recording_.paths[index]) && !is_up(tracks_[index].condition)) {
-            open.well_since.reset();
-            return true;
-        }
-    }
-    if (!open.well_since) {
-        open.well_since = now;
-        if (fault.detect && !fault.recover) {
-            fault.recover = now - *fault.end;
-        }
+    open.well_since = open.well_since.value_or(now);
+    if (!was_well && fault.detect && !fault.recover) {
+        fault.recover = now - *fault.end;
     }
     const bool is_unseen_crash = open.name == "crash" && !fault.detect;
     return open.awaits_fence ||
@@ -165,19 +186,21 @@ void Recorder::note_request(Duration latency, bool is_write, bool has_failed, In
 
 void Recorder::note_fault(const Fault& fault, Instant now) {
     advance_to(now);
-    end_faults_mended_by(fault);
-    if (fault.mends() || ++recording_.faults_injected > Recording::kMaxFaults) {
+    const bool only_ends_crash = end_faults_mended_by(fault) && fault.kind == Fault::Kind::restart;
+    if (fault.mends() || only_ends_crash || ++recording_.faults_injected > Recording::kMaxFaults) {
         return;
     }
     FaultRecord record{fault.subject, fault.to_string(), recording_.length};
     if (fault.duration) {
         record.end = record.start + *fault.duration;
     }
-    open_.push_back({recording_.faults.size(), fault.name(), fault.can_fail_paths});
+    open_.push_back({recording_.faults.size(), fault.name(), fault.can_fail_paths,
+                     is_mild_fault(fault.name())});
     recording_.faults.push_back(std::move(record));
 }
 
-void Recorder::end_faults_mended_by(const Fault& fault) {
+bool Recorder::end_faults_mended_by(const Fault& fault) {
+    bool has_ended_crash = false;
     for (const OpenFault& open : open_) {
         FaultRecord& record = recording_.faults[open.index];
         const bool has_subject = record.subject == fault.subject ||
@@ -186,10 +209,12 @@ void Recorder::end_faults_mended_by(const Fault& fault) {
                                (fault.kind == Fault::Kind::release && open.name == "hold-write") ||
                                (fault.ends_target_process() && open.name != "crash") ||
                                (fault.kind == Fault::Kind::restart);
-        if (has_subject && is_mended) {
-            record.end = std::min(record.end.value_or(recording_.length), recording_.length);
+        if (has_subject && is_mended && (!record.end || *record.end > recording_.length)) {
+            record.end = recording_.length;
+            has_ended_crash |= open.name == "crash";
         }
     }
+    return has_ended_crash;
 }
 
 }  // namespace twinpath::lab

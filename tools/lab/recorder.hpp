@@ -53,12 +53,12 @@ struct FaultRecord {
 
 // One run. Times count from its start, and its size is bounded however long it takes.
 struct Recording {
-    static constexpr size_t kMaxSamples = 600;
+    static constexpr size_t kMaxSamples = 500;
     static constexpr size_t kMaxFaults = 4000;
     static constexpr size_t kMaxPaths = 512;
 
     Duration length{};
-    Duration interval = 10ms;  // of each sample; it doubles when there are too many
+    Duration interval = 25ms;  // of each sample; it doubles when there are too many
     std::vector<Sample> samples;
     std::vector<PathRecord> paths;
     std::vector<FaultRecord> faults;  // the first ones
@@ -84,6 +84,7 @@ private:
     struct PathTrack {
         PathCondition condition = PathCondition::removed;
         uint64_t counter = 0;
+        std::optional<Duration> suspect_since;
     };
 
     // A fault whose effects may not be over yet.
@@ -91,16 +92,20 @@ private:
         size_t index = 0;
         std::string name;
         bool can_fail_paths = false;
+        bool is_mild = false;
         bool awaits_fence = false;
+        bool is_well = true;  // the paths that it strikes are up
         std::optional<Duration> well_since;
     };
 
     void advance_to(Instant now);
     void halve_samples();
     void add_new_paths(const Observation& observation);
-    void update_path(size_t index, const Observation& observation);
+    // Returns false if it overlooks a brief silence.
+    bool update_path(size_t index, const Observation& observation);
     void note_failure(const PathRecord& path, bool has_doubt);
-    void end_faults_mended_by(const Fault& fault);
+    // Returns whether a crash was among them.
+    bool end_faults_mended_by(const Fault& fault);
     // Returns whether there is more to follow.
     bool follow(OpenFault& open, bool has_doubt);
     bool strikes(const OpenFault& open, const PathRecord& path) const;

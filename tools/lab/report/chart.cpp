@@ -18,11 +18,11 @@ constexpr double kRowPitch = 22;
 constexpr double kHeadingHeight = 32;
 constexpr double kThroughputHeight = 130;
 constexpr double kLatencyHeight = 110;
-constexpr double kLetterWidth = 6.4;
+constexpr double kLetterWidth = 7;
 constexpr size_t kPathColours = 6;
-constexpr size_t kMaxFaultRows = 5;
-// With more, shading the plots behind each fault would hide the plots.
-constexpr size_t kMaxShadedFaults = 40;
+constexpr size_t kMaxUnlabelledRows = 2;
+// With more, their names and shadows would hide the rest.
+constexpr size_t kMaxLabelledFaults = 12;
 
 // The least of 1, 2 and 5 times a power of ten that is at least `value`.
 double round_step(double value) {
@@ -120,30 +120,31 @@ private:
         }
     }
 
-    // Each goes in the first row with room for it and its name, or else for just its bar.
+    // Each goes in the first row with room for it and its name.
     void draw_faults() {
-        heading(recording_.faults.empty() ? "No faults" : "Faults", {});
-        const bool has_labels = recording_.faults.size() <= kMaxShadedFaults;
-        std::vector<double> row_ends;
+        const bool has_labels = recording_.faults.size() <= kMaxLabelledFaults;
+        heading(has_labels ? "Faults" : "Faults (point at one for its name)", {});
+        std::vector<double> row_ends{0};
         for (const FaultRecord& fault : recording_.faults) {
             const auto [left, right] = span_of(fault);
-            auto row =
-                std::ranges::find_if(row_ends, [from = left](double end) { return end <= from; });
-            if (row == row_ends.end() && row_ends.size() < (has_labels ? kMaxFaultRows : 1)) {
-                row = row_ends.insert(row, 0);
+            const double width = has_labels ? text_width(fault.text) + 8 : 0;
+            double label_left = left;
+            if (width > right - left) {
+                label_left = right + width <= kWidth ? right : left - width;
             }
-            const bool has_room = row != row_ends.end();
-            row = has_room ? row : std::ranges::min_element(row_ends);
+            const double from = std::min(left, label_left);
+            auto row = std::ranges::find_if(row_ends, [from](double end) { return end <= from; });
+            if (row == row_ends.end()) {
+                row = has_labels || row_ends.size() < kMaxUnlabelledRows
+                          ? row_ends.insert(row, 0)
+                          : std::ranges::min_element(row_ends);
+            }
+            *row = std::max({*row, right, label_left + width});
             const double top = y_ + static_cast<double>(row - row_ends.begin()) * kRowPitch;
             bar(left, right, top, "fault",
                 fmt::format("{}, at {:.2f}s", fault.text, in_seconds(fault.start)));
-            *row = std::max(*row, right);
-            if (const double width = text_width(fault.text) + 8; has_labels && has_room) {
-                const bool fits_inside = width <= right - left;
-                if (fits_inside || right + width <= kWidth) {
-                    text((fits_inside ? left : right) + 4, top + 13, "label", fault.text);
-                    *row = fits_inside ? right : right + width;
-                }
+            if (has_labels) {
+                text(label_left + 4, top + 13, "label", fault.text);
             }
         }
         y_ += static_cast<double>(row_ends.size()) * kRowPitch;
@@ -152,7 +153,8 @@ private:
     void draw_states() {
         heading("States", {{"active", "active"},
                            {"standby", "standby"},
-                           {"suspect", "suspect"},
+                           {"suspect", "suspect, degraded"},
+                           {"queueing", "queueing"},
                            {"failed", "failed"},
                            {"removed", "removed"}});
         for (size_t path = 0; path < recording_.paths.size(); ++path) {
@@ -287,7 +289,7 @@ private:
     }
 
     std::string shading(double top, double bottom) const {
-        if (recording_.faults.size() > kMaxShadedFaults) {
+        if (recording_.faults.size() > kMaxLabelledFaults) {
             return {};
         }
         std::string shades;

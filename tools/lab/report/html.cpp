@@ -29,6 +29,7 @@ table { width: 100%; min-width: 560px; border-collapse: collapse; font-variant-n
 th, td { padding: 3px 16px 3px 0; text-align: left; vertical-align: top; }
 th { color: var(--soft); font-weight: normal; white-space: nowrap; }
 tr + tr { border-top: 1px solid var(--line); }
+.long { max-height: 520px; overflow-y: auto; }
 .times :is(th, td):not(:nth-child(2)) { text-align: right; white-space: nowrap; }
 .good { color: var(--good); font-weight: 600; white-space: nowrap; }
 .bad, .figures .bad b { color: var(--bad); font-weight: 600; white-space: nowrap; }
@@ -44,7 +45,7 @@ text { fill: var(--soft); font-size: 12px; pointer-events: none; }
 .failed { fill: #f2817f; } .removed, .disabled { fill: #b7bec8; }
 .path0 { fill: #2f6fc4; } .path1 { fill: #f0a030; } .path2 { fill: #21a089; }
 .path3 { fill: #c765a8; } .path4 { fill: #6cc0ea; } .path5 { fill: #8d7a4e; }
-.longest { fill: #aab6c6; } .mean { fill: #566a86; } .error { fill: var(--bad); }
+.longest { fill: #8093ad; opacity: .35; } .mean { fill: #8093ad; } .error { fill: var(--bad); }
 )";
 
 std::string table_row(std::string_view tag, std::initializer_list<std::string> cells) {
@@ -78,7 +79,7 @@ std::string html_faults(const Recording& recording) {
         return {};
     }
     std::string html =
-        R"(<section><h2>Faults</h2><table class="times">)" +
+        R"(<section><h2>Faults</h2><div class="long"><table class="times">)" +
         table_row("th", {"At", "Fault", "Lasted", "Detect", "Fence", "Recover", "Longest request"});
     for (const FaultRecord& fault : recording.faults) {
         const Duration end = std::min(fault.end.value_or(recording.length), recording.length);
@@ -88,7 +89,7 @@ std::string html_faults(const Recording& recording) {
                              format_time(fault.detect), format_time(fault.fence),
                              format_time(fault.recover), format_duration(fault.longest_request)});
     }
-    html += "</table>";
+    html += "</table></div>";
     if (recording.faults_injected > recording.faults.size()) {
         html += fmt::format("<p>Only the first {} are recorded.</p>", recording.faults.size());
     }
