@@ -162,7 +162,9 @@ fio_engine_names_what_is_wrong() {
     start_engine_target roce
     engine_refuses "--path_timeout: " --path_timeout=soon
     engine_refuses "has no disk" --disk=7 --connect_timeout=1s
-    engine_refuses "read-only" --read_only --rw=write
+    printf 'nbd = unused\nread-only = yes\n' >attach.conf
+    engine_refuses "the disk is read-only" --config=attach.conf --rw=write
+    engine_refuses "the disk is read-only" --read_only --rw=trim
     engine_refuses "multiple" --bs=100
     engine_refuses "add 'thread'" --numjobs=2 --control="$TWINPATH_CONTROL"
     engine_refuses "create_serialize" --create_serialize=0

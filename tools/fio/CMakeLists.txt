@@ -13,16 +13,9 @@ if(TWINPATH_SANITIZE)
 endif()
 
 # engine.cpp comes last, since in a unity build fio's macros reach whatever follows it.
-set(sources job.cpp own_stack.cpp roster.cpp settings.cpp shared_stack.cpp stack.cpp engine.cpp)
-if(TARGET twinpath_options)
-  add_library(twinpath-fio MODULE ${sources})
-  target_link_libraries(twinpath-fio PRIVATE twinpath_options)
-else()
-  find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
-  add_library(twinpath-fio MODULE
-    ../cli/arguments.cpp ../cli/foreground.cpp ../cli/initiator_options.cpp ${sources})
-  target_link_libraries(twinpath-fio PRIVATE twinpath_host Boost::program_options)
-endif()
+add_library(twinpath-fio MODULE
+  job.cpp own_stack.cpp roster.cpp settings.cpp shared_stack.cpp stack.cpp engine.cpp)
+target_link_libraries(twinpath-fio PRIVATE twinpath_options)
 target_include_directories(twinpath-fio SYSTEM PRIVATE ${TWINPATH_FIO_SOURCE})
 # fio unloads an engine whenever a job ends, but the roster of jobs has to last.
 target_link_options(twinpath-fio PRIVATE LINKER:-z,nodelete)

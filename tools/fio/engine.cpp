@@ -67,7 +67,7 @@ OptionValues option_values(const thread_data* td) {
     OptionValues values;
     const auto* slot = static_cast<const OptionSlot*>(td->eo) + kFirstOptionSlot;
     for (const cli::Option& option : engine_options()) {
-        if (option.value_name.empty()) {
+        if (option.is_flag()) {
             if (slot->is_set != 0) {
                 values[option.name] = "";
             }
@@ -250,7 +250,7 @@ std::vector<fio_option> describe_options() {
         fio_option& next = described.emplace_back();
         next.name = option.name.c_str();
         next.lname = next.name;
-        next.type = option.value_name.empty() ? FIO_OPT_STR_SET : FIO_OPT_STR_STORE;
+        next.type = option.is_flag() ? FIO_OPT_STR_SET : FIO_OPT_STR_STORE;
         next.off1 = static_cast<unsigned>(slot * sizeof(OptionSlot));
         next.help = option.help.c_str();
         next.category = FIO_OPT_C_ENGINE;

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "tools/cli/configuration.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
 #include "tools/host/directories.hpp"
@@ -14,19 +15,17 @@ constexpr uint32_t kSecondOctet = 0x00ff0000;
 constexpr uint32_t kSecondOctetStep = 0x00010000;
 
 const cli::Command& engine_command() {
-    static const cli::Command command{
-        .name = "attach",
-        .options = cli::path_options() + cli::tuning_options() + cli::connection_options() +
-                   cli::Foreground::options() +
-                   cli::Options{{"disk", "LUN|WWID", "the disk (default: the lowest LUN)"},
-                                {"state-dir", "DIR", "where to note what the next run must fence"},
-                                {"control", "SOCKET", "serve 'twinpath status' and 'fault' here"}}};
+    static const cli::Options own{
+        {"disk", "LUN|WWID", "the disk (default: the lowest LUN)"},
+        {"state-dir", "DIR", "where to note what the next run must fence"},
+        {"control", "SOCKET", "serve 'twinpath status' and 'fault' here"},
+        cli::config_option()};
+    static const cli::Command command{.name = "attach",
+                                      .options = cli::path_options() + cli::tuning_options() +
+                                                 cli::connection_options() +
+                                                 cli::Foreground::options() + own,
+                                      .ignored_in_config = cli::export_options()};
     return command;
-}
-
-// fio keeps only the last value of an option, so one that attach repeats takes a list.
-bool takes_list(const cli::Option& option) {
-    return option.value_name.ends_with("...");
 }
 
 std::string engine_name(std::string name) {
@@ -42,9 +41,10 @@ std::vector<std::string> command_line(const OptionValues& values) {
             continue;
         }
         const std::string flag = "--" + option.name;
-        if (option.value_name.empty()) {
+        if (option.is_flag()) {
             words.push_back(flag);
-        } else if (takes_list(option)) {
+        } else if (option.is_repeatable()) {
+            // fio keeps only the last value of an option.
             std::istringstream list(given->second);
             for (std::string item; list >> item;) {
                 words.insert(words.end(), {flag, item});
@@ -75,7 +75,7 @@ const cli::Options& engine_options() {
         for (cli::Option& option : renamed) {
             option.name = engine_name(option.name);
             option.help = in_engine_terms(option.help);
-            option.help += takes_list(option) ? " (a list, separated by spaces)" : "";
+            option.help += option.is_repeatable() ? " (a list, separated by spaces)" : "";
         }
         return renamed;
     }();
@@ -99,11 +99,11 @@ std::string in_engine_terms(std::string_view message) {
 }
 
 Result<Settings> Settings::read(const OptionValues& values) {
-    if (!values.contains("paths")) {
-        return cli::wrong_usage("give paths=\"LOCAL_IP,TARGET_IP ...\" after ioengine");
-    }
     const Result<cli::Arguments> arguments = engine_command().parse(command_line(values));
     TWINPATH_TRY(arguments);
+    if (!arguments->has("path")) {
+        return cli::wrong_usage("give paths=\"LOCAL_IP,TARGET_IP ...\" after ioengine");
+    }
     Settings settings{.control_path = arguments->value("control"),
                       .disk = arguments->value("disk"),
                       .stack_options = values};

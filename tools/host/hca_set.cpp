@@ -1,12 +1,14 @@
 #include "tools/host/hca_set.hpp"
 
+#include <fmt/core.h>
+
 #include <random>
 
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/roce_link.hpp"
 #include "hca_emu/link/shm_link.hpp"
 #include "transport/ibverbs/provider.hpp"
-#include "transport/io/log.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -34,14 +36,15 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
     const std::string kind = lower_case(words.front());
     if (kind == "clear" && words.size() == 1) {
         hca.link->clear();
-        log::info("{}: faults cleared", hca.name);
+        events::record(events::Kind::admin, {}, hca.name + ": faults cleared");
     } else if (kind == "release" && words.size() == 1) {
         hca.link->release_held();
     } else {
         const Result<emu::LinkFault> fault = emu::parse_link_fault(words);
         TWINPATH_TRY(fault);
         hca.link->inject(*fault);
-        log::info("{}: fault injected: {}", hca.name, fault->to_string());
+        events::record(events::Kind::admin, {},
+                       hca.name + ": fault injected: " + fault->to_string());
     }
     return {};
 }
