@@ -174,6 +174,25 @@ TEST_F(CheckerTest, SupersedesASlowWriteSoThatItsGhostIsStale) {
     EXPECT_EQ(problems_at_end(), "1 stale");
 }
 
+TEST_F(CheckerTest, SupersedesAFarSlowerFollowUpToo) {
+    options.queue_depth = 1;
+    std::vector<uint64_t> offsets;
+    const auto started = std::chrono::steady_clock::now();
+    disk.misbehave = [&](Transfer& transfer) {
+        if (transfer.kind != Transfer::Kind::write) {
+            return;
+        }
+        offsets.push_back(transfer.offset);
+        if (offsets.size() <= 2) {
+            std::this_thread::sleep_for(15ms + 2 * (std::chrono::steady_clock::now() - started));
+        }
+    };
+    exercise(0);
+    checker->exercise([&] { return offsets.empty(); }, [] {});
+    ASSERT_GE(offsets.size(), 3U);
+    EXPECT_THAT(offsets, testing::Each(offsets.front()));
+}
+
 TEST_F(CheckerTest, LetsAFailedWriteLandInPartButFailsForTheError) {
     on_first_overwrite([&](Transfer& transfer) {
         copy_bytes(transfer.data.first(kSectorSize), disk.at(transfer));

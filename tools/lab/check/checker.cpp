@@ -179,7 +179,7 @@ Result<void> Checker::submit(Job& job) {
         if (const std::optional<size_t> index = std::exchange(job.extent, std::nullopt)) {
             is_claimed_[*index] = false;
         }
-        job.is_superseding = false;
+        job.superseded_latency.reset();
         return {};
     }
     job.transfer.kind = job.plan.front();
@@ -219,8 +219,11 @@ void Checker::complete(Job& job) {
     }
     // A copy of it may still be on its way. That shows only if it lands on something newer.
     const bool is_change = transfer.kind == Kind::write || transfer.kind == Kind::trim;
-    if (is_change && (has_failed || latency >= kSuspiciouslySlow) && !job.is_superseding) {
-        job.is_superseding = true;
+    // To be superseded in its turn a write must be far slower still, or a slow disk gets no other.
+    const bool is_suspicious = job.superseded_latency ? latency >= 2 * *job.superseded_latency
+                                                      : has_failed || latency >= kSuspiciouslySlow;
+    if (is_change && is_suspicious) {
+        job.superseded_latency = std::max(latency, kSuspiciouslySlow);
         job.plan = {Kind::read, Kind::write, Kind::read};
     }
 }

@@ -69,8 +69,8 @@ private:
 
         PageBuffer buffer;
         std::optional<size_t> extent;
-        std::deque<Transfer::Kind> plan;  // the first is in flight
-        bool is_superseding = false;
+        std::deque<Transfer::Kind> plan;             // the first is in flight
+        std::optional<Duration> superseded_latency;  // of the change that this job overwrites
         Transfer transfer;
         Clock::time_point submitted_at;
     };
