@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154,SC2016  # run and support.sh set the variables; awk expands its own
 # Runs the examples of README.md and docs/. A page's ```sh blocks run in order in one shell, in a
-# scratch directory with network, mount and PID namespaces of its own. The opening fence may say:
+# scratch directory with network, mount and PID namespaces of its own, and with a directory there
+# in place of /mnt. The opening fence may say:
 #
 #   ```sh root           it needs root, FUSE and loop devices, and is left out without them
 #   ```sh skip: REASON   it cannot run here, so only its syntax is checked
@@ -35,7 +36,7 @@ example_preamble() {
     cat <<'EOF'
 set -e
 ip link set lo up
-for private in /mnt /run; do mount -t tmpfs -o mode=755 none "$private"; done
+mount -t tmpfs -o mode=755 none /run
 mkdir -p /run/state
 [ ! -d /var/lib/twinpath ] || mount --bind /run/state /var/lib/twinpath
 sudo() { "$@"; }
@@ -59,10 +60,13 @@ the_examples_run() {
     elif [[ -c /dev/fuse && -c /dev/loop-control ]]; then
         kinds+='|root'
     fi
-    examples_of "$checkout/$1" "$kinds" >examples
+    examples_of "$checkout/$1" "$kinds" | sed -E "s#/mnt\b#$work/mnt#g" >examples
+    if grep -q libtwinpath-fio.so examples && [ ! -e "$build/libtwinpath-fio.so" ]; then
+        skip "the fio engine is not built"
+    fi
     [ -s examples ] || skip "none of its examples can run here; their syntax is right"
     "${isolate[@]}" true || skip "it needs namespaces of its own"
-    mkdir scratch
+    mkdir scratch mnt
     ln -s "$build" scratch/build
     for name in tools test docs; do ln -s "$checkout/$name" scratch/; done
     cat <(example_preamble) examples >script

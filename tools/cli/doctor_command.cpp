@@ -4,13 +4,20 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
+#include "tools/host/directories.hpp"
 #include "tools/monitor/machine_checks.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::cli {
 namespace {
 
 using monitor::Finding;
 using monitor::Health;
+
+Finding check_directory(const std::string& name, const Result<std::string>& directory) {
+    return directory ? Finding{name, Health::ok, printable(*directory)}
+                     : Finding::of(name, Health::failure, directory.error());
+}
 
 // Sends nothing.
 Result<verbs::Mtu> mtu_of_route(const host::PathSpec& path) {
@@ -112,6 +119,8 @@ Result<int> run_doctor(const Arguments& arguments) {
     const Result<std::vector<Finding>> of_paths = check_paths(arguments);
     TWINPATH_TRY(of_paths);
     std::vector<Finding> findings = monitor::check_machine();
+    findings.push_back(check_directory("socket directory", host::runtime_directory()));
+    findings.push_back(check_directory("state directory", host::state_directory()));
     findings.insert(findings.end(), of_paths->begin(), of_paths->end());
     fmt::print("{}", arguments.has("json")
                          ? monitor::findings_json(findings)

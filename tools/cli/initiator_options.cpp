@@ -23,7 +23,7 @@ Result<verbs::Mtu> parse_mtu(std::string_view text) {
 }
 
 Result<std::string> parse_file_system(std::string_view text) {
-    const std::string name = lower_case(text);
+    std::string name = lower_case(text);
     if (name != "ext4" && name != "xfs") {
         return wrong_usage(quoted_text(text) +
                            " is not a file system that can be made; choose ext4 or xfs");

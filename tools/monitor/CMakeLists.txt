@@ -9,4 +9,4 @@ twinpath_library(twinpath_monitor FOLDER tools
     status_text.cpp
     top.cpp
   USES twinpath_common
-  PRIVATELY_USES twinpath_host nlohmann_json::nlohmann_json)
+  PRIVATELY_USES nlohmann_json::nlohmann_json)

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <sys/utsname.h>
 
-#include "tools/host/directories.hpp"
 #include "tools/monitor/json_view.hpp"
 #include "tools/monitor/lines.hpp"
 #include "transport/io/event_loop.hpp"
@@ -69,11 +68,6 @@ Finding check_socket_buffers() {
                         kWantedSocketBuffer)};
 }
 
-Finding check_directory(const std::string& name, const Result<std::string>& directory) {
-    return directory ? Finding{name, Health::ok, printable(*directory)}
-                     : Finding::of(name, Health::failure, directory.error());
-}
-
 }  // namespace
 
 Finding Finding::of(std::string check, Health health, const Error& error) {
@@ -92,9 +86,7 @@ std::vector<Finding> check_machine() {
                          "Without it, block devices use FUSE and loop"),
             check_device("FUSE", "/dev/fuse", "fuse", without_fuse),
             check_device("loop devices", "/dev/loop-control", "loop", without_fuse),
-            check_socket_buffers(),
-            check_directory("socket directory", host::runtime_directory()),
-            check_directory("state directory", host::state_directory())};
+            check_socket_buffers()};
 }
 
 std::string findings_text(const std::vector<Finding>& findings, bool in_colour) {

@@ -117,11 +117,12 @@ public:
     Lines lines() const {
         constexpr size_t kFirstFigure = 2;
         Lines lines;
-        for (const std::string& text : aligned(rows_, kFirstFigure)) {
-            lines.push_back({text, tones_[lines.size()]});
-        }
-        for (auto note = notes_.rbegin(); note != notes_.rend(); ++note) {
-            lines.insert(lines.begin() + static_cast<ptrdiff_t>(note->first) + 1, note->second);
+        const std::vector<std::string> texts = aligned(rows_, kFirstFigure);
+        for (size_t row = 0; row < texts.size(); ++row) {
+            lines.push_back({texts[row], tones_[row]});
+            if (const auto note = notes_.find(row); note != notes_.end()) {
+                lines.push_back(note->second);
+            }
         }
         return lines;
     }
@@ -130,7 +131,7 @@ private:
     double seconds_;
     std::vector<Row> rows_;
     std::vector<Tone> tones_;
-    std::multimap<size_t, Line> notes_;
+    std::map<size_t, Line> notes_;  // by row
 };
 
 // A disk's row sums its paths, but has its own latencies and depth.
