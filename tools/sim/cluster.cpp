@@ -84,9 +84,11 @@ void Cluster::plug_in(size_t hca) {
 }
 
 void Cluster::toggle_spare_lun() {
-    serves_spare_ = !serves_spare_;
-    unwrap(serves_spare_ ? target.service->add_lun(kSpareLun, spare_store_)
-                         : target.service->remove_lun(kSpareLun));
+    if (std::exchange(serves_spare_, false)) {
+        return unwrap(target.service->remove_lun(kSpareLun));
+    }
+    // The target refuses while commands still hold the LUN that was removed.
+    serves_spare_ = static_cast<bool>(target.service->add_lun(kSpareLun, spare_store_));
 }
 
 void Cluster::hurry_workloads() {
