@@ -110,7 +110,7 @@ device_has_size() { [ "$(blockdev --getsize64 "$1")" = "$2" ]; }
 a_block_device_follows_a_lun_that_grows() {
     prepare_mount
     start_target --lun disk.img --size 16M
-    start_attach "${both_paths[@]}" --block
+    start_attach "${both_paths[@]}" --block --block-driver fuse
     local device
     device=$(grep -oP 'device=\K\S+' attach.out)
     on_target lun resize 0 32M

@@ -5,14 +5,10 @@ target_include_directories(twinpath_verbs INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(twinpath_verbs INTERFACE twinpath_hca_emu twinpath_ibverbs)
 
-set(host twinpath_host)
-if(TARGET twinpath_initiator_host)
-  set(host twinpath_initiator_host)
-endif()
 add_library(twinpath_disk STATIC blocking_disk.cpp disk.cpp)
 target_include_directories(twinpath_disk PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(twinpath_disk PUBLIC twinpath_mpio PRIVATE ${host})
+target_link_libraries(twinpath_disk PUBLIC twinpath_mpio PRIVATE twinpath_initiator_host)
 
 foreach(name disk verbs)
   add_library(twinpath::${name} ALIAS twinpath_${name})

@@ -26,7 +26,6 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION
     "${description}\n\nThis package has the C++ headers, static libraries and CMake files.")
 string(JOIN ", " CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-  libblkid-dev libfuse3-dev
   libboost-dev libfmt-dev libibverbs-dev libisal-dev librdmacm-dev libspdlog-dev liburing-dev
   nlohmann-json3-dev "pkgconf | pkg-config")
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2016  # the guest's shell expands what is in single quotes
+# shellcheck disable=SC2016,SC2154  # the guest's shell expands quotes, and lib/ sets process_ids
 # Block devices in the guest, which has ublk, and every capability that they can use. The target
 # is on this machine. Needs the functions of verbs.sh.
 
@@ -101,6 +101,7 @@ ublk_is_cleared_after_a_kill() {
 # Twinpath and the writer share a cgroup that has 8 MiB to spare, for 24 MiB of dirty pages.
 buffered_writes_progress_under_memory_pressure() {
     in_guest modprobe -a fuse loop
+    defer in_guest sh -c 'dmesg | grep -A 70 oom-killer'
     random_file "$WORK/data" 24M
     serve
     attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver "$1"

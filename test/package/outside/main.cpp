@@ -23,7 +23,7 @@ void expect(bool holds, const char* what) {
 }
 
 template <typename T>
-T check(Result<T> result) {
+T check(Result<T>&& result) {
     expect(static_cast<bool>(result), result ? "" : result.error().message.c_str());
     if constexpr (!std::is_void_v<T>) {
         return *std::move(result);

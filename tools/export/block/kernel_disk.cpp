@@ -88,6 +88,7 @@ KernelDisk::KernelDisk(EventLoop& loop, ExportedDisk& disk, Options options, Fil
           }
       }) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): each Result is tested before it is read
 KernelDisk::~KernelDisk() {
     if (state_ == State::created || state_ == State::stopped) {
         return;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <linux/ublk_cmd.h>
+
 #include <deque>
 #include <memory>
 
@@ -7,7 +9,7 @@
 #include "tools/export/ublk/control.hpp"
 #include "transport/io/file_descriptor.hpp"
 
-struct ublksrv_io_desc;
+
 
 namespace twinpath::exports {
 
