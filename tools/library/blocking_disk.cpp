@@ -1,39 +1,31 @@
 #include "twinpath/blocking_disk.hpp"
 
 #include <condition_variable>
-#include <thread>
 
-#include "transport/io/mailbox.hpp"
+#include "transport/io/loop_thread.hpp"
 
 namespace twinpath {
 namespace {
 
-// A value that one thread waits for and another supplies. The waiter may then destroy it at once.
-template <typename T>
-class Answer {
+class AwaitedRequest final : public Request {
 public:
-    void give(T value) {
+    // Under the lock, since the waiter may destroy the request at once.
+    void on_complete(IoStatus status) override {
         const std::scoped_lock lock(mutex_);
-        value_ = std::move(value);
-        given_.notify_one();
+        status_ = status;
+        completed_.notify_one();
     }
 
-    T take() {
+    IoStatus wait() {
         std::unique_lock lock(mutex_);
-        given_.wait(lock, [this] { return value_.has_value(); });
-        return *std::move(value_);
+        completed_.wait(lock, [this] { return status_.has_value(); });
+        return *status_;
     }
 
 private:
     std::mutex mutex_;
-    std::condition_variable given_;
-    std::optional<T> value_;
-};
-
-struct AwaitedRequest final : Request {
-    void on_complete(IoStatus result) override { status.give(result); }
-
-    Answer<IoStatus> status;
+    std::condition_variable completed_;
+    std::optional<IoStatus> status_;
 };
 
 Result<void> as_result(IoStatus status) {
@@ -66,29 +58,24 @@ Result<void> as_result(IoStatus status) {
 class BlockingDisk::Worker : Pinned {
 public:
     ~Worker() {
-        if (mailbox_ != nullptr) {
-            mailbox_->post([this] { is_stopping_ = true; });
-            posted_stop_.give(true);
-        }
-        if (thread_.joinable()) {
-            thread_.join();
+        if (disk_) {
+            thread_->call([this](EventLoop&) { disk_.reset(); });
         }
     }
 
     Result<void> start(const DiskOptions& options) {
-        thread_ = std::thread([this, options] {
-            if (Result<void> served = serve(options); !served) {
-                started_.give(std::move(served));
-            }
-        });
-        return started_.take();
+        TWINPATH_ASSIGN(thread_, LoopThread::start("twinpath"));
+        Result<std::unique_ptr<Disk>> opened = nullptr;
+        thread_->call([&](EventLoop& loop) { opened = Disk::open(loop, options); });
+        TWINPATH_ASSIGN(disk_, opened);
+        return {};
     }
 
     template <typename T>
     T ask(const std::function<T(const Disk&)>& question) {
-        Answer<T> answer;
-        mailbox_->post([&] { answer.give(question(*disk_)); });
-        return answer.take();
+        T answer;
+        thread_->call([&](EventLoop&) { answer = question(*disk_); });
+        return answer;
     }
 
     Result<void> run(Operation operation, uint64_t offset, uint64_t length, std::byte* buffer) {
@@ -100,32 +87,13 @@ public:
         request.offset = offset;
         request.length = length;
         request.buffer = buffer;
-        mailbox_->post([&] { disk_->submit(request); });
-        return as_result(request.status.take());
+        thread_->post([&] { disk_->submit(request); });
+        return as_result(request.wait());
     }
 
 private:
-    Result<void> serve(const DiskOptions& options) {
-        const auto loop = EventLoop::create();
-        TWINPATH_TRY(loop);
-        const auto mailbox = Mailbox::create(**loop);
-        TWINPATH_TRY(mailbox);
-        const auto disk = Disk::open(**loop, options);
-        TWINPATH_TRY(disk);
-        mailbox_ = mailbox->get();
-        disk_ = disk->get();
-        started_.give({});
-        (*loop)->run_until([this] { return is_stopping_; });
-        posted_stop_.take();  // until then post() may still be using the mailbox
-        return {};
-    }
-
-    Answer<Result<void>> started_;
-    Answer<bool> posted_stop_;
-    Mailbox* mailbox_ = nullptr;
-    Disk* disk_ = nullptr;
-    bool is_stopping_ = false;
-    std::thread thread_;
+    std::unique_ptr<LoopThread> thread_;
+    std::unique_ptr<Disk> disk_;
 };
 
 Result<std::unique_ptr<BlockingDisk>> BlockingDisk::open(const DiskOptions& options) {

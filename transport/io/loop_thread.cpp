@@ -44,6 +44,7 @@ Result<std::unique_ptr<LoopThread>> LoopThread::start(const std::string& name) {
 
 LoopThread::~LoopThread() {
     if (mailbox_ != nullptr) {
+        const std::scoped_lock lock(stop_mutex_);
         mailbox_->post([this] { is_stopping_ = true; });
     }
     if (thread_.joinable()) {
@@ -65,15 +66,23 @@ void LoopThread::run(const std::function<void(Result<void>)>& report_start) {
     loop_ = loop->get();
     mailbox_ = mailbox->get();
     report_start({});
-    loop_->run_until([this] { return is_stopping_; });
+    while (!is_stopping_) {
+        loop_->run_until([this] { return is_stopping_ || !calls_.empty(); });
+        for (const auto& call : std::exchange(calls_, {})) {
+            call();
+        }
+    }
+    const std::scoped_lock lock(stop_mutex_);
 }
 
 void LoopThread::call(const std::function<void(EventLoop&)>& work) {
     const auto done = std::make_shared<std::promise<void>>();
     const std::future<void> finished = done->get_future();
     mailbox_->post([this, &work, done] {
-        work(*loop_);
-        done->set_value();
+        calls_.emplace_back([this, &work, done] {
+            work(*loop_);
+            done->set_value();
+        });
     });
     finished.wait();
 }

@@ -13,8 +13,10 @@ public:
     ~LoopThread();
 
     // Runs `work` on the thread, and waits for it. What uses the loop must be made and destroyed
-    // in this way.
+    // in this way. It runs between two passes, so it may itself run the loop.
     void call(const std::function<void(EventLoop&)>& work);
+    // Runs `work` as a callback of the loop, and does not wait.
+    void post(std::function<void()> work) { mailbox_->post(std::move(work)); }
 
 private:
     LoopThread() = default;
@@ -23,6 +25,8 @@ private:
     EventLoop* loop_ = nullptr;
     Mailbox* mailbox_ = nullptr;
     bool is_stopping_ = false;
+    std::mutex stop_mutex_;  // keeps the mailbox until the stop has been posted
+    std::vector<std::function<void()>> calls_;
     std::thread thread_;
 };
 

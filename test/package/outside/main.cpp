@@ -44,9 +44,12 @@ void use_blocking_disk(const DiskOptions& options) {
         check(disk->read(offset, read));
         expect(read == written, "a read gives what was written");
     };
-    std::thread other(fill, 0, 'a');
-    fill(kMiB, 'b');
-    other.join();
+    {
+        const std::jthread first(fill, 0, 'a');
+        const std::jthread second(fill, kMiB, 'b');
+        expect(disk->status_json().find(disk->wwid()) != std::string::npos,
+               "status names the disk");
+    }
 
     std::vector block(kBlock, std::byte{1});
     check(disk->write(3 * kMiB, block));
@@ -59,7 +62,6 @@ void use_blocking_disk(const DiskOptions& options) {
     expect(fails_with(disk->read(1, block), Errc::invalid_argument), "a misaligned read fails");
     expect(fails_with(disk->read(disk->geometry().size, block), Errc::invalid_argument),
            "a read past the end fails");
-    expect(disk->status_json().find(disk->wwid()) != std::string::npos, "status names the disk");
 }
 
 struct Write final : Request {
