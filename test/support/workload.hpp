@@ -14,7 +14,7 @@ class Workload : WorkloadJudge, public sim::Workload {
 public:
     Workload(Stack& stack, mpio::Disk& disk, const sim::WorkloadOptions& options = {});
     // Shuts the host down if requests are still in flight.
-    ~Workload();
+    ~Workload();  // NOLINT(bugprone-derived-method-shadowing-base-method): a destructor
 
     // Waits for the requests in flight.
     void stop(Duration limit = 10s);
