@@ -95,6 +95,8 @@ verbs::QueuePairStatus QueuePair::query() const {
         .mtu = datagrams_ ? datagrams_->mtu() : path_.mtu,
         .icrc_check = icrc_check_,
         .retransmitted_packets = requester_ ? requester_->retransmitted_packets() : 0,
+        .last_progress = std::max(requester_ ? requester_->last_progress() : Instant{},
+                                  responder_ ? responder_->last_progress() : Instant{}),
     };
 }
 

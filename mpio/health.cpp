@@ -75,8 +75,16 @@ void HealthMonitor::judge(MonitoredPath& monitored, Duration elapsed) {
     initiator::Path& path = *monitored.path;
     const Instant now = scheduler_.now();
     const Duration timeout = path_timeout(path);
-    const std::optional<Instant> silent_since = path.session().channel().silent_since();
-    if (!silent_since || now - *silent_since < timeout / kSuspectAfterOneIn) {
+    const srp::InitiatorChannel& channel = path.session().channel();
+    std::optional<Instant> silent_since = channel.silent_since();
+    const auto is_quiet = [&] {
+        return silent_since && now - *silent_since >= timeout / kSuspectAfterOneIn;
+    };
+    if (is_quiet()) {
+        // On a slow link, packets flow for a long time before any work completes.
+        silent_since = std::max(*silent_since, channel.queue_pair_status().last_progress);
+    }
+    if (!is_quiet()) {
         if (std::exchange(monitored.silence, std::nullopt)) {
             events::record(events::Kind::path_answers, {path.id()},
                            fmt::format("path {} answers again", path.id()));

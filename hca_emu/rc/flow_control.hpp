@@ -6,7 +6,7 @@
 namespace twinpath::emu {
 
 // A requester asks for at most this many READ responses in one request.
-constexpr uint32_t kReadChunkPackets = 16;
+constexpr uint32_t kReadChunkPackets = 64;
 
 // How many packets a requester may have in flight, counting the READ responses that it awaits.
 class CongestionWindow : Pinned {

@@ -260,6 +260,7 @@ void Requester::on_rnr_nak(uint8_t timer_code, uint64_t number) {
         return;
     }
     silence_ = Duration::zero();
+    last_progress_ = engine_.scheduler.now();
     phase_ = Phase::rnr_waiting;
     go_back();
     timer_.arm_after(wire::rnr_delay(timer_code));
@@ -338,7 +339,7 @@ void Requester::advance_to(uint64_t end) {
         resume_from_acknowledged();
     }
     phase_ = Phase::sending;
-    waiting_since_ = now;
+    waiting_since_ = last_progress_ = now;
     silence_ = Duration::zero();
     rnr_retries_ = 0;
     update_share_of_link();

@@ -17,6 +17,7 @@ public:
 
     bool can_fetch() const { return attributes_.initiator_depth > 0; }
     uint64_t retransmitted_packets() const { return retransmitted_packets_; }
+    Instant last_progress() const { return last_progress_; }
 
     void on_posted(SendWork& work);
     void on_response(const wire::Packet& packet);
@@ -86,6 +87,7 @@ private:
     uint64_t recovered_at_ = 0;  // losses before this packet have shrunk the window already
     std::optional<TimedPacket> timed_packet_;
     Instant waiting_since_;
+    Instant last_progress_;
     Duration silence_{};
     uint8_t rnr_retries_ = 0;
     uint64_t retransmitted_packets_ = 0;

@@ -315,6 +315,7 @@ void Responder::accept_fetch(const Reply& reply) {
 
 void Responder::accept(verbs::Psn next, bool ends_message) {
     expected_ = next;
+    last_progress_ = engine_.scheduler.now();
     has_asked_for_expected_ = false;
     if (ends_message) {
         ++message_number_;

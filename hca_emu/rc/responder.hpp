@@ -11,6 +11,8 @@ public:
     Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
               Flags<verbs::Access> remote_access);
 
+    Instant last_progress() const { return last_progress_; }
+
     void on_request(const wire::Packet& packet);
     // For good. What has been carried out is acknowledged first.
     void stop();
@@ -81,6 +83,7 @@ private:
 
     verbs::Psn expected_;
     uint32_t message_number_ = 0;
+    Instant last_progress_;
     std::optional<Message> message_;
     bool has_asked_for_expected_ = false;  // later packets are then dropped in silence
     Answer owed_ = Answer::none;

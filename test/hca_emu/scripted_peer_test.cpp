@@ -303,7 +303,7 @@ TEST_F(Scripted, AResumedReadMayBeAnsweredWithoutAFirstPacket) {
 
 TEST_F(Scripted, ALongReadIsAskedForInChunksWithinTheInitiatorDepth) {
     side.post({.opcode = Opcode::rdma_read}, {memory.all()});
-    EXPECT_THAT(heard(), ElementsAre("0c 500", "0c 510"));
+    EXPECT_THAT(heard(), ElementsAre("0c 500", "0c 540"));
 }
 
 TEST_F(Scripted, AnAcknowledgementPastAReadAsksForTheReadAgain) {

@@ -225,6 +225,20 @@ TEST_F(Failover, LossyPathThatNeverFailsIsHeldOutForLongerEachTime) {
     expect_no_path_failure();
 }
 
+TEST_F(Failover, SlowLinkThatKeepsDeliveringIsNotTakenForDead) {
+    start();
+    prefer(0);
+    host->hcas[0].fault("bandwidth 10M");
+    for (int round = 0; round < 3; ++round) {
+        const Io& first = submit(Operation::read, 0, kMiB);
+        scheduler.run_for(5ms);
+        EXPECT_EQ(read(kMiB, kMiB).size(), kMiB);
+        EXPECT_EQ(finish(first), IoStatus::ok);
+    }
+    EXPECT_EQ(commands_via(0), 6);
+    expect_no_path_failure();
+}
+
 TEST_F(Failover, OnePercentLossOnBothPathsFailsNothing) {
     start();
     host->fault_all("loss 1%");

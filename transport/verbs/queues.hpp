@@ -109,6 +109,8 @@ struct QueuePairStatus {
     Mtu mtu = Mtu::b1024;
     IcrcCheck icrc_check = IcrcCheck::by_device;
     uint64_t retransmitted_packets = 0;
+    // When the peer last acknowledged or sent something new, if the provider can tell.
+    Instant last_progress;
 };
 
 // Transitions run reset, init, ready_to_receive, ready_to_send, and from anywhere to error or
