@@ -5,18 +5,6 @@ namespace {
 
 constexpr size_t kLengthOffset = 7;
 
-struct ReportHeader {
-    Be32 generation;
-    Be32 length;
-};
-
-struct ReservationDescriptor {
-    Be64 key;
-    Reserved<5> reserved{};
-    uint8_t scope_and_type = 0;
-    Reserved<2> obsolete{};
-};
-
 srp::Cdb with_length(srp::Cdb cdb, uint16_t length) {
     store(std::as_writable_bytes(std::span(cdb)), kLengthOffset, Be16(length));
     return cdb;

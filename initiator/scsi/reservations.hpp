@@ -11,6 +11,19 @@ namespace twinpath::scsi {
 // 0 is no key.
 enum class ReservationKey : uint64_t {};
 
+// The data of PERSISTENT RESERVE IN.
+struct ReportHeader {
+    Be32 generation;
+    Be32 length;
+};
+
+struct ReservationDescriptor {
+    Be64 key;
+    Reserved<5> reserved{};
+    uint8_t scope_and_type = 0;
+    Reserved<2> obsolete{};
+};
+
 struct Reservation {
     bool operator==(const Reservation&) const = default;
 

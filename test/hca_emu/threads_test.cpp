@@ -56,9 +56,9 @@ struct ThreadedEnd {
           region(must(host.domain->register_memory(
               bytes, {Access::local_write, Access::remote_read, Access::remote_write}))),
           completions(must(host.context->create_completion_queue({.capacity = 16}))),
-          queue_pair(must(host.domain->create_queue_pair(
-              {.send_completions = completions.get(), .receive_completions = completions.get(), .send_depth = 1}))) {
-    }
+          queue_pair(must(host.domain->create_queue_pair({.send_completions = completions.get(),
+                                                          .receive_completions = completions.get(),
+                                                          .send_depth = 1}))) {}
 
     void connect(const IpAddress& peer, const ThreadedEnd& other) const {
         must(queue_pair->move_to_init(
@@ -101,7 +101,9 @@ TEST_P(Threads, EveryQueuePairMovesExactData) {
         Completion completion;
         bool has_come = false;
         ASSERT_TRUE(loop->run_until(
-            [&] { return has_come = has_come || near[index].completions->poll({&completion, 1}) > 0; },
+            [&] {
+                return has_come = has_come || near[index].completions->poll({&completion, 1}) > 0;
+            },
             kPatience));
         EXPECT_EQ(completion.status, WorkStatus::success);
         const Buffer expected = pattern(kMessageSize, index % 2 == 0 ? index : 100 + index);
@@ -129,7 +131,8 @@ TEST_P(Threads, QueuePairsAreSpreadEvenly) {
 }
 
 TEST_P(Threads, AnotherLinkCannotJoinTheAddress) {
-    const auto second = emu::open_roce_link(*loop, {.address = a.address, .more_threads = a.threads});
+    const auto second =
+        emu::open_roce_link(*loop, {.address = a.address, .more_threads = a.threads});
     ASSERT_FALSE(second);
     EXPECT_EQ(second.error().code, Errc::in_use);
 }

@@ -54,8 +54,9 @@ target_status_is() { on_target status --json | jq -e "$1" >/dev/null; }
 expect_status() { status_is "$1" || fail "not so: $1"$'\n'"$(twinpath status)"; }
 await_status() { wait_until 15 status_is "$1" || expect_status "$1"; }
 
+# It loops, since fio notices a stale block only in a job that is not time_based.
 verified_fio() {
-    fio --name=verify --ioengine=nbd --uri="$nbd" --rw=randwrite --iodepth=32 --time_based \
+    fio --name=verify --ioengine=nbd --uri="$nbd" --rw=randwrite --iodepth=32 --loops=1000000 \
         --verify=crc32c --verify_backlog=256 --verify_state_save=0 --serialize_overlap=1 "$@"
 }
 

@@ -79,13 +79,14 @@ status_is() { "$twinpath" status --json | jq -e "$1"; }
 nbd_fio() {
     local socket=$1
     shift
-    fio --name=bench --thread --ioengine=nbd --uri="nbd+unix:///?socket=$socket" --time_based \
+    fio --name=bench --thread --ioengine=nbd --uri="nbd+unix:///?socket=$socket" \
         --output-format=json "$@" | sed -n '/^{/,$p' | jq -c '.jobs[0]'
 }
 
+# It loops, since fio notices a stale block only in a job that is not time_based.
 # shellcheck disable=SC2034  # for the benchmarks
 verified_writes=(--rw=randwrite --iodepth=32 --verify=crc32c --verify_backlog=256
-    --verify_state_save=0 --serialize_overlap=1)
+    --verify_state_save=0 --serialize_overlap=1 --loops=1000000 --randrepeat=0)
 
 # percentile P FILE: by nearest rank.
 percentile() {

@@ -9,8 +9,6 @@
 #include "tools/export/ublk/control.hpp"
 #include "transport/io/file_descriptor.hpp"
 
-
-
 namespace twinpath::exports {
 
 // The one queue of a ublk device. Its commands travel on the event loop's own ring, so it makes

@@ -1,8 +1,12 @@
 #include "tools/target/scsi/reservations.hpp"
 
+#include "initiator/scsi/reservations.hpp"
+
 namespace twinpath::target {
 namespace {
 
+using scsi::ReportHeader;
+using scsi::ReservationDescriptor;
 using scsi::ReservationType;
 using scsi::ReserveInAction;
 using scsi::ReserveOutAction;
@@ -20,18 +24,6 @@ struct OutParameters {
     Reserved<4> obsolete1{};
     uint8_t flags = 0;
     Reserved<3> obsolete2{};
-};
-
-struct ReportHeader {
-    Be32 generation;
-    Be32 length;
-};
-
-struct ReservationDescriptor {
-    Be64 key;
-    Reserved<5> reserved{};
-    uint8_t type = 0;
-    Reserved<2> obsolete{};
 };
 
 struct Capabilities {
@@ -290,7 +282,7 @@ void Reservations::report_reservation(Reply& reply) const {
     reply.put(header_for(generation_, type_ ? sizeof(ReservationDescriptor) : 0));
     if (type_) {
         const uint64_t key = is_held_by_all_registrants(*type_) ? 0 : keys_.at(holder_);
-        reply.put(ReservationDescriptor{.key = key, .type = to_underlying(*type_)});
+        reply.put(ReservationDescriptor{.key = key, .scope_and_type = to_underlying(*type_)});
     }
 }
 

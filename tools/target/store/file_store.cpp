@@ -44,7 +44,7 @@ public:
     FileStore(EventLoop& loop, BackingFile file, PageBuffer zeros)
         : loop_(loop),
           file_(std::move(file)),
- is_in_memory_(lives_in_memory(file_)),
+          is_in_memory_(lives_in_memory(file_)),
           zeros_(std::move(zeros)),
           sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
 
@@ -118,7 +118,8 @@ void FileStore::submit(StoreRequest& request) {
 // the copy. One that falls short here is done again in the usual way, which finds out why.
 bool FileStore::transfer_at_once(const StoreRequest& request) const {
     const bool is_read = request.operation == StoreOperation::read;
-    if (!is_in_memory_ || request.durable || !(is_read || request.operation == StoreOperation::write)) {
+    if (!is_in_memory_ || request.durable ||
+        !(is_read || request.operation == StoreOperation::write)) {
         return false;
     }
     const int fd = file_.data.get();
