@@ -118,8 +118,8 @@ void FileStore::submit(StoreRequest& request) {
 // the copy. One that falls short here is done again in the usual way, which finds out why.
 bool FileStore::transfer_at_once(const StoreRequest& request) const {
     const bool is_read = request.operation == StoreOperation::read;
-    if (!is_in_memory_ || request.durable ||
-        !(is_read || request.operation == StoreOperation::write)) {
+    const bool has_data = is_read || request.operation == StoreOperation::write;
+    if (!is_in_memory_ || request.durable || !has_data) {
         return false;
     }
     const int fd = file_.data.get();
