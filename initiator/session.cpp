@@ -13,7 +13,6 @@ constexpr Duration kManagementTimeout = 10s;
 
 constexpr uint32_t kManagementSlot = UINT32_MAX;
 constexpr size_t kMaxDescriptors = 255;
-constexpr size_t kLightLoad = 2;  // commands in flight
 
 Outcome outcome_of(const srp::Response& response, size_t buffer_size) {
     Outcome outcome{.status = scsi::Status{response.scsi_status},
@@ -159,7 +158,7 @@ bool Session::suits_immediate_data(size_t length) const {
     if (!login.immediate_data || size > login.max_initiator_iu) {
         return false;
     }
-    return !options_.batches_equal_packets || outstanding() < kLightLoad ||
+    return !options_.batches_equal_packets || outstanding() == 0 ||
            size <= to_underlying(channel_->queue_pair_status().mtu);
 }
 

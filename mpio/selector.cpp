@@ -10,9 +10,6 @@ constexpr int kSamplesInAverage = 8;
 // times, or a single bad sample would starve it for good.
 constexpr uint64_t kTurnsBeforeRetrial = 16;
 constexpr int kServiceTimesBeforeRetrial = 20;
-// About what one segmented UDP send holds.
-constexpr uint32_t kLongestRun = 16;
-constexpr uint64_t kMostBytesInRun = 64 * kKiB;
 
 // Greater is better. A suspect or held-out path is used, but only as a last resort.
 auto standing_of(const DiskPath& path, Instant now) {
@@ -36,13 +33,11 @@ DiskPath* Selector::choose(const DiskPaths& paths, Policy policy, Instant now) {
     DiskPath* chosen = nullptr;
     std::pair<int64_t, uint64_t> lowest_cost;
     int64_t total_weight = 0;
-    DiskPath* running = nullptr;
     for (const auto& path : paths) {
         if (!path->can_carry_io() || standing_of(*path, now) != best) {
             continue;
         }
         if (path->has_room()) {
-            running = path->last_turn == turn_ && path->last_used == now ? path.get() : running;
             path->weight_balance += path->monitored.settings.weight;
             total_weight += path->monitored.settings.weight;
             const std::pair cost{cost_of(*path, policy, now), path->last_turn};
@@ -55,12 +50,7 @@ DiskPath* Selector::choose(const DiskPaths& paths, Policy policy, Instant now) {
             break;
         }
     }
-    if (policy == Policy::service_time && running != nullptr && may_extend_run(*running, *chosen)) {
-        chosen = running;
-    }
     if (chosen != nullptr) {
-        run_length_ = chosen == running ? run_length_ + 1 : 1;
-        bytes_before_run_ = chosen == running ? bytes_before_run_ : chosen->bytes_in_flight;
         chosen->weight_balance -= total_weight;
         chosen->last_turn = ++turn_;
         chosen->last_used = now;
@@ -69,12 +59,6 @@ DiskPath* Selector::choose(const DiskPaths& paths, Policy policy, Instant now) {
         std::ranges::for_each(paths, [](const auto& path) { path->weight_balance = 0; });
     }
     return chosen;
-}
-
-bool Selector::may_extend_run(const DiskPath& path, const DiskPath& cheapest) const {
-    return run_length_ < kLongestRun &&
-           path.bytes_in_flight < bytes_before_run_ + kMostBytesInRun &&
-           path.service_time < 2 * cheapest.service_time;
 }
 
 // Equal costs go to the path whose turn is longest ago.

@@ -19,12 +19,7 @@ public:
 private:
     int64_t cost_of(const DiskPath& path, Policy policy, Instant now) const;
 
-    bool may_extend_run(const DiskPath& path, const DiskPath& cheapest) const;
-
     uint64_t turn_ = 0;
-    // Commands that go to one path in one pass of the loop share system calls.
-    uint32_t run_length_ = 0;
-    uint64_t bytes_before_run_ = 0;
 };
 
 }  // namespace twinpath::mpio

@@ -9,7 +9,8 @@
 namespace twinpath::target {
 namespace {
 
-// Beyond this size, scattered writes must not cost a huge page each.
+// Beyond this size, scattered writes must not cost a huge page each. Below it the system decides:
+// huge pages are faster, but in a virtual machine each first touch can stall for milliseconds.
 constexpr uint64_t kMaxSizeWithHugePages = 4 * kGiB;
 
 // `extent` starts on a page boundary.
