@@ -49,6 +49,6 @@ install(TARGETS ${libraries} EXPORT twinpath
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${private_headers})
 install(EXPORT twinpath NAMESPACE twinpath:: FILE twinpath-targets.cmake DESTINATION ${package_dir})
 
-write_basic_package_version_file(twinpath-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(twinpath-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES twinpath-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/twinpath-config-version.cmake
   DESTINATION ${package_dir})

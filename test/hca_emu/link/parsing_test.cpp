@@ -22,11 +22,12 @@ TEST(Units, DurationsTakeAnyUnitAndFractions) {
     EXPECT_EQ(must(parse_duration("0.3s")), 300ms);
     EXPECT_EQ(must(parse_duration(".5m")), 30s);
     EXPECT_EQ(must(parse_duration("2h")), 2h);
+    EXPECT_EQ(must(parse_duration("5 s")), 5s);
     EXPECT_EQ(must(parse_duration("0s")), 0s);
 }
 
 TEST(Units, MalformedDurationsAreRefused) {
-    for (const char* text : {"", "5", "s", ".s", "-1s", "1e3s", "infs", "1.2.3s", "5 s", "1d"}) {
+    for (const char* text : {"", "5", "s", ".s", "-1s", "1e3s", "infs", "1.2.3s", "5 5s", "1d"}) {
         EXPECT_TRUE(fails_with(parse_duration(text), Errc::invalid_argument, "like 50ms")) << text;
     }
     EXPECT_TRUE(fails_with(parse_duration("9999999999999h"), Errc::invalid_argument, "too long"));
