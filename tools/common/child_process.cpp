@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "tools/common/oom_exemption.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::tools {
@@ -85,6 +86,7 @@ bool prepare_child(const SpawnOptions& options, pid_t parent) {
     }
     // The mark is inherited, and suits only the process that serves a disk.
     prctl(PR_SET_IO_FLUSHER, 0, 0, 0, 0);
+    give_up_oom_exemption();
     std::signal(SIGPIPE, SIG_DFL);
     sigset_t none;
     sigemptyset(&none);

@@ -98,10 +98,11 @@ ublk_is_cleared_after_a_kill() {
     e2fsck -fn "$WORK/disk"
 }
 
-# Twinpath and the writer share a cgroup that has 8 MiB to spare, for 24 MiB of dirty pages.
+# Twinpath and the writer share a cgroup that has 8 MiB to spare, for 24 MiB of dirty pages. Past
+# that the kernel makes both of them reclaim and wait. With memory.max it would instead kill the
+# writer whenever the disk is slow and all of the cgroup's pages are on their way to it.
 buffered_writes_progress_under_memory_pressure() {
     in_guest modprobe -a fuse loop
-    defer in_guest sh -c 'dmesg | grep -A 70 oom-killer'
     random_file "$WORK/data" 24M
     serve
     attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver "$1"
@@ -109,12 +110,12 @@ buffered_writes_progress_under_memory_pressure() {
         mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
         echo +memory >/sys/fs/cgroup/cgroup.subtree_control
         group=$(mktemp -d -p /sys/fs/cgroup)
-        echo 8M >"$group/memory.max"
+        grep -x -e -1000 "/proc/$(<"$WORK/attach.pid")/oom_score_adj"
+        echo 8M >"$group/memory.high"
         cat "$WORK/attach.pid" >"$group/cgroup.procs"
         echo $$ >"$group/cgroup.procs"
         dd if="$WORK/data" of="$MOUNT/data" bs=64k conv=fsync
-        grep -E "^max [1-9]" "$group/memory.events"
-        grep -x "oom 0" "$group/memory.events"'
+        grep -E "^high [1-9]" "$group/memory.events"'
     detach_in_guest
     debugfs -R 'cat /data' "$WORK/disk" | cmp - "$WORK/data"
 }

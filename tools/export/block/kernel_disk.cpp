@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "tools/common/oom_exemption.hpp"
 #include "tools/export/block/attachment.hpp"
 #include "tools/export/block/footprint.hpp"
 #include "tools/export/block/fuse_file.hpp"
@@ -51,6 +52,10 @@ void remove_footprint(const KernelDiskOptions& options, bool write_out_first) {
 void prepare_for_memory_pressure() {
     if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
         log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
+    }
+    // Killing it would free no dirty page, and lose them all.
+    if (!tools::claim_oom_exemption()) {
+        log::debug("not exempt from out-of-memory kills, which needs CAP_SYS_RESOURCE");
     }
     if (mlockall(MCL_CURRENT | MCL_ONFAULT) < 0) {
         log::debug("not locked into memory, which needs CAP_IPC_LOCK");
