@@ -4,7 +4,7 @@ include(GoogleTest)
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 
 twinpath_library(twinpath_test_support FOLDER test
-  SOURCES support/pattern.cpp
+  SOURCES support/network.cpp support/pattern.cpp
   USES twinpath_transport GTest::gmock)
 target_precompile_headers(twinpath_test_support PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 

@@ -1,7 +1,5 @@
 // Two HCAs on real sockets and the real clock.
 
-#include <unistd.h>
-
 #include "hca_emu/link/roce_link.hpp"
 #include "test/hca_emu/testbed.hpp"
 #include "transport/io/event_loop.hpp"
@@ -11,11 +9,6 @@ namespace {
 
 constexpr size_t kTransferSize = 8 * kMiB;
 constexpr size_t kUsualSocketBuffer = 208 * kKiB;
-
-// Made of the process ID, so that tests which run at once do not collide.
-IpAddress loopback_address(uint32_t host) {
-    return IpAddress::from_v4(0x7f000000 | static_cast<uint32_t>(getpid()) << 2 | host);
-}
 
 struct End : ConnectionObserver {
     End(EventLoop& loop, uint32_t host)

@@ -2,10 +2,6 @@
 
 namespace twinpath::test {
 
-IpAddress ip(std::string_view text) {
-    return must(IpAddress::parse(text));
-}
-
 Host::Host(Network& on, std::string_view address_text, const HostOptions& options)
     : network(on), address(ip(address_text)) {
     const uint64_t seed = network.seed++;
@@ -16,15 +12,6 @@ Host::Host(Network& on, std::string_view address_text, const HostOptions& option
     context =
         must(device->open_ca({[this](const AsyncEvent& event) { events.push_back(event); }, this}));
     domain = must(context->create_protection_domain(nullptr));
-}
-
-uint64_t Host::counter(std::string_view name) const {
-    for (const Counter& counter : device->counters()) {
-        if (counter.name == name) {
-            return counter.value;
-        }
-    }
-    throw std::runtime_error("no counter is named " + std::string(name));
 }
 
 std::vector<EventKind> Host::event_kinds() const {

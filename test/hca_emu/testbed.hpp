@@ -3,6 +3,7 @@
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/faulty_link.hpp"
 #include "hca_emu/link/sim_link.hpp"
+#include "test/support/network.hpp"
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
 #include "transport/io/sim_scheduler.hpp"
@@ -15,8 +16,6 @@ using namespace verbs;
 constexpr uint16_t kPort = 5555;
 constexpr Flags<Access> kAllAccess{Access::local_write, Access::remote_read, Access::remote_write,
                                    Access::remote_atomic};
-
-IpAddress ip(std::string_view text);
 
 struct Network {
     explicit Network(uint64_t first_seed = 1) : seed(first_seed), links(scheduler, first_seed) {}
@@ -38,7 +37,7 @@ struct HostOptions {
 struct Host : Pinned {
     Host(Network& on, std::string_view address_text, const HostOptions& options = {});
 
-    uint64_t counter(std::string_view name) const;
+    uint64_t counter(std::string_view name) const { return value_of(device->counters(), name); }
     std::vector<EventKind> event_kinds() const;
     DmaMapping map(Buffer& buffer, DmaDirection direction = DmaDirection::bidirectional);
 

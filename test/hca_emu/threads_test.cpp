@@ -5,6 +5,7 @@
 
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/roce_link.hpp"
+#include "test/support/network.hpp"
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
 #include "transport/io/loop_thread.hpp"
@@ -17,11 +18,6 @@ using namespace verbs;
 constexpr Duration kPatience = 60s;
 constexpr size_t kMessageSize = 300 * kKiB + 1;
 
-// Made of the process ID, so that tests which run at once do not collide.
-IpAddress own_address(uint32_t host) {
-    return IpAddress::from_v4(0x7f000000 | static_cast<uint32_t>(getpid()) << 2 | host);
-}
-
 std::vector<std::unique_ptr<LoopThread>> start_threads(size_t count) {
     std::vector<std::unique_ptr<LoopThread>> threads;
     while (threads.size() < count) {
@@ -32,16 +28,13 @@ std::vector<std::unique_ptr<LoopThread>> start_threads(size_t count) {
 
 struct ThreadedHost {
     ThreadedHost(EventLoop& loop, uint32_t host, size_t thread_count)
-        : address(own_address(host)),
+        : address(loopback_address(host)),
           threads(start_threads(thread_count - 1)),
           device(emu::create_hca(
               loop, must(emu::open_roce_link(loop, {.address = address, .more_threads = threads})),
               {.seed = host, .threads = thread_count})) {}
 
-    uint64_t counter(std::string_view name) const {
-        const std::vector<Counter> all = device->counters();
-        return std::ranges::find(all, name, &Counter::name)->value;
-    }
+    uint64_t counter(std::string_view name) const { return value_of(device->counters(), name); }
 
     IpAddress address;
     std::vector<std::unique_ptr<LoopThread>> threads;

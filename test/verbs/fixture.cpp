@@ -1,11 +1,10 @@
 #include "test/verbs/fixture.hpp"
 
-#include <unistd.h>
-
 #include <cstdlib>
 
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/roce_link.hpp"
+#include "test/support/network.hpp"
 #include "transport/ibverbs/provider.hpp"
 
 namespace twinpath::test {
@@ -15,14 +14,10 @@ constexpr size_t kMemorySize = 256 * kKiB;
 constexpr Duration kPatience = 20s;
 constexpr Duration kSettleTime = 30ms;
 
-// Each process has loopback addresses of its own, so that tests can run side by side.
 std::shared_ptr<verbs::Device> open_emulated(EventLoop& loop, End end) {
-    constexpr uint32_t kUpperHalfOfLoopback = 0x7f80'0000;
-    const uint32_t number =
-        kUpperHalfOfLoopback | static_cast<uint32_t>(getpid()) << 1 | to_underlying(end);
-    return emu::create_hca(loop,
-                           must(emu::open_roce_link(loop, {.address = IpAddress::from_v4(number)})),
-                           {.seed = number});
+    const uint32_t host = end == End::client ? 1 : 2;
+    return emu::create_hca(
+        loop, must(emu::open_roce_link(loop, {.address = loopback_address(host)})), {.seed = host});
 }
 
 }  // namespace
@@ -39,7 +34,7 @@ std::shared_ptr<verbs::Device> open_device(EventLoop& loop, End end) {
     }
     const std::string_view address =
         end == End::client ? addresses.substr(0, comma) : addresses.substr(comma + 1);
-    return must(ibverbs::open_device(loop, must(IpAddress::parse(address))));
+    return must(ibverbs::open_device(loop, ip(address)));
 }
 
 bool is_padded(ConstBytes bytes, ConstBytes start) {

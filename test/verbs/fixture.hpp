@@ -15,7 +15,7 @@ constexpr Flags<verbs::Access> kAllAccess{verbs::Access::local_write, verbs::Acc
                                           verbs::Access::remote_write,
                                           verbs::Access::remote_atomic};
 
-enum class End : uint32_t { client, server };
+enum class End { client, server };
 std::shared_ptr<verbs::Device> open_device(EventLoop& loop, End end);
 
 // One consumer with one of everything, which records what it is told.

@@ -5,10 +5,6 @@
 
 namespace twinpath::test {
 
-IpAddress ip(std::string_view text) {
-    return must(IpAddress::parse(text));
-}
-
 Buffer numbered_packet(uint32_t number, size_t size) {
     Buffer packet = pattern(size, number);
     store(packet, 0, Be32(number));
@@ -28,12 +24,7 @@ bool send(emu::Link& link, const IpAddress& to, ConstBytes packet) {
 }
 
 uint64_t counter(const emu::Link& link, std::string_view name) {
-    for (const verbs::Counter& entry : link.counters()) {
-        if (entry.name == name) {
-            return entry.value;
-        }
-    }
-    throw std::runtime_error("no counter named " + std::string(name));
+    return value_of(link.counters(), name);
 }
 
 Buffer reference_icrc(ConstBytes ip_packet) {

@@ -5,13 +5,12 @@
 #include <vector>
 
 #include "hca_emu/link/link.hpp"
+#include "test/support/network.hpp"
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
 #include "transport/io/scheduler.hpp"
 
 namespace twinpath::test {
-
-IpAddress ip(std::string_view text);
 
 // A packet that starts with its number.
 Buffer numbered_packet(uint32_t number, size_t size);

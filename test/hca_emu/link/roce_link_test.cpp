@@ -12,11 +12,6 @@ namespace {
 
 using testing::ElementsAre;
 
-// Made of the process ID, so that tests which run at once do not collide.
-IpAddress loopback_address(uint32_t host) {
-    return IpAddress::from_v4(0x7f000000 | static_cast<uint32_t>(getpid()) << 2 | host);
-}
-
 struct RoceLinkTest : RoceFixture {
     void send_raw(ConstBytes payload) const {
         const FileDescriptor udp(socket(AF_INET, SOCK_DGRAM, 0));

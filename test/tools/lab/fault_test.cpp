@@ -1,3 +1,4 @@
+#include "test/support/network.hpp"
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
 #include "test/support/stack.hpp"
@@ -51,9 +52,7 @@ TEST(StackFaultTest, ALinkFaultsSeedDecidesWhatIsLost) {
         std::vector<uint64_t> dropped;
         for (int sent = 0; sent < 32; ++sent) {
             hca.link->try_send({hca.link->address(), {&piece, 1}});
-            const std::vector<verbs::Counter> counters = hca.link->counters();
-            dropped.push_back(
-                std::ranges::find(counters, "fault_dropped", &verbs::Counter::name)->value);
+            dropped.push_back(test::value_of(hca.link->counters(), "fault_dropped"));
         }
         return dropped;
     };
