@@ -8,7 +8,7 @@
 #include "test/support/network.hpp"
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
-#include "transport/io/scheduler.hpp"
+#include "transport/io/event_loop.hpp"
 
 namespace twinpath::test {
 
@@ -53,6 +53,19 @@ public:
 
 private:
     Scheduler& scheduler_;
+};
+
+// For links that run on a real event loop.
+struct LinkFixture : testing::Test {
+    bool wait_until(const std::function<bool()>& done) { return loop->run_until(done, 20s); }
+
+    bool wait_for(const Recorder& recorder, size_t packets) {
+        return wait_until([&] { return recorder.arrivals.size() >= packets; });
+    }
+
+    std::unique_ptr<EventLoop> loop = must(EventLoop::create());
+    Recorder at_a{*loop};
+    Recorder at_b{*loop};
 };
 
 }  // namespace twinpath::test

@@ -2,11 +2,10 @@
 
 #include "hca_emu/link/shm_link.hpp"
 #include "test/hca_emu/link/link_support.hpp"
-#include "transport/io/event_loop.hpp"
 
 namespace twinpath::test {
 
-struct ShmFixture : testing::Test {
+struct ShmFixture : LinkFixture {
     // Tests run side by side, and any address will do as a name.
     static IpAddress own_address(uint32_t number) {
         return IpAddress::from_v4(static_cast<uint32_t>(getpid()) << 8 | number);
@@ -18,15 +17,6 @@ struct ShmFixture : testing::Test {
         return link;
     }
 
-    bool wait_until(const std::function<bool()>& done) { return loop->run_until(done, 20s); }
-
-    bool wait_for(const Recorder& recorder, size_t packets) {
-        return wait_until([&] { return recorder.arrivals.size() >= packets; });
-    }
-
-    std::unique_ptr<EventLoop> loop = must(EventLoop::create());
-    Recorder at_a{*loop};
-    Recorder at_b{*loop};
     std::unique_ptr<emu::Link> a = open(own_address(1), at_a);
     std::unique_ptr<emu::Link> b = open(own_address(2), at_b);
 };
