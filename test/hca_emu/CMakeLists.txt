@@ -1,7 +1,6 @@
 twinpath_test(hca_emu_test
   SOURCES
     connection_test.cpp
-    crc_test.cpp
     loopback_test.cpp
     memory_test.cpp
     objects_test.cpp

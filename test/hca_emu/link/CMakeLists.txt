@@ -1,5 +1,6 @@
 twinpath_test(link_test
   SOURCES
+    crc_test.cpp
     icrc_test.cpp
     link_support.cpp
     parsing_test.cpp

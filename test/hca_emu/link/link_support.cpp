@@ -27,7 +27,18 @@ uint64_t counter(const emu::Link& link, std::string_view name) {
     return value_of(link.counters(), name);
 }
 
-Buffer reference_icrc(ConstBytes ip_packet) {
+uint32_t crc32_bit_by_bit(uint32_t so_far, ConstBytes bytes) {
+    uint32_t crc = ~so_far;
+    for (const std::byte byte : bytes) {
+        crc ^= to_underlying(byte);
+        for (int bit = 0; bit < 8; ++bit) {
+            crc = (crc >> 1) ^ ((crc & 1) != 0 ? 0xedb88320 : 0);
+        }
+    }
+    return ~crc;
+}
+
+bool has_valid_icrc(ConstBytes ip_packet) {
     Buffer input(ip_packet.begin(), ip_packet.end() - 4);
     const auto set_to_ones = [&](std::initializer_list<size_t> offsets) {
         for (const size_t offset : offsets) {
@@ -45,22 +56,12 @@ Buffer reference_icrc(ConstBytes ip_packet) {
     set_to_ones({udp + 6, udp + 7, udp + 8 + 4});
     input.insert(input.begin(), 8, std::byte{0xff});
 
-    uint32_t crc = 0xffffffff;
-    for (const std::byte byte : input) {
-        crc ^= std::to_integer<uint32_t>(byte);
-        for (int bit = 0; bit < 8; ++bit) {
-            crc = (crc & 1) != 0 ? (crc >> 1) ^ 0xedb88320 : crc >> 1;
-        }
-    }
+    const uint32_t crc = crc32_bit_by_bit(0, input);
     Buffer icrc;
     for (const int shift : {0, 8, 16, 24}) {
-        icrc.push_back(static_cast<std::byte>(~crc >> shift));
+        icrc.push_back(static_cast<std::byte>(crc >> shift));
     }
-    return icrc;
-}
-
-bool has_valid_icrc(ConstBytes ip_packet) {
-    return same_bytes(ip_packet.last(4), reference_icrc(ip_packet));
+    return same_bytes(ip_packet.last(4), icrc);
 }
 
 std::optional<std::string> output_of(const std::string& command) {

@@ -21,9 +21,9 @@ std::vector<uint32_t> sequence(uint32_t first, uint32_t end);
 bool send(emu::Link& link, const IpAddress& to, ConstBytes packet);
 uint64_t counter(const emu::Link& link, std::string_view name);
 
-// The ICRC that belongs at the end of a whole IP packet, worked out a bit at a time from the
-// packet's own headers. It shares no code with the product.
-Buffer reference_icrc(ConstBytes ip_packet);
+// These two share no code with the product.
+uint32_t crc32_bit_by_bit(uint32_t so_far, ConstBytes bytes);
+// Whether a whole IP packet ends in the ICRC that its own headers call for.
 bool has_valid_icrc(ConstBytes ip_packet);
 
 // What a shell command prints, or nothing if it fails.

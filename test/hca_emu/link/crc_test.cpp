@@ -1,22 +1,10 @@
 #include "hca_emu/wire/crc32.hpp"
 #include "hca_emu/wire/icrc.hpp"
-#include "test/support/pattern.hpp"
-#include "test/support/results.hpp"
+#include "test/hca_emu/link/link_support.hpp"
 #include "transport/io/random.hpp"
 
 namespace twinpath::test {
 namespace {
-
-uint32_t crc32_bit_by_bit(uint32_t so_far, ConstBytes bytes) {
-    uint32_t crc = ~so_far;
-    for (const std::byte byte : bytes) {
-        crc ^= to_underlying(byte);
-        for (int bit = 0; bit < 8; ++bit) {
-            crc = (crc >> 1) ^ ((crc & 1) != 0 ? 0xedb88320 : 0);
-        }
-    }
-    return ~crc;
-}
 
 TEST(Crc32, HasTheStandardCheckValue) {
     EXPECT_EQ(emu::crc32(0, std::as_bytes(std::span(std::string_view("123456789")))), 0xcbf43926);
