@@ -1,5 +1,7 @@
 twinpath_test(transport_test
   SOURCES
     io_test.cpp
+    log_test.cpp
     srp_test.cpp
+    units_test.cpp
   USES twinpath_transport)

@@ -2,8 +2,8 @@ twinpath_test(link_test
   SOURCES
     crc_test.cpp
     icrc_test.cpp
+    link_fault_test.cpp
     link_support.cpp
-    parsing_test.cpp
     roce_link_test.cpp
     roce_wire_test.cpp
     shm_link_test.cpp

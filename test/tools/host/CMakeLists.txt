@@ -1,3 +1,0 @@
-# These join the program of tools/common, as each test program costs seconds to link.
-target_sources(common_test PRIVATE log_test.cpp monitor_test.cpp)
-target_link_libraries(common_test PRIVATE twinpath_monitor twinpath_mpio)
