@@ -24,10 +24,10 @@ DmaMapping Host::map(Buffer& buffer, DmaDirection direction) {
     return must(must(context->dma_adapter())->map(buffer, direction));
 }
 
-Memory::Memory(Host& host, size_t size, uint64_t seed, Flags<Access> access)
+Memory::Memory(Host& host, size_t size, uint64_t seed)
     : original(pattern(size, seed)),
       bytes(original),
-      region(must(host.domain->register_memory(bytes, access))) {}
+      region(must(host.domain->register_memory(bytes, kAllAccess))) {}
 
 Side::Side(Host& on, QueuePairOptions options, const InitAttributes& init) : host(on) {
     constexpr uint32_t kDepth = 64;
@@ -49,8 +49,8 @@ void Side::post(SendRequest request, const std::vector<LocalSegment>& segments) 
     must(queue_pair->post_send(request));
 }
 
-void Side::post_receive(const std::vector<LocalSegment>& segments, uint64_t id) {
-    must(queue_pair->post_receive({.id = id, .segments = segments}));
+void Side::post_receive(const std::vector<LocalSegment>& segments) {
+    must(queue_pair->post_receive({.segments = segments}));
 }
 
 Completion Side::next_completion(Duration limit) {

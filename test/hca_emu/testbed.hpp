@@ -52,7 +52,7 @@ struct Host : Pinned {
 
 // A registered buffer, which starts as pattern(size, seed).
 struct Memory {
-    Memory(Host& host, size_t size, uint64_t seed, Flags<Access> access = kAllAccess);
+    Memory(Host& host, size_t size, uint64_t seed);
 
     LocalSegment all() const { return region.local(0, bytes.size()); }
     bool is_untouched() const { return same_bytes(bytes, original); }
@@ -68,7 +68,7 @@ struct Side : ConnectionObserver, Pinned {
     virtual ~Side() = default;
 
     void post(SendRequest request, const std::vector<LocalSegment>& segments = {});
-    void post_receive(const std::vector<LocalSegment>& segments = {}, uint64_t id = 0);
+    void post_receive(const std::vector<LocalSegment>& segments = {});
     // Runs the network until there is one.
     Completion next_completion(Duration limit = 600s);
     WorkStatus run(const SendRequest& request, const std::vector<LocalSegment>& segments = {});

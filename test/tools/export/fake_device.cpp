@@ -29,7 +29,6 @@ void FakeDevice::submit(mpio::Request& request) {
     EXPECT_EQ(request.length == 0, request.operation == Operation::flush);
     EXPECT_TRUE(fits_within(request.offset, request.length, geometry_.size));
     queue_.push_back(&request);
-    deepest_queue = std::max(deepest_queue, queue_.size());
     if (!timer_.armed()) {
         timer_.arm_after(kLatency);
     }

@@ -44,7 +44,6 @@ public:
 
     size_t count(mpio::Operation operation) const;
     std::vector<Record> completed;
-    size_t deepest_queue = 0;
 
 private:
     void complete_some();
