@@ -29,6 +29,15 @@ wait_until() {
     done
 }
 
+has_ended() { ! kill -0 "$1" 2>/dev/null; }
+
+# exits_with STATUS COMMAND...
+exits_with() {
+    local status=0
+    "${@:2}" || status=$?
+    ((status == $1)) || fail "status $status instead of $1 from: ${*:2}"
+}
+
 # Every later case is reported as skipped for this reason.
 skip_remaining_cases() { cases_skip_reason=$*; }
 

@@ -2,13 +2,6 @@
 # shellcheck disable=SC2154,SC2016  # support.sh sets the variables, and lab's shell expands quotes
 # Scenarios, the checker and reports. test/soak runs every shipped scenario.
 
-# exits_with STATUS COMMAND...
-exits_with() {
-    local status=0
-    "${@:2}" || status=$?
-    ((status == $1)) || fail "status $status, not $1, from ${*:2}"
-}
-
 a_ghost_write_shows_only_without_a_fence() {
     prepare
     local run=(twinpath lab --lun mem:64M --scenario ghost-write --run 'twinpath check --duration 2s --json')

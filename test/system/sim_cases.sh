@@ -20,9 +20,8 @@ a_seed_replays_in_another_process() {
 run_case a_seed_replays_in_another_process
 
 the_simulator_finds_a_ghost_write_without_a_fence() {
-    local output status=0
-    output=$(twinpath sim --seeds 1..500 --fence none) || status=$?
-    ((status == 1))
+    local output
+    output=$(exits_with 1 twinpath sim --seeds 1..500 --fence none)
     [[ $output =~ seed\ ([0-9]+)\ FAILED.*rule\ 4 ]]
     output=$(twinpath sim --seed "${BASH_REMATCH[1]}" --fence none --trace) || true
     [[ $output == *"FAILED  rule 4"* ]]

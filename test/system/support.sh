@@ -12,8 +12,6 @@ prepare() {
     export TWINPATH_CONTROL=$work/attach.control
 }
 
-has_ended() { ! kill -0 "$1" 2>/dev/null; }
-
 end_process() {
     kill -TERM "$1" 2>/dev/null || return 0
     kill -CONT "$1"

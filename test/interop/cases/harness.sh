@@ -2,16 +2,12 @@
 # Checks the harness with Linux alone, so that a failure elsewhere can be laid at Twinpath's door.
 
 passes_on_output_and_status() {
-    local status=0
     [ "$(in_guest printf '%s|' "two words" "it's")" = "two words|it's|" ]
-    in_guest sh -c 'exit 3' || status=$?
-    ((status == 3))
+    exits_with 3 in_guest sh -c 'exit 3'
 }
 
 ends_a_command_that_takes_too_long() {
-    local status=0
-    GUEST_TIMEOUT=1 in_guest sleep 60 || status=$?
-    ((status == 124))
+    GUEST_TIMEOUT=1 exits_with 124 in_guest sleep 60
 }
 
 # Nothing listens on the port, so a refusal is an answer.

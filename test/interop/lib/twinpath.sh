@@ -10,13 +10,6 @@ readonly OUR_GUID=0011223344556677
     LUN0='(.disks[] | select(.lun == 0))' # in the status of attach
 }
 
-# exits_with STATUS COMMAND...
-exits_with() {
-    local status=0
-    "${@:2}" || status=$?
-    ((status == $1)) || fail "status $status instead of $1 from: ${*:2}"
-}
-
 # prints REGEX COMMAND...: the command succeeds, and its output, as one line, matches.
 prints() {
     local output
@@ -56,8 +49,6 @@ start() {
     defer kill_now "$1"
     wait_until 60 is_ready "$1" $!
 }
-
-has_ended() { ! kill -0 "$1" 2>/dev/null; }
 
 # await NAME: passes on its status.
 await() {
