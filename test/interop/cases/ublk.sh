@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016,SC2154  # the guest's shell expands quotes, and lib/ sets process_ids
 # Block devices in the guest, which has ublk, and every capability that they can use. The target
-# is on this machine. Needs the functions of verbs.sh.
+# is on this machine.
 
 readonly GUEST_MOUNT=/dev/shm/mnt
 

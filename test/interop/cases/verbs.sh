@@ -1,31 +1,6 @@
 # shellcheck shell=bash
 # The emulated HCA against Linux's verbs, and the ibverbs provider on the guest's Soft-RoCE.
 
-# start_in_guest NAME COMMAND...: its output goes to $WORK/NAME.log. `await NAME` gives its status.
-start_in_guest() {
-    in_guest sh -c "echo \$\$ >$WORK/$1.pid; exec \"\$@\" >$WORK/$1.log 2>&1" sh "${@:2}" &
-    process_ids[$1]=$!
-    defer tail -n 40 "$WORK/$1.log"
-    defer stop_in_guest "$1"
-}
-
-stop_in_guest() {
-    [ -n "${process_ids[$1]:-}" ] || return 0
-    in_guest sh -c "kill $(<"$WORK/$1.pid")"
-    await "$1"
-}
-
-# start_on_ibverbs NAME ARGUMENT...
-start_on_ibverbs() {
-    start_in_guest "$1" "$TWINPATH" "${@:2}" --provider ibverbs --control "/dev/shm/$1.control"
-    wait_until 60 is_ready "$1" "${process_ids[$1]}"
-}
-
-# holds_in_guest JQ_CONDITION: of the status of the guest's attach.
-holds_in_guest() {
-    in_guest "$TWINPATH" status --json --control /dev/shm/attach.control | jq -e "$1"
-}
-
 linux_listens_on() { in_guest rdma resource show cm_id | grep "LISTEN.*:$1"; }
 
 # pings_linux OUR_ADDRESS LINUX_ADDRESS SIZE
