@@ -117,7 +117,7 @@ a_reservation_keeps_another_host_out_until_it_preempts() {
     twinpath reserve acquire
     twinpath path reinstate hca1
     verified_fio --runtime=500ms
-    twinpath reserve status --json | jq -e '.keys == ["0xa1", "0xa1"] and .reservation.holder == "0xa1"'
+    twinpath reserve status --json | json_is '.keys == ["0xa1", "0xa1"] and .reservation.holder == "0xa1"'
     if qemu-io -f raw "$other_nbd" -c 'write 0 4k'; then fail "an unregistered host wrote"; fi
 
     twinpath reserve register b2 --control other.control

@@ -9,10 +9,10 @@ fio_survives_a_cut_without_privilege() {
         fio --name=v --ioengine=nbd --uri="$TWINPATH_NBD" --rw=randwrite --iodepth=32 \
             --time_based --runtime=5 --verify=crc32c --verify_backlog=1024 --serialize_overlap=1 &&
         twinpath status --json >status.json'
-    jq -e '.disks[0] | .state == "degraded" and .fence == "relogin" and all(.paths[]; .writes > 0) and
+    json_is '.disks[0] | .state == "degraded" and .fence == "relogin" and all(.paths[]; .writes > 0) and
         [.paths[] | [.hca, .state, .failures, .logins]] ==
             [["hca0", "failed", 1, 1], ["hca1", "active", 0, 1]]' status.json
-    jq -e 'all(.hcas[]; .dma_mappings == 0 and .dma_faults == 0)' status.json
+    json_is 'all(.hcas[]; .dma_mappings == 0 and .dma_faults == 0)' status.json
 }
 run_case fio_survives_a_cut_without_privilege
 

@@ -31,7 +31,7 @@ stop_fio() {
     wait_until 20 has_ended "$fio_pid"
 }
 
-expect_report() { sed -n '/^{/,$p' "$work/report" | jq -e "$1" >/dev/null || fail "not so: $1"; }
+expect_report() { sed -n '/^{/,$p' "$work/report" | json_is "$1" || fail "not so: $1"; }
 
 expect_on_target() {
     target_status_is "$1" || fail "not so: $1"$'\n'"$(on_target status --json)"

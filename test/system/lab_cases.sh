@@ -8,9 +8,9 @@ a_ghost_write_shows_only_without_a_fence() {
     exits_with 1 "${run[@]}" --fence none --report unfenced.xml >unfenced.json &
     "${run[@]}" --report report.json --report report.html >fenced.json
     wait $!
-    jq -e '.passed and .writes > 0 and .trims > 0 and .bytes_read_at_end == .size' fenced.json
-    jq -e '(.passed | not) and .damage.stale > 0 and .io_errors == 0' unfenced.json
-    jq -e '.passed and (.faults[] | select(.fault == "hca0 cut") |
+    json_is '.passed and .writes > 0 and .trims > 0 and .bytes_read_at_end == .size' fenced.json
+    json_is '(.passed | not) and .damage.stale > 0 and .io_errors == 0' unfenced.json
+    json_is '.passed and (.faults[] | select(.fault == "hca0 cut") |
         .detect_seconds >= 0.03 and .fence_seconds > 0 and .recover_seconds > 0)' report.json
     grep -q 'check passed' report.html
     grep -q 'failures="1"' unfenced.xml
@@ -21,7 +21,7 @@ the_checker_and_fio_notice_one_lost_overwrite() {
     prepare
     local lose='twinpath fault target lose-write'
     exits_with 1 twinpath lab --lun mem:1M --run "$lose && twinpath check --duration 1s --json" >check.json
-    jq -e '.damage == {lost: 1, stale: 0, torn: 0, misdirected: 0, corrupt: 0}' check.json
+    json_is '.damage == {lost: 1, stale: 0, torn: 0, misdirected: 0, corrupt: 0}' check.json
     # The disk is written first, so that fio's first pass overwrites however slow the machine is.
     head -c 16M /dev/urandom >disk.img
     cp "$here/../../tools/fio/jobs/nbd-verify.fio" .
@@ -51,7 +51,7 @@ expect disk healthy within 20s
 END
     without_privilege twinpath lab --lun mem:8M --stall-timeout 300ms --scenario all.scenario \
         --report report.json --run 'twinpath check --duration 1s'
-    jq -e '[.faults[].fault] == ["hca0 qp-error", "hca1 remove", "target freeze", "target crash"] and
+    json_is '[.faults[].fault] == ["hca0 qp-error", "hca1 remove", "target freeze", "target crash"] and
         all(.expectations[]; .status == "passed")' report.json
 }
 run_case memory_outlasts_the_target_and_an_hca_returns
@@ -63,7 +63,7 @@ attach_fails_when_an_expectation_does() {
     local attach=(twinpath attach "${both_paths[@]}" --nbd nbd --state-dir state --scenario own.scenario --run true)
     refuses 2 "own.scenario:1: a fault of the target needs its control socket" "${attach[@]}"
     exits_with 1 "${attach[@]}" --target-control target.control --report report.json
-    jq -e '[.expectations[] | [.line, .status]] == [[3, "passed"], [4, "failed"], [null, "passed"]]' report.json
+    json_is '[.expectations[] | [.line, .status]] == [[3, "passed"], [4, "failed"], [null, "passed"]]' report.json
     target_status_is '.faults == ["slow 1ms"]'
 }
 run_case attach_fails_when_an_expectation_does
@@ -104,7 +104,7 @@ check_passes_until_damage_is_planted() {
     twinpath check "$@" --overwrite --duration 60s --queue-depth 1 --json >verdict.json &
     plant_damage $!
     exits_with 1 wait $!
-    jq -e '.damage | add > 0' verdict.json
+    json_is '.damage | add > 0' verdict.json
 }
 
 the_checker_judges_qemu_nbd() {

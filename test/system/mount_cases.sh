@@ -21,7 +21,7 @@ a_tree_copied_during_a_cut_is_intact() {
         twinpath fault hca0 cut
         twinpath fault hca1 clear
         wait $!
-        twinpath status --json | jq -e ".disks[0].paths[0].failures > 0"' >/dev/null
+        twinpath status --json | jq -en "input | .disks[0].paths[0].failures > 0"' >/dev/null
     e2fsck -fn disk.img
     debugfs -R 'rdump /tree out' disk.img
     diff -r tree out/tree

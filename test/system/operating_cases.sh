@@ -150,7 +150,7 @@ metrics_are_served_past_silent_clients() {
 }
 run_case metrics_are_served_past_silent_clients
 
-doctor_finds() { jq -e "any(.checks[]; $1)" doctor.json; }
+doctor_finds() { json_is "any(.checks[]; $1)" doctor.json; }
 
 doctor_says_what_to_mend() {
     prepare

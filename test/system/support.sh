@@ -47,8 +47,11 @@ start_both() {
 
 on_target() { twinpath "$@" --control "$work/target.control"; }
 
-status_is() { twinpath status --json | jq -e "$1" >/dev/null; }
-target_status_is() { on_target status --json | jq -e "$1" >/dev/null; }
+# json_is JQ_CONDITION [FILE]. A plain `jq -e` of version 1.6 succeeds on empty input.
+json_is() { jq -en "input | ($1)" "${@:2}" >/dev/null; }
+
+status_is() { twinpath status --json | json_is "$1"; }
+target_status_is() { on_target status --json | json_is "$1"; }
 expect_status() { status_is "$1" || fail "not so: $1"$'\n'"$(twinpath status)"; }
 await_status() { wait_until 15 status_is "$1" || expect_status "$1"; }
 

@@ -119,7 +119,7 @@ run_case a_command_finds_the_only_instance_that_takes_it
 discover_lists_controllers_and_luns() {
     prepare
     start_target --lun mem:8M --lun mem:3T,block-size=4096,read-only --guid 0123456789abcdef
-    twinpath discover "${both_paths[@]}" --json | jq -e '
+    twinpath discover "${both_paths[@]}" --json | json_is '
         ([.controllers[].ioc_guid] == ["0123456789abcdef", "0123456789abcdef"]) and
         ([.controllers[].location] | unique | length == 2) and
         ([.disks[] | [.lun, .size, .block_size]] == [[0, 8388608, 512], [1, 3298534883328, 4096]])'
