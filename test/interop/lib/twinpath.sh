@@ -26,8 +26,11 @@ refuses() {
 
 random_file() { head -c "$2" /dev/urandom >"$1"; }
 
-# count_packets FILE FILTER
-count_packets() { tshark -n -r "$1" -Y "$2" 2>/dev/null | wc -l; }
+# count_packets FILE FILTER: prints nothing if tshark fails, so that a bad filter does not give 0.
+count_packets() {
+    local count
+    count=$(tshark -n -r "$1" -Y "$2" 2>/dev/null | wc -l) && echo "$count"
+}
 
 # Twinpath on this machine, with its emulated HCAs.
 
