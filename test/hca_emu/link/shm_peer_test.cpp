@@ -35,9 +35,10 @@ struct ShmPeer : ShmFixture {
     }
 
     void expect_link_still_works() {
-        const size_t before = at_a.arrivals.size();
         ASSERT_TRUE(send(*b, a->address(), numbered_packet(1, 64)));
-        EXPECT_TRUE(wait_for(at_a, before + 1));
+        EXPECT_TRUE(wait_for(at_a, at_a.arrivals.size() + 1));
+        ASSERT_TRUE(send(*a, b->address(), numbered_packet(2, 64)));
+        EXPECT_TRUE(wait_for(at_b, at_b.arrivals.size() + 1));
     }
 
     Instant deadline = loop->now() + 60s;
