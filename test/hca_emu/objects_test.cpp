@@ -71,7 +71,7 @@ TEST_F(Contexts, AnEventHandlerMayCloseItsContext) {
 TEST_F(Contexts, NoEventNamesAnObjectThatHasBeenDestroyed) {
     Memory memory(a, 8, 1);
     client.post({.opcode = Opcode::rdma_write}, {memory.all()});
-    network.scheduler.run_until([&] { return server.state() == QpState::error; });
+    ASSERT_TRUE(network.scheduler.run_until([&] { return server.state() == QpState::error; }));
     server.queue_pair.reset();
     network.settle();
     EXPECT_THAT(b.events, IsEmpty());

@@ -202,7 +202,7 @@ TEST_F(Recovery, TheTimeoutFollowsAPathThatSlowsDown) {
     }
     const uint64_t while_learning = a.counter("ack_timeouts");
     for (int i = 0; i < 50; ++i) {
-        client.run({.opcode = Opcode::rdma_write});
+        ASSERT_EQ(client.run({.opcode = Opcode::rdma_write}), WorkStatus::success);
     }
     EXPECT_EQ(a.counter("ack_timeouts"), while_learning);
 }

@@ -9,7 +9,7 @@ enum class Delay { in_target, in_store, in_network, of_unmap };
 class Fencing : public StackTest {
 protected:
     // Delays one change on hca0, cuts that path, overwrites the block, and lets the change go.
-    bool newer_data_survives(FenceMethod method, Delay delay) {
+    Buffer block_after_a_late_change(FenceMethod method, Delay delay) {
         options.fence = method;
         options.path_timeout = 30ms;
         start();
@@ -43,7 +43,7 @@ protected:
         scheduler.run_for(100ms);
         host->clear_faults();
         await_paths(2);
-        return read(0, newer.size()) == newer;
+        return read(0, newer.size());
     }
 
     void restart_target() {
@@ -74,19 +74,20 @@ protected:
 class SupersededWrite : public Fencing, public testing::WithParamInterface<Delay> {};
 
 TEST_P(SupersededWrite, NeverLandsUnderRelogin) {
-    EXPECT_TRUE(newer_data_survives(FenceMethod::relogin, GetParam()));
+    EXPECT_EQ(block_after_a_late_change(FenceMethod::relogin, GetParam()), newer);
     EXPECT_EQ(target.status().luns[0].resets, 0);
 }
 
 TEST_P(SupersededWrite, NeverLandsUnderReset) {
     target.options.fencing = false;
-    EXPECT_TRUE(newer_data_survives(FenceMethod::automatic, GetParam()));
+    EXPECT_EQ(block_after_a_late_change(FenceMethod::automatic, GetParam()), newer);
     EXPECT_EQ(disk().fence().method(), FenceMethod::reset);
     EXPECT_EQ(target.status().luns[0].resets, 1);
 }
 
 TEST_P(SupersededWrite, LandsWithoutAFence) {
-    EXPECT_FALSE(newer_data_survives(FenceMethod::none, GetParam()));
+    const Buffer stale = GetParam() == Delay::of_unmap ? Buffer(older.size()) : older;
+    EXPECT_EQ(block_after_a_late_change(FenceMethod::none, GetParam()), stale);
 }
 
 std::string name_of_delay(const testing::TestParamInfo<Delay>& info) {

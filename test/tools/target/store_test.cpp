@@ -159,6 +159,7 @@ TEST_F(Store, FileIsLockedAgainstOtherStoresAndProcesses) {
     EXPECT_TRUE(fails_with(open("alias", {.read_only = true}), Errc::in_use, "in use"));
     EXPECT_FALSE(succeeds("flock -n disk true"));
     store.reset();
+    EXPECT_TRUE(succeeds("flock -n disk true"));
     EXPECT_TRUE(open("alias"));
 }
 
