@@ -1,26 +1,19 @@
 #include "hca_emu/completion_queue.hpp"
 
-#include <sys/eventfd.h>
-
-#include <cerrno>
-
 #include "hca_emu/limits.hpp"
 
 namespace twinpath::emu {
 
 Result<std::unique_ptr<verbs::CompletionChannel>> CompletionChannel::create(
     ResourceOwner& owner, verbs::ConsumerContext consumer_context) {
-    FileDescriptor event_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!event_fd) {
-        return system_error(errno, "cannot create a completion channel",
-                            "raise the limit on open files");
-    }
-    return std::make_unique<CompletionChannel>(owner, consumer_context, std::move(event_fd));
+    Result<Doorbell> doorbell = Doorbell::create();
+    TWINPATH_TRY(doorbell);
+    return std::make_unique<CompletionChannel>(owner, consumer_context, *std::move(doorbell));
 }
 
 CompletionChannel::CompletionChannel(ResourceOwner& owner, verbs::ConsumerContext consumer_context,
-                                     FileDescriptor event_fd)
-    : HandleResource(owner, consumer_context), event_fd_(std::move(event_fd)) {}
+                                     Doorbell doorbell)
+    : HandleResource(owner, consumer_context), doorbell_(std::move(doorbell)) {}
 
 std::optional<verbs::ConsumerContext> CompletionChannel::take_event() {
     if (woken_.empty()) {
@@ -33,7 +26,7 @@ std::optional<verbs::ConsumerContext> CompletionChannel::take_event() {
 
 void CompletionChannel::add_event(const CompletionQueue& queue) {
     if (woken_.empty()) {
-        eventfd_write(event_fd_.get(), 1);
+        doorbell_.ring();
     }
     if (std::ranges::find(woken_, &queue) == woken_.end()) {
         woken_.push_back(&queue);
@@ -42,8 +35,7 @@ void CompletionChannel::add_event(const CompletionQueue& queue) {
 
 void CompletionChannel::remove_event(const CompletionQueue& queue) {
     if (std::erase(woken_, &queue) > 0 && woken_.empty()) {
-        eventfd_t count = 0;
-        eventfd_read(event_fd_.get(), &count);
+        doorbell_.silence();
     }
 }
 

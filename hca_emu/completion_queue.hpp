@@ -2,7 +2,7 @@
 
 #include "hca_emu/resource.hpp"
 #include "hca_emu/ring.hpp"
-#include "transport/io/file_descriptor.hpp"
+#include "transport/io/doorbell.hpp"
 
 namespace twinpath::emu {
 
@@ -15,10 +15,10 @@ public:
         ResourceOwner& owner, verbs::ConsumerContext consumer_context);
 
     CompletionChannel(ResourceOwner& owner, verbs::ConsumerContext consumer_context,
-                      FileDescriptor event_fd);
+                      Doorbell doorbell);
     ~CompletionChannel() override { release(); }
 
-    int file_descriptor() const override { return event_fd_.get(); }
+    int file_descriptor() const override { return doorbell_.fd(); }
     std::optional<verbs::ConsumerContext> take_event() override;
 
     // A CQ has at most one event waiting.
@@ -26,9 +26,9 @@ public:
     void remove_event(const CompletionQueue& queue);
 
 private:
-    void on_release() override { event_fd_.close(); }
+    void on_release() override { doorbell_ = {}; }
 
-    FileDescriptor event_fd_;
+    Doorbell doorbell_;
     std::vector<const CompletionQueue*> woken_;
 };
 

@@ -29,7 +29,7 @@ srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel) {
 
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
     const std::string name = portal.to_string();
-    return {stable_hash(std::as_bytes(std::span(name))), ca_guid};
+    return {stable_hash(text_bytes(name)), ca_guid};
 }
 
 Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,

@@ -1,6 +1,7 @@
 #include "initiator/session.hpp"
 
 #include <fmt/core.h>
+
 #include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
 

@@ -145,11 +145,8 @@ void Disk::on_paths_changed() {
         events::record(events::Kind::disk_no_path, {.disk = wwid()},
                        fmt::format("disk {} has no path; I/O is queued", wwid()));
     }
-    const Instant poll_at =
-        scheduler_.now() + (no_path_since_ ? kPortPollInterval : kIdlePortPollInterval);
-    if (!port_poll_.armed() || poll_at < port_poll_.deadline()) {
-        port_poll_.arm_at(poll_at);
-    }
+    port_poll_.arm_by(scheduler_.now() +
+                      (no_path_since_ ? kPortPollInterval : kIdlePortPollInterval));
     fence_.advance_soon();
     dispatch_.schedule();
 }

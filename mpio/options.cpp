@@ -1,6 +1,5 @@
 #include "mpio/options.hpp"
 
-#include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::mpio {
@@ -10,21 +9,6 @@ namespace {
 constexpr std::array<std::string_view, 6> kPolicyNames{"service-time", "round-robin", "least-queue",
                                                        "least-bytes",  "weighted",    "failover"};
 constexpr std::array<std::string_view, 4> kFenceNames{"auto", "relogin", "reset", "none"};
-
-template <typename Enum>
-Result<Enum> parse_name(std::string_view text, std::span<const std::string_view> names,
-                        const std::string& what) {
-    const auto found = std::ranges::find(names, lower_case(text));
-    if (found != names.end()) {
-        return static_cast<Enum>(found - names.begin());
-    }
-    std::string message = quoted_text(text) + " is not a " + what + "; choose one of";
-    for (const std::string_view name : names) {
-        message += " ";
-        message += name;
-    }
-    return Error{Errc::invalid_argument, message};
-}
 
 }  // namespace
 
@@ -37,11 +21,11 @@ std::string_view name_of(FenceMethod method) {
 }
 
 Result<Policy> parse_policy(std::string_view name) {
-    return parse_name<Policy>(name, kPolicyNames, "policy");
+    return parse_choice<Policy>(name, kPolicyNames, "a policy");
 }
 
 Result<FenceMethod> parse_fence_method(std::string_view name) {
-    return parse_name<FenceMethod>(name, kFenceNames, "fencing method");
+    return parse_choice<FenceMethod>(name, kFenceNames, "a fencing method");
 }
 
 Options Options::for_disk(const scsi::LunInfo& lun) const {

@@ -72,15 +72,11 @@ std::string_view name_of(ReservationType type) {
 }
 
 Result<ReservationType> parse_reservation_type(std::string_view name) {
-    std::string names;
-    for (const TypeName& known : kTypeNames) {
-        if (known.name == lower_case(name)) {
-            return known.type;
-        }
-        names += fmt::format(" {}", known.name);
-    }
-    return Error{Errc::invalid_argument,
-                 quoted_text(name) + " is not a reservation type; choose one of" + names};
+    std::array<std::string_view, kTypeNames.size()> names;
+    std::ranges::transform(kTypeNames, names.begin(), &TypeName::name);
+    const Result<size_t> place = find_choice(name, names, "a reservation type");
+    TWINPATH_TRY(place);
+    return kTypeNames.at(*place).type;
 }
 
 Reservations::Reservations(Scheduler& scheduler, const DiskPaths& paths, DiskFence& fence,

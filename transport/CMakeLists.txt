@@ -6,6 +6,7 @@ twinpath_library(twinpath_transport FOLDER transport
     io/address.cpp
     io/event_loop.cpp
     io/events.cpp
+    io/files.cpp
     io/log.cpp
     io/loop_thread.cpp
     io/mailbox.cpp

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <chrono>
 
+#include "transport/io/files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -115,17 +116,12 @@ void CaptureFile::append(ConstBytes bytes) {
 }
 
 void CaptureFile::write_buffer() {
-    ConstBytes left = buffer_;
-    while (file_ && !left.empty()) {
-        const ssize_t written = write(file_.get(), left.data(), left.size());
-        if (written > 0) {
-            left = left.subspan(written);
-        } else if (const int cause = written == 0 ? EIO : errno; cause != EINTR) {
-            log::warning("{}", system_error(cause, "cannot write the capture " + quoted_text(path_),
-                                            "capturing has stopped, and I/O goes on")
-                                   .message);
-            file_.close();
-        }
+    if (file_ && !write_all(file_.get(), buffer_)) {
+        const int cause = errno;
+        const Error error = system_error(cause, "cannot write the capture " + quoted_text(path_),
+                                         "capturing has stopped, and I/O goes on");
+        log::write(log::Level::warning, error.message);
+        file_.close();
     }
     buffer_.clear();
 }

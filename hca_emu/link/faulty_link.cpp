@@ -237,9 +237,7 @@ void FaultyLink::enqueue(Lane& lane, Instant due, const Envelope& envelope,
         return;
     }
     lane.delayed.push(due, envelope, pieces);
-    if (!next_passage_.armed() || due < next_passage_.deadline()) {
-        next_passage_.arm_at(due);
-    }
+    next_passage_.arm_by(due);
 }
 
 void FaultyLink::release(Lane& lane) {
@@ -268,9 +266,7 @@ void FaultyLink::apply_faults() {
     in_.effects = out_.effects = Effects{};
     forced_down_ = false;
     next_change_.cancel();
-    const auto change_by = [this](Instant time) {
-        next_change_.arm_at(next_change_.armed() ? std::min(time, next_change_.deadline()) : time);
-    };
+
     for (const auto& [fault, since] : faults_) {
         if (fault.direction != FaultDirection::out) {
             in_.effects.add(fault);
@@ -279,14 +275,14 @@ void FaultyLink::apply_faults() {
             out_.effects.add(fault);
         }
         if (fault.duration) {
-            change_by(since + *fault.duration);
+            next_change_.arm_by(since + *fault.duration);
         }
         forced_down_ |= fault.kind == FaultKind::down;
         if (fault.kind == FaultKind::flap) {
             const Duration half_period = fault.time / 2;
             const int64_t halves_past = (now - since) / half_period;
             forced_down_ |= halves_past % 2 == 0;
-            change_by(since + (halves_past + 1) * half_period);
+            next_change_.arm_by(since + (halves_past + 1) * half_period);
         }
     }
     for (Lane* lane : {&in_, &out_}) {
@@ -325,8 +321,7 @@ void FaultyLink::plan_next_passage() {
         next_passage_.arm_at(in_.delayed.front().due);
     }
     if (!out_.delayed.empty() && !inner_full_) {
-        const Instant due = out_.delayed.front().due;
-        next_passage_.arm_at(next_passage_.armed() ? std::min(due, next_passage_.deadline()) : due);
+        next_passage_.arm_by(out_.delayed.front().due);
     }
 }
 

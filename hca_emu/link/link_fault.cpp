@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -198,13 +197,12 @@ std::string LinkFault::to_string() const {
 }
 
 Result<uint64_t> parse_seed(std::string_view text) {
-    uint64_t seed = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
-    if (error != std::errc{} || end != text.end()) {
+    const std::optional<uint64_t> seed = parse_digits<uint64_t>(text);
+    if (!seed) {
         return Error{Errc::invalid_argument,
                      quoted_text(text) + " is not a seed; give a whole number below 2^64"};
     }
-    return seed;
+    return *seed;
 }
 
 Result<LinkFault> parse_link_fault(std::span<const std::string> words) {

@@ -1,7 +1,5 @@
 #include "hca_emu/link/packet_pipe.hpp"
 
-#include <sys/eventfd.h>
-
 namespace twinpath::emu {
 namespace {
 
@@ -11,12 +9,10 @@ constexpr uint64_t kMostUnpublished = 32;
 }  // namespace
 
 Result<std::unique_ptr<PacketPipe>> PacketPipe::create(size_t capacity, size_t longest_packet) {
-    FileDescriptor doorbell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!doorbell) {
-        return system_error(errno, "cannot create an eventfd", "raise the limit on open files");
-    }
+    Result<Doorbell> doorbell = Doorbell::create();
+    TWINPATH_TRY(doorbell);
     return std::unique_ptr<PacketPipe>(
-        new PacketPipe(capacity, longest_packet, std::move(doorbell)));
+        new PacketPipe(capacity, longest_packet, *std::move(doorbell)));
 }
 
 PacketPipe::Writer::Writer(Scheduler& scheduler, PacketPipe& pipe)
@@ -45,7 +41,7 @@ void PacketPipe::Writer::publish() {
     }
     pipe_.published_ = written_;
     if (pipe_.reader_sleeps_.exchange(false)) {
-        eventfd_write(pipe_.doorbell_.get(), 1);
+        pipe_.doorbell_.ring();
     }
 }
 
@@ -53,10 +49,7 @@ PacketPipe::Reader::Reader(EventLoop& loop, PacketPipe& pipe, Handler handler)
     : pipe_(pipe),
       handler_(std::move(handler)),
       packet_(pipe.longest_packet_),
-      doorbell_(loop, pipe.doorbell_.get(), [this] {
-          eventfd_t rings = 0;
-          eventfd_read(pipe_.doorbell_.get(), &rings);
-      }) {
+      doorbell_(loop, pipe.doorbell_.fd(), [this] { pipe_.doorbell_.silence(); }) {
     loop.add_poller(*this);
 }
 

@@ -4,7 +4,7 @@
 #include <boost/lockfree/spsc_queue.hpp>
 
 #include "hca_emu/link/link.hpp"
-#include "transport/io/file_descriptor.hpp"
+#include "transport/io/doorbell.hpp"
 #include "transport/io/readable_watcher.hpp"
 
 namespace twinpath::emu {
@@ -66,12 +66,12 @@ public:
     static Result<std::unique_ptr<PacketPipe>> create(size_t capacity, size_t longest_packet);
 
 private:
-    PacketPipe(size_t capacity, size_t longest_packet, FileDescriptor doorbell)
+    PacketPipe(size_t capacity, size_t longest_packet, Doorbell doorbell)
         : bytes_(capacity), longest_packet_(longest_packet), doorbell_(std::move(doorbell)) {}
 
     boost::lockfree::spsc_queue<std::byte> bytes_;
     size_t longest_packet_;
-    FileDescriptor doorbell_;
+    Doorbell doorbell_;
     // Each side sets its own before it looks at the other's, so no wake-up is missed.
     std::atomic<uint64_t> published_ = 0;
     std::atomic<bool> reader_sleeps_ = false;

@@ -93,18 +93,16 @@ RoceLink::~RoceLink() {
 }
 
 Result<void> RoceLink::start(EventLoop& loop) {
-    auto carrier = CarrierWatcher::create(loop, address(), [this](bool up) {
-        if (observer_ != nullptr) {
-            observer_->on_carrier_change(up);
-        }
-    });
-    TWINPATH_TRY(carrier);
-    carrier_ = *std::move(carrier);
+    TWINPATH_ASSIGN(carrier_, CarrierWatcher::create(loop, address(), [this](bool up) {
+                        if (observer_ != nullptr) {
+                            observer_->on_carrier_change(up);
+                        }
+                    }));
 
-    auto receiver = DatagramReceiver::create(
-        loop, socket_.fd(), [this](const ReceivedDatagrams& received) { receive(received); });
-    TWINPATH_TRY(receiver);
-    receiver_ = *std::move(receiver);
+    TWINPATH_ASSIGN(receiver_, DatagramReceiver::create(loop, socket_.fd(),
+                                                        [this](const ReceivedDatagrams& received) {
+                                                            receive(received);
+                                                        }));
     return {};
 }
 

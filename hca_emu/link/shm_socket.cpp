@@ -1,7 +1,6 @@
 #include "hca_emu/link/shm_socket.hpp"
 
 #include <fmt/core.h>
-#include <sys/un.h>
 
 namespace twinpath::emu::shm {
 namespace {
@@ -29,13 +28,7 @@ struct OfferEnvelope {
 
 SocketAddress socket_name_of(const IpAddress& address) {
     const std::string name = fmt::format("twinpath-shm/{}/{}", geteuid(), address.to_string());
-    SocketAddress result;
-    auto* unix_address = reinterpret_cast<sockaddr_un*>(result.get());
-    unix_address->sun_family = AF_UNIX;
-    // After a NUL, which makes it abstract: it goes with the process, however that ends.
-    std::ranges::copy(name, unix_address->sun_path + 1);
-    result.length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-    return result;
+    return SocketAddress::of_unix_socket('\0' + name);
 }
 
 FileDescriptor open_stream_socket() {

@@ -116,9 +116,7 @@ void SimNetwork::SimLink::end_burst() {
 void SimNetwork::SimLink::accept(Instant due, const IpAddress& source,
                                  const OutboundPacket& packet) {
     inbound_.push(due, {.peer = source, .damaged_bit = packet.damaged_bit}, packet.pieces);
-    if (!arrival_.armed() || due < arrival_.deadline()) {
-        arrival_.arm_at(due);
-    }
+    arrival_.arm_by(due);
 }
 
 void SimNetwork::SimLink::deliver() {

@@ -388,10 +388,8 @@ void Requester::update_share_of_link() {
 
 // Progress leaves the timer alone: when it fires too soon, it is armed again.
 void Requester::watch_for_silence() {
-    const bool is_waiting = next_ > acknowledged_;
-    const Instant deadline = waiting_since_ + time_to_wait();
-    if (is_waiting && (!timer_.armed() || timer_.deadline() > deadline)) {
-        timer_.arm_at(deadline);
+    if (next_ > acknowledged_) {
+        timer_.arm_by(waiting_since_ + time_to_wait());
     }
 }
 

@@ -1,6 +1,8 @@
 // What users write. What parses must print as text that parses to the same, and an error must be
 // safe for a terminal.
 
+#include "transport/io/text.hpp"
+
 #include <sys/mman.h>
 
 #include "hca_emu/link/link_fault.hpp"
@@ -11,7 +13,6 @@
 #include "tools/lab/scenario_files.hpp"
 #include "tools/target/fault.hpp"
 #include "transport/io/file_descriptor.hpp"
-#include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::fuzz {

@@ -111,7 +111,7 @@ public:
         }
         const lab::CheckResult& result = verdict_.result;
         const auto per_second = static_cast<uint64_t>(
-            static_cast<double>(result.bytes - bytes_shown_) / lab::in_seconds(now - shown_at_));
+            static_cast<double>(result.bytes - bytes_shown_) / in_seconds(now - shown_at_));
         const std::string line =
             fmt::format("check: {}s, {}: {} requests, {}/s, {}", now / 1s, stage, result.requests(),
                         format_size(per_second), verdict_.problems());

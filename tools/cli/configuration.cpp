@@ -1,12 +1,11 @@
 #include "tools/cli/configuration.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "tools/common/config_file.hpp"
 #include "tools/common/spelling.hpp"
 #include "tools/host/specs.hpp"
-#include "transport/io/file_descriptor.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -50,22 +49,6 @@ const std::vector<SectionKind>& section_kinds() {
 // To format a disk whatever it holds is never meant for every start.
 bool is_for_command_line(const std::string& name) {
     return name == "config" || name == "print-config" || name == "overwrite";
-}
-
-Result<std::string> read_config_bytes(const std::string& path) {
-    const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::string bytes;
-    std::array<char, 16 * kKiB> chunk{};
-    ssize_t length = file ? 1 : -1;
-    while (length > 0 && bytes.size() <= tools::kMaxConfigSize) {
-        length = read(file.get(), chunk.data(), chunk.size());
-        bytes.append(chunk.data(), std::max<ssize_t>(length, 0));
-    }
-    if (length < 0) {
-        const int cause = errno;
-        return system_error(cause, "cannot read " + quoted_text(path), "correct --config");
-    }
-    return bytes;
 }
 
 Result<bool> parse_switch(const std::string& text) {
@@ -293,7 +276,8 @@ Option config_option() {
 
 Result<void> read_configuration(const std::string& path, const Command& command,
                                 Arguments& arguments) {
-    const Result<std::string> bytes = read_config_bytes(path);
+    const Result<std::string> bytes = read_file(
+        path, tools::kMaxConfigSize, "cannot read " + quoted_text(path), "correct --config");
     TWINPATH_TRY(bytes);
     return ConfigReader(path, command, arguments).read(*bytes);
 }

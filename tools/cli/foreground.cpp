@@ -2,6 +2,7 @@
 
 #include <sys/signalfd.h>
 
+#include <array>
 #include <csignal>
 
 #include "tools/host/control.hpp"
@@ -17,14 +18,8 @@ namespace {
 constexpr uint32_t kMaxThreads = 16;
 
 Result<log::Level> parse_log_level(std::string_view text) {
-    // In the order of the enumerators.
     constexpr std::array<std::string_view, 5> kNames{"debug", "info", "warning", "error", "off"};
-    const auto* found = std::ranges::find(kNames, lower_case(text));
-    if (found == kNames.end()) {
-        return wrong_usage(quoted_text(text) +
-                           " is not a level; choose debug, info, warning, error or off");
-    }
-    return static_cast<log::Level>(found - kNames.begin());
+    return parse_choice<log::Level>(text, kNames, "a level");
 }
 
 bool is_ignored(int signal) {

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <array>
+
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
 #include "tools/cli/foreground.hpp"
@@ -8,6 +10,7 @@
 #include "tools/verbs/perf.hpp"
 #include "tools/verbs/rping.hpp"
 #include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::cli {
 namespace {
@@ -55,13 +58,8 @@ Result<RpingReport> run_rping(const Arguments& arguments, const LocalHca& hca) {
 }
 
 Result<PerfOperation> parse_operation(std::string_view name) {
-    // In the order of the enumerators.
     constexpr std::array<std::string_view, 3> kNames{"send", "write", "read"};
-    const auto* found = std::ranges::find(kNames, name);
-    if (found == kNames.end()) {
-        return wrong_usage(quoted_text(name) + " is not an operation; choose send, write or read");
-    }
-    return static_cast<PerfOperation>(found - kNames.begin());
+    return parse_choice<PerfOperation>(name, kNames, "an operation");
 }
 
 Result<PerfReport> run_perf(const Arguments& arguments, const LocalHca& hca, PerfMeasure measure) {

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <csignal>
 
+#include "hca_emu/link/link_fault.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/sim/simulation.hpp"
 #include "transport/io/text.hpp"
@@ -16,24 +16,14 @@ struct SeedRange {
     uint64_t last = 0;
 };
 
-Result<uint64_t> parse_sim_seed(std::string_view text) {
-    uint64_t seed = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
-    if (error != std::errc{} || end != text.end()) {
-        return wrong_usage(quoted_text(text) +
-                           " is not a seed; give a whole number from 0 to 2^64-1");
-    }
-    return seed;
-}
-
 Result<SeedRange> parse_seed_range(std::string_view text) {
     const size_t dots = text.find("..");
     if (dots == std::string_view::npos) {
         return wrong_usage(quoted_text(text) + " is not a range; write it like 1..500");
     }
     SeedRange range;
-    TWINPATH_ASSIGN(range.first, parse_sim_seed(text.substr(0, dots)));
-    TWINPATH_ASSIGN(range.last, parse_sim_seed(text.substr(dots + 2)));
+    TWINPATH_ASSIGN(range.first, emu::parse_seed(text.substr(0, dots)));
+    TWINPATH_ASSIGN(range.last, emu::parse_seed(text.substr(dots + 2)));
     if (range.first > range.last) {
         return wrong_usage(quoted_text(text) + " is empty; put the lower seed first");
     }
@@ -46,7 +36,7 @@ Result<SeedRange> seeds_of(const Arguments& arguments) {
     }
     SeedRange range;
     TWINPATH_TRY(
-        arguments.for_each("seed", parse_sim_seed, [&](uint64_t seed) { range = {seed, seed}; }));
+        arguments.for_each("seed", emu::parse_seed, [&](uint64_t seed) { range = {seed, seed}; }));
     TWINPATH_TRY(arguments.read("seeds", parse_seed_range, range));
     return range;
 }

@@ -3,7 +3,7 @@ twinpath_library(twinpath_common FOLDER tools
     acceptor.cpp
     child_process.cpp
     config_file.cpp
-    oom_exemption.cpp
+    memory_pressure.cpp
     request_server.cpp
     service_manager.cpp
     spelling.cpp

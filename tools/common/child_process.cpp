@@ -13,7 +13,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "tools/common/oom_exemption.hpp"
+#include "tools/common/memory_pressure.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::tools {
@@ -84,10 +84,9 @@ bool prepare_child(const SpawnOptions& options, pid_t parent) {
             _exit(kCannotRun);
         }
     }
-    // The mark is inherited, and suits only the process that serves a disk.
-    prctl(PR_SET_IO_FLUSHER, 0, 0, 0, 0);
-    give_up_oom_exemption();
+    give_up_memory_privileges();
     std::signal(SIGPIPE, SIG_DFL);
+    std::signal(SIGXFSZ, SIG_DFL);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);

@@ -28,7 +28,7 @@ struct SpawnOptions {
 // the colon-separated `more_directories`.
 Result<std::string> find_program(const std::string& name, std::string_view more_directories = {});
 
-// A child starts with no signal blocked and with SIGPIPE at its default.
+// A child starts with no signal blocked and with SIGPIPE and SIGXFSZ at their defaults.
 class ChildProcess : Pinned {
 public:
     // Gets the status as a shell gives it: the exit code, or 128 plus the signal. It may destroy

@@ -1,11 +1,10 @@
 #include "tools/common/service_manager.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#include <cstddef>
 #include <cstdlib>
 
+#include "transport/io/address.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/result.hpp"
@@ -31,20 +30,15 @@ void notify_service_manager(std::string_view state) {
     if (notify_socket.empty()) {
         return;
     }
-    sockaddr_un address{.sun_family = AF_UNIX};
-    if (notify_socket.size() >= sizeof(address.sun_path)) {
+    if (notify_socket.size() >= SocketAddress::kLongestUnixName) {
         return log::warning("cannot notify the service manager: $NOTIFY_SOCKET is too long");
     }
-    notify_socket.copy(address.sun_path, notify_socket.size());
-    if (notify_socket.starts_with('@')) {
-        address.sun_path[0] = '\0';
-    }
-    const auto length =
-        static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + notify_socket.size());
+    const SocketAddress address = SocketAddress::of_unix_socket(
+        notify_socket.starts_with('@') ? '\0' + notify_socket.substr(1) : notify_socket);
     const FileDescriptor sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     setsockopt(sender.get(), SOL_SOCKET, SO_SNDTIMEO, &kNotifyPatience, sizeof(kNotifyPatience));
-    if (sendto(sender.get(), state.data(), state.size(), MSG_NOSIGNAL,
-               reinterpret_cast<const sockaddr*>(&address), length) < 0) {
+    if (sendto(sender.get(), state.data(), state.size(), MSG_NOSIGNAL, address.get(),
+               address.length) < 0) {
         log::warning("{}", system_error(errno, "cannot notify the service manager").message);
     }
 }

@@ -4,11 +4,11 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <cerrno>
 #include <thread>
 
+#include "transport/io/address.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::tools {
@@ -19,23 +19,17 @@ namespace {
 constexpr int kLivenessProbes = 5;
 constexpr Duration kLivenessProbeInterval = 50ms;
 
-Result<sockaddr_un> address_of(const std::string& path) {
-    sockaddr_un address{.sun_family = AF_UNIX};
+Result<SocketAddress> address_of(const std::string& path) {
     if (path.empty() || path.find('\0') != std::string::npos) {
         return Error{Errc::invalid_argument,
                      quoted_text(path) + " is not a socket path; give a file name"};
     }
-    if (path.size() >= sizeof(address.sun_path)) {
+    if (path.size() >= SocketAddress::kLongestUnixName) {
         return Error{Errc::invalid_argument,
                      fmt::format("the socket path {} is too long; use at most {} bytes",
-                                 quoted_text(path), sizeof(address.sun_path) - 1)};
+                                 quoted_text(path), SocketAddress::kLongestUnixName - 1)};
     }
-    path.copy(address.sun_path, path.size());
-    return address;
-}
-
-const sockaddr* generic(const sockaddr_un& address) {
-    return reinterpret_cast<const sockaddr*>(&address);
+    return SocketAddress::of_unix_socket(path);
 }
 
 Result<FileDescriptor> open_socket() {
@@ -71,11 +65,11 @@ Result<void> remove_stale_socket(const std::string& path) {
 }  // namespace
 
 Result<FileDescriptor> connect_unix(const std::string& path) {
-    const Result<sockaddr_un> address = address_of(path);
+    const Result<SocketAddress> address = address_of(path);
     TWINPATH_TRY(address);
     Result<FileDescriptor> fd = open_socket();
     TWINPATH_TRY(fd);
-    if (connect(fd->get(), generic(*address), sizeof(*address)) < 0) {
+    if (connect(fd->get(), address->get(), address->length) < 0) {
         const int cause = errno;
         return system_error(cause, "cannot connect to " + quoted_text(path),
                             "check the path, and that its process is running and yours");
@@ -86,15 +80,14 @@ Result<FileDescriptor> connect_unix(const std::string& path) {
 
 Result<std::unique_ptr<UnixListener>> UnixListener::create(EventLoop& loop, const std::string& path,
                                                            ClientHandler on_client) {
-    const Result<sockaddr_un> address = address_of(path);
+    const Result<SocketAddress> address = address_of(path);
     TWINPATH_TRY(address);
     Result<FileDescriptor> fd = open_socket();
     TWINPATH_TRY(fd);
     TWINPATH_TRY(remove_stale_socket(path));
     // bind() gives the file the socket's mode, so it is never open to others.
     if (fchmod(fd->get(), S_IRUSR | S_IWUSR) < 0 ||
-        bind(fd->get(), generic(*address), sizeof(*address)) < 0 ||
-        listen(fd->get(), SOMAXCONN) < 0) {
+        bind(fd->get(), address->get(), address->length) < 0 || listen(fd->get(), SOMAXCONN) < 0) {
         const int cause = errno;
         return system_error(cause, "cannot listen on " + quoted_text(path),
                             "choose a path in a directory that you can write to");

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "transport/io/events.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::host {
 namespace {
@@ -25,7 +25,7 @@ std::string event_line(const events::Event& event) {
     const nlohmann::ordered_json fields{
         {"sequence", event.sequence},
         {"time", timestamp(event.time)},
-        {"monotonic_seconds", std::chrono::duration<double>(event.at.time_since_epoch()).count()},
+        {"monotonic_seconds", in_seconds(event.at.time_since_epoch())},
         {"kind", name_of(event.kind)},
         {"level", level_of(event.kind)},
         {"path", event.subject.path},
@@ -46,14 +46,13 @@ uint64_t events_so_far() {
 
 Result<std::string> handle_events(std::span<const std::string> words) {
     const std::string_view text = words.empty() ? std::string_view("0") : words.front();
-    uint64_t sequence = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), sequence);
-    if (error != std::errc{} || end != text.end()) {
+    const std::optional<uint64_t> sequence = parse_digits<uint64_t>(text);
+    if (!sequence) {
         return Error{Errc::invalid_argument, "give the number of the last event that you have"};
     }
     // A number from the future was given by an earlier process on this socket.
     std::string lines;
-    for (const events::Event& event : events::since(sequence > events_so_far() ? 0 : sequence)) {
+    for (const events::Event& event : events::since(*sequence > events_so_far() ? 0 : *sequence)) {
         lines += event_line(event);
     }
     return lines;

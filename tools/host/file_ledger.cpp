@@ -7,6 +7,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::host {
@@ -50,10 +51,9 @@ Result<void> replace_durably(const std::string& directory, const std::string& pa
     const FileDescriptor parent(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     const FileDescriptor file(
         ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kPrivate));
-    errno = file ? ENOSPC : errno;  // a short write sets none
-    if (!file || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
-        fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0 ||
-        fsync(parent.get()) != 0) {
+
+    if (!file || !write_all(file.get(), text_bytes(text)) || fsync(file.get()) != 0 ||
+        rename(draft.c_str(), path.c_str()) != 0 || fsync(parent.get()) != 0) {
         const int cause = errno;
         return system_error(cause, "cannot write the state file " + quoted_text(path),
                             "make room, or choose another --state-dir");

@@ -42,7 +42,7 @@ Result<std::string> kernel_disk_dir(const ExportOptions& options, int slot) {
     }
     const std::string mount = absolute_path(*options.mount_dir);
     return private_directory(
-        fmt::format("{}/mount-{:016x}", *parent, stable_hash(std::as_bytes(std::span(mount)))));
+        fmt::format("{}/mount-{:016x}", *parent, stable_hash(text_bytes(mount))));
 }
 
 exports::KernelDiskOptions kernel_disk_options(const ExportOptions& options,

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <random>
 
 #include "hca_emu/hca.hpp"
 #include "hca_emu/link/roce_link.hpp"
 #include "hca_emu/link/shm_link.hpp"
+#include "tools/common/memory_pressure.hpp"
 #include "transport/ibverbs/provider.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/text.hpp"
@@ -52,24 +54,13 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
 }  // namespace
 
 Result<Provider> parse_provider(std::string_view name) {
-    if (lower_case(name) == "emu") {
-        return Provider::emulated;
-    }
-    if (lower_case(name) == "ibverbs") {
-        return Provider::ibverbs;
-    }
-    return Error{Errc::invalid_argument,
-                 quoted_text(name) + " is not a provider; choose emu or ibverbs"};
+    constexpr std::array<std::string_view, 2> kNames{"emu", "ibverbs"};
+    return parse_choice<Provider>(name, kNames, "a provider");
 }
 
 Result<LinkKind> parse_link_kind(std::string_view name) {
-    if (lower_case(name) == "roce") {
-        return LinkKind::roce;
-    }
-    if (lower_case(name) == "shm") {
-        return LinkKind::shm;
-    }
-    return Error{Errc::invalid_argument, quoted_text(name) + " is not a link; choose roce or shm"};
+    constexpr std::array<std::string_view, 2> kNames{"roce", "shm"};
+    return parse_choice<LinkKind>(name, kNames, "a link");
 }
 
 uint64_t fresh_seed() {
@@ -123,6 +114,7 @@ Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address) {
     while (more_threads_.size() + 1 < options_.threads) {
         auto thread = LoopThread::start(fmt::format("twinpath-io-{}", more_threads_.size() + 1));
         TWINPATH_TRY(thread);
+        (*thread)->post(tools::mark_thread_as_io_flusher);
         more_threads_.push_back(*std::move(thread));
     }
     return emu::open_roce_link(

@@ -1,9 +1,8 @@
 #include "tools/host/identity_lock.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#include <cstddef>
+#include "transport/io/address.hpp"
 
 namespace twinpath::host {
 
@@ -11,11 +10,9 @@ namespace twinpath::host {
 // addresses that default IDs follow from. Nobody can connect to this one.
 Result<FileDescriptor> claim_initiator_id(const srp::PortId& id) {
     const std::string name = '\0' + ("twinpath/initiator/" + id.to_string());
-    sockaddr_un address{.sun_family = AF_UNIX};
-    name.copy(address.sun_path, name.size());
-    const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
+    const SocketAddress address = SocketAddress::of_unix_socket(name);
     FileDescriptor claim(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (claim && bind(claim.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0) {
+    if (claim && bind(claim.get(), address.get(), address.length) == 0) {
         return claim;
     }
     const int cause = errno;

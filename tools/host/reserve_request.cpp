@@ -1,7 +1,5 @@
 #include "tools/host/reserve_request.hpp"
 
-#include <charconv>
-
 #include "tools/host/status_json.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -12,9 +10,8 @@ namespace {
 // Hex with or without 0x, as for sg_persist and mpathpersist.
 Result<mpio::ReservationKey> parse_key(std::string_view text) {
     const std::string_view digits = text.substr(lower_case(text).starts_with("0x") ? 2 : 0);
-    uint64_t key = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), key, 16);
-    if (error != std::errc{} || end != digits.end() || key == 0) {
+    const uint64_t key = parse_digits<uint64_t>(digits, 16).value_or(0);
+    if (key == 0) {
         return Error{Errc::invalid_argument,
                      quoted_text(text) + " is not a key; give up to 16 hex digits, not all 0"};
     }

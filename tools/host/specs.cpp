@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -67,14 +65,13 @@ Result<void> check_addresses(const PathSpec& path) {
 }  // namespace
 
 Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t highest) {
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc{} || end != text.end() || number < lowest || number > highest) {
+    const std::optional<uint32_t> number = parse_digits<uint32_t>(text);
+    if (!number || *number < lowest || *number > highest) {
         return Error{Errc::invalid_argument,
                      fmt::format("{} will not do; give a whole number from {} to {}",
                                  quoted_text(text), lowest, highest)};
     }
-    return number;
+    return *number;
 }
 
 bool has_setting(std::string_view spec, std::string_view key) {

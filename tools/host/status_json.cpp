@@ -11,10 +11,6 @@ namespace {
 
 using initiator::PathState;
 
-double in_seconds(Duration duration) {
-    return std::chrono::duration<double>(duration).count();
-}
-
 Json key_json(scsi::ReservationKey key) {
     return key == scsi::ReservationKey{} ? Json() : Json(fmt::format("{:#x}", to_underlying(key)));
 }

@@ -11,7 +11,7 @@ namespace {
 verbs::Guid guid_for(const Endpoint& first_port) {
     constexpr uint64_t kLocallyAdministered = uint64_t{0x02} << 56;
     const std::string name = first_port.to_string();
-    return verbs::Guid{kLocallyAdministered | stable_hash(std::as_bytes(std::span(name))) >> 8};
+    return verbs::Guid{kLocallyAdministered | stable_hash(text_bytes(name)) >> 8};
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -152,11 +151,8 @@ private:
             scenario_.rounds.reset();
             return {};
         }
-        uint32_t rounds = 0;
-        const std::string_view count = words.front();
-        const auto [end, error] = std::from_chars(count.begin(), count.end(), rounds);
-        if (!reads(words.subspan(1), {"times"}) || error != std::errc{} || end != count.end() ||
-            rounds == 0) {
+        const uint32_t rounds = parse_digits<uint32_t>(words.front()).value_or(0);
+        if (rounds == 0 || !reads(words.subspan(1), {"times"})) {
             return refusal("that is no number of rounds; write 'repeat' or 'repeat 3 times'");
         }
         scenario_.rounds = rounds;

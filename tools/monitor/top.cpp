@@ -217,8 +217,7 @@ Lines fault_lines(const Json& status) {
 Result<void> Top::add_sample(const std::string& status_json, Duration at) {
     const auto tables_for = [&](const Json& now) {
         const Json before = last_status_.empty() ? now : Json::parse(last_status_);
-        const double seconds =
-            std::chrono::duration<double>(std::max<Duration>(at - last_at_, 1ms)).count();
+        const double seconds = in_seconds(std::max<Duration>(at - last_at_, 1ms));
         const auto tables = now.at("role") == "target" ? target_tables : initiator_tables;
         return tables({now, before}, seconds) + fault_lines(now);
     };

@@ -20,8 +20,8 @@ void Judge::fail(Rule rule, std::string what) {
 }
 
 void Judge::write(std::string_view topic, std::string_view text) const {
-    const std::chrono::duration<double> time = scheduler_.now().time_since_epoch();
-    sink_(fmt::format("{:11.6f} {:<7} {}", time.count(), topic, text));
+    const double time = in_seconds(scheduler_.now().time_since_epoch());
+    sink_(fmt::format("{:11.6f} {:<7} {}", time, topic, text));
 }
 
 }  // namespace twinpath::sim

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "initiator/scsi/sense.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -62,12 +60,11 @@ Result<scsi::AccessState> parse_state(std::string_view word) {
 }
 
 Result<uint32_t> parse_number(std::string_view word) {
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
-    if (error != std::errc{} || end != word.end()) {
+    const std::optional<uint32_t> number = parse_digits<uint32_t>(word);
+    if (!number) {
         return invalid(quoted_text(word) + " is no LUN or port; give a number, counted from 0");
     }
-    return number;
+    return *number;
 }
 
 Result<uint32_t> parse_count(std::string_view word) {

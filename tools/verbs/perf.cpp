@@ -217,7 +217,7 @@ double microseconds(Duration duration) {
 }  // namespace
 
 double PerfRow::messages_per_second() const {
-    return static_cast<double>(iterations) / std::chrono::duration<double>(elapsed).count();
+    return static_cast<double>(iterations) / in_seconds(elapsed);
 }
 
 double PerfRow::mib_per_second() const {

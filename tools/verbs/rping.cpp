@@ -78,7 +78,7 @@ void write_ping(Bytes buffer, uint64_t number) {
     }
     text.resize(buffer.size());
     text.back() = '\0';
-    copy_bytes(std::as_bytes(std::span(text)), buffer);
+    copy_bytes(text_bytes(text), buffer);
 }
 
 void count_ping(RpingReport& report, ConstBytes text, const PingHandler& on_ping) {

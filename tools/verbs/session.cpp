@@ -24,12 +24,8 @@ Session::Session(EventLoop& loop, StopRequested stop_requested)
 }
 
 Result<void> Session::open(verbs::Device& device) {
-    auto context = device.um_open_ca({});
-    TWINPATH_TRY(context);
-    context_ = *std::move(context);
-    auto domain = context_->create_protection_domain(nullptr);
-    TWINPATH_TRY(domain);
-    domain_ = *std::move(domain);
+    TWINPATH_ASSIGN(context_, device.um_open_ca({}));
+    TWINPATH_ASSIGN(domain_, context_->create_protection_domain(nullptr));
     return {};
 }
 
@@ -51,42 +47,40 @@ Result<std::unique_ptr<verbs::ConnectRequest>> Session::listen(const ServerOptio
 
 Result<void> Session::create_queues(uint32_t depth) {
     const uint32_t send_depth = depth + 1;  // with a probe
-    auto completions = context_->create_completion_queue(
-        {.capacity = send_depth + depth,
-         .on_wake = [this](verbs::ConsumerContext /*context*/) { collect_completions(); }});
-    TWINPATH_TRY(completions);
-    completions_ = *std::move(completions);
+    TWINPATH_ASSIGN(
+        completions_,
+        context_->create_completion_queue(
+            {.capacity = send_depth + depth,
+             .on_wake = [this](verbs::ConsumerContext /*context*/) { collect_completions(); }}));
     completions_->arm(verbs::WakeOn::any);
-    auto queue_pair = domain_->create_queue_pair({.send_completions = completions_.get(),
-                                                  .receive_completions = completions_.get(),
-                                                  .send_depth = send_depth,
-                                                  .receive_depth = depth});
-    TWINPATH_TRY(queue_pair);
-    queue_pair_ = *std::move(queue_pair);
+    TWINPATH_ASSIGN(queue_pair_,
+                    domain_->create_queue_pair({.send_completions = completions_.get(),
+                                                .receive_completions = completions_.get(),
+                                                .send_depth = send_depth,
+                                                .receive_depth = depth}));
     depth_ = depth;
     return queue_pair_->move_to_init(
         {.remote_access = {verbs::Access::remote_read, verbs::Access::remote_write}});
 }
 
 Result<void> Session::accept(verbs::ConnectRequest& request, ConstBytes private_data) {
-    auto connection = request.accept(
-        *queue_pair_, {.private_data = private_data, .retry_count = kRetryCount}, *this);
-    TWINPATH_TRY(connection);
-    connection_ = *std::move(connection);
+    TWINPATH_ASSIGN(
+        connection_,
+        request.accept(*queue_pair_, {.private_data = private_data, .retry_count = kRetryCount},
+                       *this));
     return await([&] { return established_.has_value(); });
 }
 
 Result<ConstBytes> Session::connect(const ClientOptions& options, ConstBytes private_data) {
-    auto connection =
+    TWINPATH_ASSIGN(
+        connection_,
         context_->connect(*queue_pair_,
                           {.remote = options.server,
                            .connection = {.private_data = private_data, .retry_count = kRetryCount},
                            .ack_timeout_code = kAckTimeoutCode,
                            .peer_retry_count = kRetryCount,
                            .timeout = options.timeout},
-                          *this);
-    TWINPATH_TRY(connection);
-    connection_ = *std::move(connection);
+                          *this));
     TWINPATH_TRY(await([&] { return established_.has_value(); }));
     answer_timeout_ = options.timeout;
     return ConstBytes(*established_);

@@ -136,9 +136,7 @@ Result<std::unique_ptr<verbs::Context>> Context::open(std::shared_ptr<Device> de
     make_nonblocking(cm_channel->fd);
     auto context = std::make_unique<Context>(std::move(device), privilege, options,
                                              std::move(kernel), std::move(cm_channel));
-    auto watch = watch_for_removal(*context);
-    TWINPATH_TRY(watch);
-    context->removal_watch_ = *std::move(watch);
+    TWINPATH_ASSIGN(context->removal_watch_, watch_for_removal(*context));
     return context;
 }
 

@@ -2,10 +2,12 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <sys/un.h>
 
-#include <charconv>
+#include <cassert>
 
 #include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath {
 namespace {
@@ -13,9 +15,8 @@ namespace {
 constexpr std::array<uint8_t, 12> kV4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 
 Result<uint16_t> parse_port(std::string_view text) {
-    uint16_t port = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-    if (error != std::errc{} || end != text.end() || port == 0) {
+    const uint16_t port = parse_digits<uint16_t>(text).value_or(0);
+    if (port == 0) {
         return Error{Errc::invalid_argument,
                      quoted_text(text) + " is not a port; give a number from 1 to 65535"};
     }
@@ -63,6 +64,17 @@ std::string IpAddress::to_string() const {
         return inet_ntop(AF_INET, &gid[kV4Prefix.size()], text.data(), text.size());
     }
     return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
+}
+
+SocketAddress SocketAddress::of_unix_socket(std::string_view name) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    static_assert(sizeof(address.sun_path) == kLongestUnixName);
+    assert(name.size() < kLongestUnixName);
+    name.copy(address.sun_path, name.size());
+    SocketAddress result{.length =
+                             static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size())};
+    std::memcpy(&result.storage, &address, sizeof(address));
+    return result;
 }
 
 Result<Endpoint> Endpoint::parse(std::string_view text, uint16_t default_port) {

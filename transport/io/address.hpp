@@ -27,6 +27,12 @@ struct IpAddress {
 };
 
 struct SocketAddress {
+    // With its NUL, if it is a file's.
+    static constexpr size_t kLongestUnixName = 108;
+
+    // A name that starts with a NUL is abstract: it has no file, and goes with its socket.
+    static SocketAddress of_unix_socket(std::string_view name);
+
     sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
     const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
 

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <type_traits>
 
 namespace twinpath {
@@ -84,6 +85,10 @@ size_t store(Bytes bytes, size_t offset, const T& value) {
 template <WireLayout T>
 ConstBytes bytes_of(const T& value) {
     return std::as_bytes(std::span(&value, 1));
+}
+
+inline ConstBytes text_bytes(std::string_view text) {
+    return std::as_bytes(std::span(text));
 }
 
 // Copies all of `from` to the start of `to`, and returns its size.

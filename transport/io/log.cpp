@@ -7,11 +7,11 @@
 
 #include <array>
 #include <condition_variable>
-#include <csignal>
 #include <memory>
 #include <string>
 #include <thread>
 
+#include "transport/io/blocked_signals.hpp"
 #include "transport/io/bytes.hpp"
 #include "transport/io/time.hpp"
 
@@ -102,13 +102,8 @@ private:
 class PatientSink final : public spdlog::sinks::base_sink<std::mutex> {
 public:
     PatientSink() {
-        // The thread inherits this mask. Signals are for the program's own threads.
-        sigset_t all;
-        sigset_t before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
+        const BlockedSignals blocked;
         writer_ = std::thread([backlog = backlog_] { backlog->write_until_closed(); });
-        pthread_sigmask(SIG_SETMASK, &before, nullptr);
     }
 
     ~PatientSink() override {

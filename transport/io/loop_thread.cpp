@@ -1,28 +1,10 @@
 #include "transport/io/loop_thread.hpp"
 
-#include <sys/prctl.h>
-
-#include <csignal>
 #include <future>
 
+#include "transport/io/blocked_signals.hpp"
+
 namespace twinpath {
-namespace {
-
-// A new thread inherits the mask, so no signal can reach it even as it starts.
-class BlockedSignals : Pinned {
-public:
-    BlockedSignals() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
-
-}  // namespace
 
 Result<std::unique_ptr<LoopThread>> LoopThread::start(const std::string& name) {
     std::unique_ptr<LoopThread> self(new LoopThread);
@@ -53,8 +35,6 @@ LoopThread::~LoopThread() {
 }
 
 void LoopThread::run(const std::function<void(Result<void>)>& report_start) {
-    // Under memory pressure it must not wait for writes that need this very thread. Root only.
-    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
     const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
     if (!loop) {
         return report_start(loop.error());

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "transport/io/file_descriptor.hpp"
+#include "transport/io/doorbell.hpp"
 #include "transport/io/readable_watcher.hpp"
 
 namespace twinpath {
@@ -19,10 +19,10 @@ public:
     void post(std::function<void()> message);
 
 private:
-    Mailbox(EventLoop& loop, FileDescriptor doorbell);
+    Mailbox(EventLoop& loop, Doorbell doorbell);
     void deliver();
 
-    FileDescriptor doorbell_;
+    Doorbell doorbell_;
     std::mutex mutex_;
     std::vector<std::function<void()>> messages_;
     ReadableWatcher watcher_;

@@ -24,6 +24,12 @@ void Timer::arm_after(Duration delay) {
     arm_at(scheduler_.now() + delay);
 }
 
+void Timer::arm_by(Instant deadline) {
+    if (!armed() || deadline < deadline_) {
+        arm_at(deadline);
+    }
+}
+
 void Timer::cancel() {
     if (armed()) {
         scheduler_.remove(*this);

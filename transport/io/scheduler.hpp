@@ -19,9 +19,11 @@ public:
     Timer(Scheduler& scheduler, std::function<void()> on_expiry);
     ~Timer() { cancel(); }
 
-    // Both replace an earlier deadline.
+    // Both replace the present deadline.
     void arm_at(Instant deadline);
     void arm_after(Duration delay);
+    // Keeps a deadline that is no later.
+    void arm_by(Instant deadline);
     void cancel();
 
     bool armed() const { return heap_index_.has_value(); }

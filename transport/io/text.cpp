@@ -70,7 +70,7 @@ std::string to_hex(ConstBytes bytes) {
 }
 
 std::string format_duration(Duration duration) {
-    const double seconds = std::chrono::duration<double>(duration).count();
+    const double seconds = in_seconds(duration);
     if (duration < 999500us) {
         return fmt::format("{:.3g}ms", seconds * 1e3);
     }

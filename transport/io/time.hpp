@@ -14,4 +14,8 @@ struct SchedulerClock {
 };
 using Instant = std::chrono::time_point<SchedulerClock, Duration>;
 
+constexpr double in_seconds(Duration duration) {
+    return std::chrono::duration<double>(duration).count();
+}
+
 }  // namespace twinpath

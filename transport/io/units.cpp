@@ -103,6 +103,22 @@ Result<double> parse_percentage(std::string_view text) {
     return *percent / 100;
 }
 
+Result<size_t> find_choice(std::string_view text, std::span<const std::string_view> names,
+                           std::string_view what) {
+    const auto found = std::ranges::find(names, lower_case(text));
+    if (found != names.end()) {
+        return static_cast<size_t>(found - names.begin());
+    }
+    std::string message = quoted_text(text) + " is not " + std::string(what) + "; choose ";
+    for (size_t place = 0; place < names.size(); ++place) {
+        if (place > 0) {
+            message += place + 1 < names.size() ? ", " : " or ";
+        }
+        message += names[place];
+    }
+    return Error{Errc::invalid_argument, message};
+}
+
 std::string lower_case(std::string_view text) {
     std::string result(text);
     for (char& letter : result) {

@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::srp {
 namespace {
@@ -95,15 +94,6 @@ std::optional<uint64_t> extension_at(ConstBytes private_data, size_t offset) {
     return extension->value.get();
 }
 
-std::optional<uint64_t> parse_hex(std::string_view digits) {
-    uint64_t value = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, 16);
-    if (error != std::errc{} || end != digits.end()) {
-        return std::nullopt;
-    }
-    return value;
-}
-
 }  // namespace
 
 Result<PortId> PortId::parse(std::string_view text) {
@@ -111,8 +101,8 @@ Result<PortId> PortId::parse(std::string_view text) {
     const bool has_prefix = text.starts_with("0x") || text.starts_with("0X");
     const std::string_view digits = text.substr(has_prefix ? 2 : 0);
     if (digits.size() == 2 * kHalf) {
-        const auto extension = parse_hex(digits.substr(0, kHalf));
-        const auto guid = parse_hex(digits.substr(kHalf));
+        const auto extension = parse_digits<uint64_t>(digits.substr(0, kHalf), 16);
+        const auto guid = parse_digits<uint64_t>(digits.substr(kHalf), 16);
         if (extension && guid) {
             return PortId{*extension, verbs::Guid{*guid}};
         }

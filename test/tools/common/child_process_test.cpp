@@ -49,18 +49,21 @@ TEST_F(Child, ReadsTheGivenInput) {
     EXPECT_EQ(run({.argv = {"cat"}, .stdin_fd = reader.get()}).output, "text");
 }
 
-TEST_F(Child, StartsWithNoSignalBlockedAndDefaultSigpipe) {
+TEST_F(Child, StartsWithNoSignalBlockedOrIgnoredOnOurAccount) {
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
     sigprocmask(SIG_BLOCK, &blocked, nullptr);
-    const auto handler = std::signal(SIGPIPE, SIG_IGN);
 
     EXPECT_EQ(run({.argv = {"grep", "SigBlk", "/proc/self/status"}}).output,
               "SigBlk:\t0000000000000000\n");
-    EXPECT_EQ(run(shell("kill -PIPE $$")).status, 128 + SIGPIPE);
+    for (const int signal : {SIGPIPE, SIGXFSZ}) {
+        const auto handler = std::signal(signal, SIG_IGN);
+        EXPECT_EQ(run(shell("ulimit -c 0; kill -" + std::to_string(signal) + " $$")).status,
+                  128 + signal);
+        std::signal(signal, handler);
+    }
 
-    std::signal(SIGPIPE, handler);
     sigprocmask(SIG_UNBLOCK, &blocked, nullptr);
 }
 

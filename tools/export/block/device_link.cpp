@@ -29,7 +29,7 @@ std::string link_name(std::string_view wwid) {
 }
 
 struct flock lock_for_name(std::string_view name, short type) {
-    const uint64_t byte = stable_hash(std::as_bytes(std::span(name))) % INT64_MAX;
+    const uint64_t byte = stable_hash(text_bytes(name)) % INT64_MAX;
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
 }
 

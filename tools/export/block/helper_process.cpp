@@ -39,19 +39,18 @@ Result<std::unique_ptr<HelperProcess>> HelperProcess::start(EventLoop& loop,
     const FileDescriptor helpers_end(ends[0]);
     std::unique_ptr<HelperProcess> helper(
         new HelperProcess(loop, FileDescriptor(ends[1]), std::move(on_reply)));
-    auto process = tools::ChildProcess::fork(
-        loop,
-        {.stdin_fd = helpers_end.get(),
-         .stdout_fd = helpers_end.get(),
-         .own_process_group = true,
-         .parent_death_signal = SIGKILL},
-        [&] { return run_body(body); },
-        [self = helper.get(), handler = std::move(on_exit)](int /*status*/) {
-            self->deliver_replies();
-            handler();
-        });
-    TWINPATH_TRY(process);
-    helper->process_ = *std::move(process);
+    TWINPATH_ASSIGN(helper->process_,
+                    tools::ChildProcess::fork(
+                        loop,
+                        {.stdin_fd = helpers_end.get(),
+                         .stdout_fd = helpers_end.get(),
+                         .own_process_group = true,
+                         .parent_death_signal = SIGKILL},
+                        [&] { return run_body(body); },
+                        [self = helper.get(), handler = std::move(on_exit)](int /*status*/) {
+                            self->deliver_replies();
+                            handler();
+                        }));
     return helper;
 }
 

@@ -1,9 +1,6 @@
 #include "tools/export/block/kernel_disk.hpp"
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
-
-#include "tools/common/oom_exemption.hpp"
+#include "tools/common/memory_pressure.hpp"
 #include "tools/export/block/attachment.hpp"
 #include "tools/export/block/footprint.hpp"
 #include "tools/export/block/fuse_file.hpp"
@@ -45,21 +42,6 @@ void remove_footprint(const KernelDiskOptions& options, bool write_out_first) {
         HelperProcess::reply(footprint.write_out_caches());
     }
     HelperProcess::reply(footprint.remove());
-}
-
-// Keeps this process from waiting for the writeback that it serves, be it for an allocation or for
-// a page of its own that was taken away.
-void prepare_for_memory_pressure() {
-    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
-        log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
-    }
-    // Killing it would free no dirty page, and lose them all.
-    if (!tools::claim_oom_exemption()) {
-        log::debug("not exempt from out-of-memory kills, which needs CAP_SYS_RESOURCE");
-    }
-    if (mlockall(MCL_CURRENT | MCL_ONFAULT) < 0) {
-        log::debug("not locked into memory, which needs CAP_IPC_LOCK");
-    }
 }
 
 Error helper_died() {
@@ -275,7 +257,7 @@ void KernelDisk::start_keeper() {
         remove_remains();
         return;
     }
-    prepare_for_memory_pressure();
+    tools::prepare_for_memory_pressure();
     run_helper(State::attaching, [&] {
         Result<std::unique_ptr<HeldDevice>> device = (*make_device)();
         if (device) {

@@ -12,6 +12,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "transport/io/files.hpp"
+
 namespace twinpath::exports {
 namespace {
 
@@ -81,13 +83,6 @@ std::optional<MountEntry> top_mount_at(const std::string& path) {
 std::string loop_backing_file(dev_t device) {
     return read_first_line(
         fmt::format("/sys/dev/block/{}:{}/loop/backing_file", major(device), minor(device)));
-}
-
-std::string read_first_line(const std::string& path) {
-    std::ifstream file(path);
-    std::string line;
-    std::getline(file, line);
-    return line;
 }
 
 std::string read_link(const std::string& path) {

@@ -28,9 +28,6 @@ std::optional<MountEntry> top_mount_at(const std::string& path);
 // The file behind a loop device. Empty for an unused loop device and for any other device.
 std::string loop_backing_file(dev_t device);
 
-// The first line of a small file, or nothing if it cannot be read.
-std::string read_first_line(const std::string& path);
-
 // Where a symbolic link points, or nothing if it is not one.
 std::string read_link(const std::string& path);
 

@@ -11,6 +11,7 @@
 
 #include "tools/export/block/file_system.hpp"
 #include "tools/export/block/footprint.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -105,18 +106,8 @@ Result<void> check_mount_dir(const KernelDiskOptions& options) {
 }  // namespace
 
 Result<BlockDriver> parse_block_driver(std::string_view name) {
-    const std::string wanted = lower_case(name);
-    if (wanted == "auto") {
-        return BlockDriver::automatic;
-    }
-    if (wanted == "ublk") {
-        return BlockDriver::ublk;
-    }
-    if (wanted == "fuse") {
-        return BlockDriver::fuse;
-    }
-    return Error{Errc::invalid_argument,
-                 quoted_text(name) + " is not a block driver; choose auto, ublk or fuse"};
+    constexpr std::array<std::string_view, 3> kNames{"auto", "ublk", "fuse"};
+    return parse_choice<BlockDriver>(name, kNames, "a block driver");
 }
 
 Result<void> check_kernel_disk_support(const KernelDiskOptions& options) {

@@ -9,10 +9,6 @@ namespace {
 
 constexpr uint32_t kSmallestPreferredBlock = 4096;
 
-ConstBytes text_bytes(std::string_view text) {
-    return std::as_bytes(std::span(text));
-}
-
 void append(Answer& answer, ConstBytes bytes) {
     answer.bytes.insert(answer.bytes.end(), bytes.begin(), bytes.end());
 }

@@ -11,11 +11,11 @@ Result<std::unique_ptr<NbdServer>> NbdServer::create(EventLoop& loop,
                                                      const NbdLimits& limits) {
     assert(limits.max_connections > 0 && limits.max_handshakes > 0);
     std::unique_ptr<NbdServer> server(new NbdServer(loop, limits));
-    auto listener = tools::UnixListener::create(
-        loop, socket_path,
-        [self = server.get()](FileDescriptor client) { self->greet(std::move(client)); });
-    TWINPATH_TRY(listener);
-    server->listener_ = *std::move(listener);
+    TWINPATH_ASSIGN(server->listener_,
+                    tools::UnixListener::create(loop, socket_path,
+                                                [self = server.get()](FileDescriptor client) {
+                                                    self->greet(std::move(client));
+                                                }));
     return server;
 }
 

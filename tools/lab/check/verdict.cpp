@@ -61,7 +61,7 @@ std::string CheckVerdict::text() const {
 
 std::string CheckVerdict::json() const {
     using Json = nlohmann::ordered_json;
-    using Seconds = std::chrono::duration<double>;
+
     Json damage = Json::object();
     for (const Damage kind : kDamages) {
         damage[std::string(name_of(kind))] = result.damage_counts.at(static_cast<size_t>(kind));
@@ -76,13 +76,13 @@ std::string CheckVerdict::json() const {
     const Json verdict{{"passed", passed()},
                        {"summary", headline()},
                        {"seed", seed},
-                       {"seconds", Seconds(elapsed).count()},
+                       {"seconds", in_seconds(elapsed)},
                        {"size", result.size},
                        {"reads", result.reads},
                        {"writes", result.writes},
                        {"trims", result.trims},
                        {"flushes", result.flushes},
-                       {"longest_request_seconds", Seconds(result.longest_request).count()},
+                       {"longest_request_seconds", in_seconds(result.longest_request)},
                        {"io_errors", result.io_errors},
                        {"first_io_error", result.first_io_error},
                        {"bytes_read_at_end", result.bytes_read_at_end},

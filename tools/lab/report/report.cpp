@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "transport/io/file_descriptor.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -61,18 +62,10 @@ Result<void> ReportFile::write(const Report& report) const {
     const std::string text = format_(report);
     const FileDescriptor file(
         open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kReportMode));
-    for (std::string_view rest = text; !rest.empty();) {
-        const ssize_t written = file ? ::write(file.get(), rest.data(), rest.size()) : -1;
-        if (written < 0) {
-            return unwritable_report(errno, path_);
-        }
-        rest.remove_prefix(written);
+    if (!file || !write_all(file.get(), text_bytes(text))) {
+        return unwritable_report(errno, path_);
     }
     return {};
-}
-
-double in_seconds(Duration duration) {
-    return std::chrono::duration<double>(duration).count();
 }
 
 std::string escape_markup(std::string_view text) {

@@ -49,7 +49,7 @@ private:
 };
 
 // For the formats.
-double in_seconds(Duration duration);
+
 std::string escape_markup(std::string_view text);
 // "-" where there was nothing to measure.
 std::string format_time(std::optional<Duration> time);

@@ -110,7 +110,7 @@ Outcome report_page(const TaskRequest& request, const LogicalUnit& unit, Reply& 
             return put(bytes_of(kSupportedPages));
         case VpdPage::serial_number: {
             const std::string serial_number = wwid.to_string();
-            return put(std::as_bytes(std::span(serial_number)));
+            return put(text_bytes(serial_number));
         }
         case VpdPage::device_identification:
             return put(bytes_of(Identification{.naa = wwid.naa, .port = port, .group = port}));

@@ -113,8 +113,8 @@ void PortGroups::finish_transitions() {
         if (end && *end <= scheduler_.now()) {
             group.transitioning_until.reset();
             changed = changed || group.state != AccessState::transitioning;
-        } else if (end && (!transition_timer_.armed() || *end < transition_timer_.deadline())) {
-            transition_timer_.arm_at(*end);
+        } else if (end) {
+            transition_timer_.arm_by(*end);
         }
     }
     if (changed) {

@@ -18,12 +18,9 @@ Result<void> ChannelQueues::open(const Port& port, const Sizes& sizes,
     const size_t tables_size = 2 * kMaxDescriptorTableSize;
     const size_t messages_size = sizes.messages * kMaxTargetIu;
     const size_t receives_size = sizes.receives * receive_stride(sizes);
-    auto memory = PageBuffer::allocate(tables_size + messages_size + receives_size);
-    TWINPATH_TRY(memory);
-    memory_ = *std::move(memory);
-    auto region = port.domain().register_memory(memory_.bytes(), verbs::Access::local_write);
-    TWINPATH_TRY(region);
-    region_ = *std::move(region);
+    TWINPATH_ASSIGN(memory_, PageBuffer::allocate(tables_size + messages_size + receives_size));
+    TWINPATH_ASSIGN(region_,
+                    port.domain().register_memory(memory_.bytes(), verbs::Access::local_write));
     const RegisteredBytes all{memory_.bytes(), region_.local(0, memory_.bytes().size())};
     tables_ = all.part(0, tables_size);
     messages_ = all.part(tables_size, messages_size);
@@ -31,18 +28,17 @@ Result<void> ChannelQueues::open(const Port& port, const Sizes& sizes,
 
     // Most messages follow one RDMA WRITE.
     const uint32_t send_depth = std::min(2 * sizes.messages, port.attributes().max_queue_depth);
-    auto completions = port.context().create_completion_queue(
-        {.capacity = send_depth + sizes.receives,
-         .on_wake = [wake = std::move(on_completion)](verbs::ConsumerContext) { wake(); }});
-    TWINPATH_TRY(completions);
-    completions_ = *std::move(completions);
+    TWINPATH_ASSIGN(
+        completions_,
+        port.context().create_completion_queue(
+            {.capacity = send_depth + sizes.receives,
+             .on_wake = [wake = std::move(on_completion)](verbs::ConsumerContext) { wake(); }}));
     completions_->arm(verbs::WakeOn::any);
-    auto queue_pair = port.domain().create_queue_pair({.send_completions = completions_.get(),
-                                                       .receive_completions = completions_.get(),
-                                                       .send_depth = send_depth,
-                                                       .receive_depth = sizes.receives});
-    TWINPATH_TRY(queue_pair);
-    queue_pair_ = *std::move(queue_pair);
+    TWINPATH_ASSIGN(queue_pair_,
+                    port.domain().create_queue_pair({.send_completions = completions_.get(),
+                                                     .receive_completions = completions_.get(),
+                                                     .send_depth = send_depth,
+                                                     .receive_depth = sizes.receives}));
     sends_.attach(*queue_pair_, send_depth);
 
     // No memory has remote rights. The queue pair has, for the initiator's zero-length probes.
@@ -64,9 +60,7 @@ Result<void> ChannelQueues::accept(verbs::ConnectRequest& request, ConstBytes pr
     options.initiator_depth = std::min(options.initiator_depth, device.max_initiator_depth);
     options.responder_resources =
         std::min(options.responder_resources, device.max_responder_resources);
-    auto connection = request.accept(*queue_pair_, options, observer);
-    TWINPATH_TRY(connection);
-    connection_ = *std::move(connection);
+    TWINPATH_ASSIGN(connection_, request.accept(*queue_pair_, options, observer));
     return {};
 }
 

@@ -70,18 +70,13 @@ Result<void> Port::start() {
     TWINPATH_TRY(context);
     context_ = *std::move(context);
 
-    auto domain = context_->create_protection_domain(nullptr);
-    TWINPATH_TRY(domain);
-    domain_ = *std::move(domain);
-    auto buffers = domain_->register_memory(settings_.buffer_memory, verbs::Access::local_write);
-    TWINPATH_TRY(buffers);
-    buffers_ = *std::move(buffers);
+    TWINPATH_ASSIGN(domain_, context_->create_protection_domain(nullptr));
+    TWINPATH_ASSIGN(buffers_,
+                    domain_->register_memory(settings_.buffer_memory, verbs::Access::local_write));
 
-    auto listener = context_->listen(settings_.service_port, [this](auto request) {
+    TWINPATH_ASSIGN(listener_, context_->listen(settings_.service_port, [this](auto request) {
         settings_.on_request(*this, std::move(request));
-    });
-    TWINPATH_TRY(listener);
-    listener_ = *std::move(listener);
+    }));
 
     auto discovery = context_->open_management(
         verbs::ManagementClass::device_management,

@@ -15,6 +15,7 @@
 #include <cerrno>
 #include <limits>
 
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::target {
@@ -31,16 +32,6 @@ constexpr useconds_t kLockRetryMicroseconds = 10'000;
 Error failure(std::string_view action, const std::string& path, std::string_view next_step) {
     const int cause = errno;
     return system_error(cause, fmt::format("cannot {} {}", action, quoted_text(path)), next_step);
-}
-
-// Empty if it cannot be read.
-std::string first_line_of(const std::string& path) {
-    const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::array<char, 4 * kKiB> text{};
-    if (!file || ::read(file.get(), text.data(), text.size() - 1) < 0) {
-        return {};
-    }
-    return {text.data(), std::strcspn(text.data(), "\n")};
 }
 
 // Of the file systems in common use, only these derive their ID from a UUID. Others take it from
@@ -70,26 +61,26 @@ std::string file_identity(int fd) {
 
 std::string whole_disk_identity(const std::string& sysfs) {
     for (const char* name : {"wwid", "device/wwid", "dm/uuid", "md/uuid", "serial"}) {
-        if (const std::string value = first_line_of(sysfs + name); !value.empty()) {
+        if (const std::string value = read_first_line(sysfs + name); !value.empty()) {
             return "disk " + value;
         }
     }
-    const std::string image_path = first_line_of(sysfs + "loop/backing_file");
+    const std::string image_path = read_first_line(sysfs + "loop/backing_file");
     if (const FileDescriptor image(::open(image_path.c_str(), O_RDONLY | O_CLOEXEC)); image) {
         return fmt::format("loop {} {}", file_identity(image.get()),
-                           first_line_of(sysfs + "loop/offset"));
+                           read_first_line(sysfs + "loop/offset"));
     }
     // Nothing lasting names this disk. A new WWID after a reboot is safe; another disk's is not.
-    return fmt::format("boot {} {} {}", first_line_of(kBootIdPath), first_line_of(sysfs + "dev"),
-                       first_line_of(sysfs + "diskseq"));
+    return fmt::format("boot {} {} {}", read_first_line(kBootIdPath),
+                       read_first_line(sysfs + "dev"), read_first_line(sysfs + "diskseq"));
 }
 
 std::string device_identity(dev_t device) {
     const std::string sysfs = fmt::format("/sys/dev/block/{}:{}/", major(device), minor(device));
-    if (first_line_of(sysfs + "dev").empty()) {
-        return fmt::format("boot {} {}", first_line_of(kBootIdPath), device);
+    if (read_first_line(sysfs + "dev").empty()) {
+        return fmt::format("boot {} {}", read_first_line(kBootIdPath), device);
     }
-    const std::string partition_start = first_line_of(sysfs + "start");
+    const std::string partition_start = read_first_line(sysfs + "start");
     if (partition_start.empty()) {
         return whole_disk_identity(sysfs);
     }
@@ -190,7 +181,7 @@ Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOp
                        .flushes = std::move(flushes),
                        .is_block_device = is_block_device,
                        .read_only = options.read_only,
-                       .wwid = Wwid::derived_from(std::as_bytes(std::span(identity)))};
+                       .wwid = Wwid::derived_from(text_bytes(identity))};
 }
 
 Result<uint64_t> BackingFile::measure() const {
@@ -202,11 +193,11 @@ Result<uint64_t> BackingFile::measure() const {
 }
 
 Result<uint64_t> kernel_cache_incarnation() {
-    const std::string boot_id = first_line_of(kBootIdPath);
+    const std::string boot_id = read_first_line(kBootIdPath);
     if (boot_id.empty()) {
         return Error{Errc::not_found, fmt::format("cannot read {}; mount /proc", kBootIdPath)};
     }
-    return stable_hash(std::as_bytes(std::span(boot_id)));
+    return stable_hash(text_bytes(boot_id));
 }
 
 }  // namespace twinpath::target
