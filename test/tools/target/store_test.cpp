@@ -234,6 +234,8 @@ TEST_F(SmallFileSystem, BlockDeviceIsServedExclusivelyWithALastingWwid) {
     EXPECT_TRUE(fails_with(open("loop"), Errc::in_use));
     const target::Wwid wwid = store->wwid();
     store.reset();
+    // io_uring may keep a finished request, and with it the device, until the loop next runs.
+    loop->run_for(20ms);
     EXPECT_EQ(must(open("loop"))->wwid(), wwid);
 }
 
