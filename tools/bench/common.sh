@@ -73,7 +73,8 @@ start_lab() {
     serve lab --nbd "$work/twinpath.sock" --control "$TWINPATH_CONTROL" "$@"
 }
 
-status_is() { "$twinpath" status --json | jq -e "$1"; }
+# With "input", jq fails when there is none.
+status_is() { "$twinpath" status --json | jq -en "input | $1"; }
 
 # nbd_fio SOCKET OPTION...: prints fio's JSON for the job, and fails if fio does.
 nbd_fio() {

@@ -15,7 +15,7 @@ workload_options() {
 
 # Turns what fio prints with --output-format=json into a result.
 fio_result() {
-    sed -n '/^{/,$p' | jq -ce '.jobs[0] | select(.error == 0) | [.read, .write] | max_by(.total_ios) |
+    sed -n '/^{/,$p' | jq -cen 'input.jobs[0] | select(.error == 0) | [.read, .write] | max_by(.total_ios) |
         {iops, ios: .total_ios, p99_us: (.lat_ns.percentile["99.000000"] / 1000)}'
 }
 
