@@ -64,6 +64,15 @@ multipath_survives_a_silent_cut() {
     prints ' F 1 .* A 0 ' in_guest dmsetup status multipath
 }
 
+our_checker_judges_multipath() {
+    local check=("$TWINPATH" check --device "$MULTIPATH" --overwrite --size 1M --queue-depth 4 --duration 3s)
+    serve
+    map_both_paths
+    prints 'check passed' in_guest "${check[@]}"
+    twinpath fault target lose-write count 4 --control "$WORK/target"
+    refuses 'check FAILED: [0-9]+ lost' in_guest "${check[@]}"
+}
+
 # survives_logouts raw|ext4
 survives_logouts() {
     local file=$MULTIPATH
@@ -178,6 +187,7 @@ always scans_every_lun
 always holds_ext4
 in_full logs_in_over_ipv6
 in_full multipath_survives_a_silent_cut
+in_full our_checker_judges_multipath
 in_full survives_logouts raw
 in_full survives_logouts ext4
 in_full moves_large_blocks direct 255
