@@ -62,15 +62,6 @@ private:
     DomainId id_;
 };
 
-Result<size_t> write_text(std::string_view text, Bytes output) {
-    if (output.size() < text.size()) {
-        return Error{Errc::invalid_argument,
-                     fmt::format("the output of the vendor call does not fit; give it {} bytes",
-                                 text.size())};
-    }
-    return copy_bytes(std::as_bytes(std::span(text)), output);
-}
-
 Result<size_t> read_configuration_space(verbs::Guid guid, uint32_t offset, Bytes output) {
     const ConfigurationSpace space = configuration_space(guid);
     TWINPATH_TRY(check_range("the offset in the configuration space", offset, 0, space.size() - 1));
@@ -145,15 +136,14 @@ private:
                 return read_configuration_space(parts_.engine.guid, call.offset, call.output);
             case verbs::VendorCommand::read_firmware_version:
                 TWINPATH_TRY(check_takes_no_handle(call));
-                return write_text(kFirmwareVersion, call.output);
+                return call.answer_with(kFirmwareVersion);
             case verbs::VendorCommand::describe_queue_pair:
                 if (call.handles.size() != 1 ||
                     call.handles[0]->kind() != verbs::HandleKind::queue_pair) {
                     return Error{Errc::invalid_argument,
                                  "this vendor command takes one queue pair; pass just that"};
                 }
-                return write_text(static_cast<const QueuePair*>(call.handles[0])->describe(),
-                                  call.output);
+                return call.answer_with(static_cast<const QueuePair*>(call.handles[0])->describe());
         }
         return Error{Errc::unsupported,
                      fmt::format("the HCA has no vendor command {}", to_underlying(call.command))};

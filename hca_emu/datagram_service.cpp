@@ -1,65 +1,27 @@
 #include "hca_emu/datagram_service.hpp"
 
 #include "hca_emu/limits.hpp"
+#include "hca_emu/wire/ip_headers.hpp"
 
 namespace twinpath::emu {
 namespace {
 
 using verbs::WorkStatus;
 
-constexpr uint8_t kUdpProtocol = 17;
-constexpr uint8_t kHopLimit = 64;
-constexpr size_t kUdpHeaderAndIcrcSize = 12;
-
-struct Ipv4Header {
-    uint8_t version_and_size = 0x45;
-    uint8_t type_of_service = 0;
-    Be16 total_length;
-    Be16 identification;
-    Be16 fragment = 0x4000;  // don't fragment
-    uint8_t time_to_live = kHopLimit;
-    uint8_t protocol = kUdpProtocol;
-    Be16 checksum;
-    Be32 source;
-    Be32 destination;
-};
-static_assert(sizeof(Ipv4Header) == 20);
-
-struct Ipv6Header {
-    Be32 version_and_flow = 0x60000000;
-    Be16 payload_length;
-    uint8_t next_header = kUdpProtocol;
-    uint8_t hop_limit = kHopLimit;
-    IpAddress source;
-    IpAddress destination;
-};
 static_assert(sizeof(Ipv6Header) == verbs::kGlobalRouteHeaderSize);
 
 using RouteHeader = std::array<std::byte, verbs::kGlobalRouteHeaderSize>;
 
-uint16_t checksum_of(const Ipv4Header& header) {
-    uint32_t sum = 0;
-    for (size_t offset = 0; offset < sizeof(header); offset += sizeof(Be16)) {
-        sum += load<Be16>(bytes_of(header), offset)->get();
-        sum = (sum & UINT16_MAX) + (sum >> 16);
-    }
-    return static_cast<uint16_t>(~sum);
-}
-
 // The link keeps the real IP header to itself, so this one has only its addresses and length.
 RouteHeader route_header(const IpAddress& source, const IpAddress& destination, size_t size) {
     RouteHeader bytes{};
-    const auto udp_length = static_cast<uint16_t>(size + kUdpHeaderAndIcrcSize);
+    const Datagram datagram{{source}, {destination}};
     if (source.is_v4()) {
-        Ipv4Header header{.total_length = static_cast<uint16_t>(udp_length + sizeof(Ipv4Header)),
-                          .source = source.v4(),
-                          .destination = destination.v4()};
-        header.checksum = checksum_of(header);
+        Ipv4Header header = Ipv4Header::around(datagram, size);
+        header.checksum = internet_checksum({bytes_of(header)});
         store(bytes, bytes.size() - sizeof(header), header);
     } else {
-        store(
-            bytes, 0,
-            Ipv6Header{.payload_length = udp_length, .source = source, .destination = destination});
+        store(bytes, 0, Ipv6Header::around(datagram, size));
     }
     return bytes;
 }

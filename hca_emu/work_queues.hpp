@@ -5,15 +5,6 @@
 
 namespace twinpath::emu {
 
-constexpr bool is_atomic(verbs::Opcode opcode) {
-    return opcode == verbs::Opcode::compare_and_swap || opcode == verbs::Opcode::fetch_and_add;
-}
-
-// Whether the peer answers with data, and not just with an acknowledgement.
-constexpr bool fetches(verbs::Opcode opcode) {
-    return opcode == verbs::Opcode::rdma_read || is_atomic(opcode);
-}
-
 struct SendWork {
     uint64_t end_packet() const { return first_packet + packets; }
 

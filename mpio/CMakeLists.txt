@@ -1,6 +1,7 @@
 twinpath_library(twinpath_mpio FOLDER mpio
   SOURCES
     block_device.cpp
+    condition.cpp
     disk.cpp
     disk_fence.cpp
     disk_io.cpp

@@ -11,6 +11,10 @@ namespace twinpath::mpio {
 
 enum class Operation { read, write, flush, trim, write_zeroes };
 
+constexpr bool modifies_disk(Operation operation) {
+    return operation != Operation::read && operation != Operation::flush;
+}
+
 enum class IoStatus {
     ok,
     invalid_request,  // misaligned, or past the end

@@ -3,14 +3,13 @@
 #include <deque>
 
 #include "mpio/cache_watch.hpp"
+#include "mpio/condition.hpp"
 #include "mpio/disk_fence.hpp"
 #include "mpio/reservations.hpp"
 #include "mpio/retry.hpp"
 #include "mpio/selector.hpp"
 
 namespace twinpath::mpio {
-
-enum class DiskState { healthy, degraded, queueing, failed };
 
 // One logical unit, over all the paths that reach it. It splits requests, picks their paths,
 // retries them elsewhere, and queues them while no path is left.

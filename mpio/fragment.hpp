@@ -6,10 +6,6 @@
 
 namespace twinpath::mpio {
 
-constexpr bool modifies_disk(Operation operation) {
-    return operation != Operation::read && operation != Operation::flush;
-}
-
 // The most bytes of `request` that one command on `path` can cover.
 uint64_t command_limit(const Request& request, const DiskPath& path, bool use_write_same);
 

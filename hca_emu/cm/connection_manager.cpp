@@ -42,7 +42,8 @@ Exchange* ConnectionManager::find(uint32_t id) {
 }
 
 void ConnectionManager::add_listener(uint16_t port, RequestHandler on_request) {
-    listeners_[kFirstServiceId + port] = std::make_shared<RequestHandler>(std::move(on_request));
+    listeners_[verbs::service_id_of(port)] =
+        std::make_shared<RequestHandler>(std::move(on_request));
 }
 
 void ConnectionManager::on_mad(const IpAddress& sender, const verbs::Mad& mad) {

@@ -16,9 +16,11 @@ public:
     // Null once it has been forgotten.
     Exchange* find(uint32_t id);
 
-    bool has_listener(uint16_t port) const { return listeners_.contains(kFirstServiceId + port); }
+    bool has_listener(uint16_t port) const {
+        return listeners_.contains(verbs::service_id_of(port));
+    }
     void add_listener(uint16_t port, RequestHandler on_request);
-    void remove_listener(uint16_t port) { listeners_.erase(kFirstServiceId + port); }
+    void remove_listener(uint16_t port) { listeners_.erase(verbs::service_id_of(port)); }
 
 private:
     void on_mad(const IpAddress& sender, const verbs::Mad& mad);

@@ -12,14 +12,6 @@ constexpr uint8_t kServiceTimeoutCode = 21;  // about nine seconds
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr uint8_t kHopLimit = 64;
 
-// Codes 1 to 5 stand for 256 to 4096 bytes. The shm link goes on up to 8.
-constexpr uint32_t kMtuOfCodeZero = 128;
-constexpr int kLargestMtuCode = 8;
-
-int code_of(verbs::Mtu mtu) {
-    return std::countr_zero(to_underlying(mtu) / kMtuOfCodeZero);
-}
-
 // Unlike a GID, an IPv4 address here has only zeros before it.
 std::array<uint8_t, 16> ip_header_address(const IpAddress& address) {
     std::array<uint8_t, 16> bytes = address.gid;
@@ -32,11 +24,11 @@ std::array<uint8_t, 16> ip_header_address(const IpAddress& address) {
 }  // namespace
 
 std::optional<verbs::Mtu> Request::mtu() const {
-    const int code = mtu_rdc_rnr_retry_count >> 4;
-    if (code == 0 || code > kLargestMtuCode) {
+    const unsigned code = mtu_rdc_rnr_retry_count >> 4;
+    if (code == 0 || code > code_of(verbs::Mtu::b32768)) {
         return std::nullopt;
     }
-    return verbs::Mtu{kMtuOfCodeZero << code};
+    return verbs::mtu_of_code(code);
 }
 
 Offer offer_of(const Request& request) {
@@ -63,7 +55,7 @@ Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
                      const verbs::ConnectOptions& options) {
     Request request{
         .ids = {.sender = offer.communication_id},
-        .service_id = kFirstServiceId + options.remote.port,
+        .service_id = verbs::service_id_of(options.remote.port),
         .ca_guid = to_underlying(offer.guid),
         .queue_pair = to_underlying(offer.queue_pair),
         .responder_resources = offer.responder_resources,

@@ -9,8 +9,6 @@
 namespace twinpath::emu::cm {
 
 constexpr uint8_t kClassVersion = 2;
-// The service ID of port 0 in RDMA-CM's TCP port space.
-constexpr uint64_t kFirstServiceId = 0x01060000;
 
 enum class Attribute : uint16_t {
     request = 0x10,

@@ -4,6 +4,7 @@ twinpath_library(twinpath_links FOLDER hca_emu
   SOURCES
     ../wire/crc32.cpp
     ../wire/icrc.cpp
+    ../wire/ip_headers.cpp
     capture_file.cpp
     datagram_receiver.cpp
     faulty_link.cpp

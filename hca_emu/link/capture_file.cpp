@@ -40,17 +40,6 @@ RecordHeader stamp(size_t length) {
             static_cast<uint32_t>(length), static_cast<uint32_t>(length)};
 }
 
-// Only the last part may have an odd length. Never 0, which to UDP means no checksum.
-uint16_t internet_checksum(std::initializer_list<ConstBytes> parts) {
-    uint64_t sum = 0;
-    for (const ConstBytes part : parts) {
-        for (size_t i = 0; i < part.size(); ++i) {
-            sum += std::to_integer<uint64_t>(part[i]) << (i % 2 == 0 ? 8 : 0);
-        }
-    }
-    return static_cast<uint16_t>(UINT16_MAX - sum % UINT16_MAX);
-}
-
 }  // namespace
 
 Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path) {

@@ -110,11 +110,11 @@ bool FaultyLink::try_send(const OutboundPacket& packet) {
     if (inner_full_) {
         return false;
     }
-    Envelope envelope{.peer = packet.destination, .damaged_bit = packet.damaged_bit};
+    Envelope envelope = Envelope::of(packet);
     if (!admit(out_, envelope, packet.pieces)) {
         return true;
     }
-    return inner_->try_send({packet.destination, packet.pieces, envelope.damaged_bit});
+    return inner_->try_send(envelope.outbound(packet.pieces));
 }
 
 Result<verbs::Mtu> FaultyLink::route_mtu(const IpAddress& peer) const {
@@ -144,7 +144,7 @@ void FaultyLink::on_packet(const InboundPacket& packet) {
         observer_->on_packet(packet);
         return;
     }
-    Envelope envelope{packet.source, packet.integrity};
+    Envelope envelope = Envelope::of(packet);
     if (admit(in_, envelope, {&packet.bytes, 1})) {
         deliver(envelope, packet.bytes);
     }
@@ -253,7 +253,7 @@ void FaultyLink::deliver(const Envelope& envelope, ConstBytes bytes) {
     if (envelope.damaged_bit) {
         ++inbound_icrc_errors_;
     } else if (observer_ != nullptr) {
-        observer_->on_packet({envelope.peer, bytes, envelope.integrity});
+        observer_->on_packet(envelope.inbound(bytes));
     }
 }
 
@@ -300,7 +300,7 @@ void FaultyLink::pass_on_due_packets() {
     while (!inner_full_ && out_.delayed.has_due(now)) {
         const QueuedPacket& packet = out_.delayed.front();
         const ConstBytes bytes = packet.bytes;
-        if (inner_->try_send({packet.envelope.peer, {&bytes, 1}, packet.envelope.damaged_bit})) {
+        if (inner_->try_send(packet.envelope.outbound({&bytes, 1}))) {
             out_.delayed.take();
         } else {
             inner_full_ = true;

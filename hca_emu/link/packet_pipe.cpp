@@ -18,7 +18,8 @@ Result<std::unique_ptr<PacketPipe>> PacketPipe::create(size_t capacity, size_t l
 PacketPipe::Writer::Writer(Scheduler& scheduler, PacketPipe& pipe)
     : pipe_(pipe), publish_(scheduler, [this] { publish(); }, Deferred::Order::late) {}
 
-bool PacketPipe::Writer::try_write(const Label& label, std::span<const ConstBytes> pieces) {
+bool PacketPipe::Writer::try_write(const Envelope& envelope, std::span<const ConstBytes> pieces) {
+    const Label label{envelope, envelope.outbound(pieces).size()};
     assert(label.size <= pipe_.longest_packet_);
     if (pipe_.bytes_.write_available() < sizeof(label) + label.size) {
         return false;
@@ -63,7 +64,7 @@ void PacketPipe::Reader::poll() {
             pipe_.bytes_.pop(reinterpret_cast<std::byte*>(&label_.emplace(Label{})), sizeof(Label));
             pipe_.bytes_.pop(packet_.data(), label_->size);
         }
-        if (!handler_(*label_, ConstBytes(packet_).first(label_->size))) {
+        if (!handler_(label_->envelope, ConstBytes(packet_).first(label_->size))) {
             is_paused_ = true;
             return;
         }

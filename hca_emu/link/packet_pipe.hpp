@@ -3,7 +3,7 @@
 #include <atomic>
 #include <boost/lockfree/spsc_queue.hpp>
 
-#include "hca_emu/link/link.hpp"
+#include "hca_emu/link/envelope.hpp"
 #include "transport/io/doorbell.hpp"
 #include "transport/io/readable_watcher.hpp"
 
@@ -12,15 +12,13 @@ namespace twinpath::emu {
 // Carries packets from one thread's loop to another's. It takes no lock, and makes a system call
 // only to wake a reader that sleeps.
 class PacketPipe : Pinned {
-public:
+    // Goes before each packet.
     struct Label {
-        IpAddress peer;
-        Integrity integrity = Integrity::exact;
-        std::optional<size_t> damaged_bit = std::nullopt;
-        verbs::QpNumber source{};
+        Envelope envelope;
         size_t size = 0;
     };
 
+public:
     // Made, used and destroyed on the thread that writes.
     class Writer : Pinned {
     public:
@@ -28,7 +26,7 @@ public:
         ~Writer() { publish(); }
 
         // The reader sees the packets of one pass together. Returns false if there is no room.
-        bool try_write(const Label& label, std::span<const ConstBytes> pieces);
+        bool try_write(const Envelope& envelope, std::span<const ConstBytes> pieces);
 
     private:
         void publish();
@@ -43,7 +41,7 @@ public:
     class Reader final : Poller {
     public:
         // If the handler returns false, it gets the same packet again after resume().
-        using Handler = std::function<bool(const Label& label, ConstBytes packet)>;
+        using Handler = std::function<bool(const Envelope& envelope, ConstBytes packet)>;
 
         Reader(EventLoop& loop, PacketPipe& pipe, Handler handler);
 

@@ -2,17 +2,10 @@
 
 #include <vector>
 
-#include "hca_emu/link/link.hpp"
+#include "hca_emu/link/envelope.hpp"
 #include "transport/io/time.hpp"
 
 namespace twinpath::emu {
-
-// What is known of a packet besides its bytes.
-struct Envelope {
-    IpAddress peer;
-    Integrity integrity = Integrity::exact;
-    std::optional<size_t> damaged_bit = std::nullopt;
-};
 
 struct QueuedPacket {
     Instant due;

@@ -33,14 +33,12 @@ public:
     }
 
 private:
-    bool send(const PacketPipe::Label& label, ConstBytes packet) {
-        return link_->try_send({label.peer, {&packet, 1}, label.damaged_bit, label.source});
+    bool send(const Envelope& envelope, ConstBytes packet) {
+        return link_->try_send(envelope.outbound({&packet, 1}));
     }
 
     void on_packet(const InboundPacket& packet) override {
-        const PacketPipe::Label label{
-            .peer = packet.source, .integrity = packet.integrity, .size = packet.bytes.size()};
-        if (!received_.try_write(label, {&packet.bytes, 1})) {
+        if (!received_.try_write(Envelope::of(packet), {&packet.bytes, 1})) {
             ++overruns_;
         }
     }
@@ -83,11 +81,7 @@ public:
     }
 
     bool try_send(const OutboundPacket& packet) {
-        return to_send_->try_write({.peer = packet.destination,
-                                    .damaged_bit = packet.damaged_bit,
-                                    .source = packet.source,
-                                    .size = packet.size()},
-                                   packet.pieces);
+        return to_send_->try_write(Envelope::of(packet), packet.pieces);
     }
 
     std::vector<verbs::Counter> counters() const {
@@ -163,9 +157,9 @@ public:
     }
 
 private:
-    bool deliver(const PacketPipe::Label& label, ConstBytes packet) {
+    bool deliver(const Envelope& envelope, ConstBytes packet) {
         if (observer_ != nullptr) {
-            observer_->on_packet({label.peer, packet, label.integrity});
+            observer_->on_packet(envelope.inbound(packet));
         }
         return true;
     }

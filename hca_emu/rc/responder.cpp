@@ -36,12 +36,7 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       expected_(path.expected_psn),
       atomic_results_(path.responder_resources),
       pacing_timer_(engine_.scheduler, [this] { reply_sender_.wake(); }),
-      lazy_ack_timer_(engine_.scheduler,
-                      [this] {
-                          if (owes_lazy_ack_) {
-                              owe(Answer::ack);
-                          }
-                      }),
+      lazy_ack_timer_(engine_.scheduler, [this] { owe(Answer::ack); }),
       reply_sender_(engine_.port, Sender::Kind::data, [this] { return send_reply(); }),
       answer_sender_(engine_.port, Sender::Kind::acknowledgements,
                      [this] { return send_answer(); }) {
@@ -49,7 +44,7 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
 }
 
 void Responder::stop() {
-    if (std::exchange(owes_lazy_ack_, false) && owed_ == Answer::none && !refusal_) {
+    if (lazy_ack_timer_.armed() && owed_ == Answer::none && !refusal_) {
         owed_ = Answer::ack;
     }
     send_answer();
@@ -296,7 +291,7 @@ void Responder::accept_data(const wire::Packet& packet, const Message& message) 
     }
     // An empty message is a probe, and a request in mid-message comes from a full window.
     if (packet.last && message.received > 0 && unacknowledged_ < kMostUnacknowledged) {
-        owe_lazy_ack();
+        lazy_ack_timer_.arm_by(engine_.scheduler.now() + kLazyAckDelay);
     } else {
         owe(Answer::ack);
     }
@@ -305,7 +300,7 @@ void Responder::accept_data(const wire::Packet& packet, const Message& message) 
 void Responder::accept_fetch(const Reply& reply) {
     accept(reply.end, true);
     unacknowledged_ = 0;
-    owes_lazy_ack_ = false;
+    lazy_ack_timer_.cancel();
     if (owed_ == Answer::ack) {
         owed_ = Answer::none;  // the reply acknowledges all that came before
     }
@@ -365,13 +360,6 @@ void Responder::owe(Answer answer) {
         owed_ = answer;
     }
     answer_sender_.wake();
-}
-
-void Responder::owe_lazy_ack() {
-    owes_lazy_ack_ = true;
-    if (!lazy_ack_timer_.armed()) {
-        lazy_ack_timer_.arm_after(kLazyAckDelay);
-    }
 }
 
 SendOutcome Responder::send_reply() {
@@ -458,7 +446,6 @@ SendOutcome Responder::send_answer() {
     }
     if (std::exchange(owed_, Answer::none) != Answer::none) {
         unacknowledged_ = 0;
-        owes_lazy_ack_ = false;
         lazy_ack_timer_.cancel();
     }
     return SendOutcome::idle;

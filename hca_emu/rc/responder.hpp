@@ -70,7 +70,6 @@ private:
     void fail(const Refusal& refusal);
 
     void owe(Answer answer);
-    void owe_lazy_ack();
     SendOutcome send_reply();
     SendOutcome abandon_reply();
     SendOutcome send_answer();
@@ -88,15 +87,14 @@ private:
     bool has_asked_for_expected_ = false;  // later packets are then dropped in silence
     Answer owed_ = Answer::none;
     uint32_t unacknowledged_ = 0;  // packets
-    bool owes_lazy_ack_ = false;
-    std::vector<Reply> replies_;  // in PSN order
+    std::vector<Reply> replies_;   // in PSN order
     Ring<AtomicResult> atomic_results_;
     bool is_stopped_ = false;
     std::optional<Refusal> refusal_;
 
     ReadPacer pacer_;
     Timer pacing_timer_;
-    Timer lazy_ack_timer_;
+    Timer lazy_ack_timer_;  // armed while an ACK is owed that may wait
     Sender reply_sender_;
     Sender answer_sender_;
 };

@@ -37,10 +37,6 @@ uint32_t rewind(uint32_t crc, uint16_t bytes) {
     return multiply(multiply(crc, kRewindBytes[bytes % block]), kRewindBlocks[bytes / block]);
 }
 
-uint16_t udp_length(size_t packet_size) {
-    return static_cast<uint16_t>(sizeof(UdpHeader) + packet_size + kIcrcSize);
-}
-
 size_t store_masked_ip_header(Bytes to, size_t offset, const Datagram& datagram, size_t size) {
     if (datagram.source.address.is_v4()) {
         Ipv4Header header = Ipv4Header::around(datagram, size);
@@ -77,25 +73,6 @@ uint32_t icrc_of_beginning(const Datagram& datagram, ConstBytes beginning, size_
 }
 
 }  // namespace
-
-Ipv4Header Ipv4Header::around(const Datagram& datagram, size_t packet_size) {
-    return {.total_length = static_cast<uint16_t>(sizeof(Ipv4Header) + udp_length(packet_size)),
-            .id = datagram.ipv4_id,
-            .source = datagram.source.address.v4(),
-            .destination = datagram.destination.address.v4()};
-}
-
-Ipv6Header Ipv6Header::around(const Datagram& datagram, size_t packet_size) {
-    return {.payload_length = udp_length(packet_size),
-            .source = datagram.source.address.gid,
-            .destination = datagram.destination.address.gid};
-}
-
-UdpHeader UdpHeader::around(const Datagram& datagram, size_t packet_size) {
-    return {.source_port = datagram.source.port,
-            .destination_port = datagram.destination.port,
-            .length = udp_length(packet_size)};
-}
 
 uint32_t compute_icrc(const Datagram& datagram, ConstBytes packet) {
     return icrc_of_beginning(datagram, packet, packet.size());

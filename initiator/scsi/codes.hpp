@@ -132,13 +132,10 @@ enum class SenseCode : uint16_t {
     registrations_preempted = 0x2a05,
     access_state_changed = 0x2a06,
     capacity_changed = 0x2a09,
-    commands_cleared = 0x2f00,
     saving_not_supported = 0x3900,
     medium_not_present = 0x3a00,
     luns_changed = 0x3f0e,
-    internal_target_failure = 0x4400,
     invalid_message = 0x4900,
-    overlapped_commands = 0x4e00,
     insufficient_registration_resources = 0x5504,
 };
 

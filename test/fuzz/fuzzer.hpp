@@ -36,10 +36,6 @@ inline Buffer join(std::initializer_list<ConstBytes> parts) {
     return whole;
 }
 
-inline ConstBytes text_as_bytes(std::string_view text) {
-    return std::as_bytes(std::span(text));
-}
-
 // Cuts an input into pieces, from the front.
 class Reader {
 public:

@@ -118,7 +118,7 @@ void run_srp(ConstBytes input) {
 
 Seeds srp_seeds() {
     const std::array<srp::Descriptor, 2> descriptors{{{0x1000, 7, 512}, {0x2000, 7, 512}}};
-    const ConstBytes data = text_as_bytes("some data or sense");
+    const ConstBytes data = text_bytes("some data or sense");
     const auto command = [](const srp::DataBuffer& buffer) {
         return encode_iu(srp::Command{.data = buffer});
     };

@@ -112,7 +112,7 @@ Seeds nbd_seeds() {
     using nbd::CommandType;
     constexpr uint32_t kReadSize = 2048;
     const Be32 flags = nbd::kFixedNewstyle | nbd::kNoZeroes;
-    const Buffer info = join({bytes_of(Be32(5)), text_as_bytes("36001"), bytes_of(Be16(1)),
+    const Buffer info = join({bytes_of(Be32(5)), text_bytes("36001"), bytes_of(Be16(1)),
                               bytes_of(Be16(to_underlying(nbd::InfoType::name)))});
     const Buffer requests = join(
         {nbd_request(CommandType::write, 500, 24),

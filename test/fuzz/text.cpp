@@ -10,6 +10,8 @@
 #include "tools/cli/configuration.hpp"
 #include "tools/host/control_protocol.hpp"
 #include "tools/host/specs.hpp"
+#include "tools/host/state_file.hpp"
+#include "tools/lab/rig.hpp"
 #include "tools/lab/scenario_files.hpp"
 #include "tools/target/fault.hpp"
 #include "transport/io/file_descriptor.hpp"
@@ -34,7 +36,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 Seeds seeds_of(std::initializer_list<std::string_view> texts) {
     Seeds seeds;
     for (const std::string_view text : texts) {
-        seeds.push_back(join({text_as_bytes(text)}));
+        seeds.push_back(join({text_bytes(text)}));
     }
     return seeds;
 }
@@ -128,7 +130,7 @@ void run_scenario(ConstBytes input) {
 Seeds scenario_seeds() {
     Seeds seeds;
     for (const lab::ShippedScenario& shipped : lab::shipped_scenarios()) {
-        seeds.push_back(join({text_as_bytes(shipped.text)}));
+        seeds.push_back(join({text_bytes(shipped.text)}));
     }
     return seeds;
 }
@@ -191,11 +193,26 @@ Seeds config_seeds() {
                      "\xff\xfem\0o\0u\0n\0t\0=\0x\0"sv});
 }
 
+void run_state(ConstBytes input) {
+    const Result<mpio::OpenNexus> entry = host::parse_state_file(as_text(input), "file");
+    if (accepts(entry)) {
+        const auto again = host::parse_state_file(host::state_file_text(*entry), "file");
+        check(again && *again == *entry, "a state file reads back the same");
+    }
+}
+
+Seeds state_seeds() {
+    const initiator::Login login{.nexus = {.initiator = {1, verbs::Guid{2}}},
+                                 .epoch = srp::Epoch{6}};
+    return seeds_of({host::state_file_text({login, {"36025450", "20011"}})});
+}
+
 }  // namespace
 
 std::vector<Fuzzer> text_fuzzers() {
     return {{"control", run_control, control_seeds},
             {"config", run_config, config_seeds},
+            {"state", run_state, state_seeds},
             {"words", run_words, words_seeds},
             {"scenario", run_scenario, scenario_seeds}};
 }

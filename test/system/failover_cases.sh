@@ -126,6 +126,11 @@ a_state_file_of_format_1_is_read() {
     mkdir -m 700 state
     echo '{"version": 1, "initiator' >"state/$initiator-$target.nexus"
     refuses 1 "cannot read the state file" twinpath attach "${both_paths[@]}" --nbd nbd --state-dir state
+    echo '{"version": 2}' >"state/$initiator-$target.nexus"
+    refuses 1 "from a later Twinpath" twinpath attach "${both_paths[@]}" --nbd nbd --state-dir state
+    echo '{"version": 1, "initiator_port_id": "'$initiator'", "target_port_id": "'$target'",
+           "epoch": 1e3, "relogin": true, "wwids": []}' >"state/$initiator-$target.nexus"
+    refuses 1 "cannot read the state file" twinpath attach "${both_paths[@]}" --nbd nbd --state-dir state
     echo '{"version": 1, "initiator_port_id": "'$initiator'", "target_port_id": "'$target'",
            "epoch": 1000, "relogin": true, "wwids": ['"$wwid"']}' >"state/$initiator-$target.nexus"
     start_attach "${both_paths[@]}"

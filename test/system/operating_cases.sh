@@ -51,6 +51,8 @@ configuration_errors_name_the_line() {
     config_refused lab "line 1: policy: 'round-robbin' is not a policy" 'policy = round-robbin'
     refuses 2 "did you mean 'round-robin'?" twinpath lab --config bad.conf
     config_refused lab "line 3: lun: 'lots' is not a size" 'lun = mem:1M' '#' 'lun = mem:lots'
+    config_refused lab "line 1: seed: 'any' is not a seed" 'seed = any'
+    config_refused lab "line 1: scenario: cannot read the scenario 'cable-pul'" 'scenario = cable-pul'
     config_refused lab "line 1: link: 'wifi'" 'link = wifi'
     config_refused lab "line 2: fence is already set on line 1" 'fence = none' 'fence = reset'
     config_refused lab "line 1: read-only: 'maybe'" 'read-only = maybe'
@@ -161,13 +163,26 @@ doctor_says_what_to_mend() {
     doctor_finds '(.check | startswith("MTU")) and (.detail | contains("4096"))'
     twinpath doctor --path "$net.12,$net.21" --json >doctor.json && fail "a refused path passed"
     doctor_finds '.result == "failed" and (.detail | contains("denies access")) and .advice != ""'
+}
+run_case doctor_says_what_to_mend
 
-    strace -o /dev/null true || return 0
+doctor_finds_a_route_that_drops_large_packets() {
+    prepare
+    start_target --lun mem:8M
+    twinpath fault all drop-large 3K --control "$work/target.control"
+    twinpath doctor --path "$net.11,$net.21" --json >doctor.json
+    doctor_finds '.result == "warning" and (.detail | contains("only 2048")) and (.advice | contains("--mtu 2048"))'
+}
+run_case doctor_finds_a_route_that_drops_large_packets
+
+doctor_notices_that_io_uring_is_forbidden() {
+    prepare
+    strace -o /dev/null true || skip "strace cannot trace here"
     strace -o /dev/null -e inject=io_uring_setup:error=EPERM twinpath doctor --json >doctor.json &&
         fail "it passed without io_uring"
     doctor_finds '.check == "io_uring" and (.advice | contains("io_uring_disabled"))'
 }
-run_case doctor_says_what_to_mend
+run_case doctor_notices_that_io_uring_is_forbidden
 
 a_full_log_pipe_holds_up_nothing() {
     prepare

@@ -50,5 +50,20 @@ TEST(Units, PercentagesBecomeFractions) {
     }
 }
 
+TEST(Units, DigitsMustBeAllThereIsAndFit) {
+    EXPECT_EQ(parse_digits<uint16_t>("65535"), 65535);
+    EXPECT_EQ(parse_digits<uint64_t>("fF", 16), 255U);
+    for (const char* text : {"", "65536", "-1", "+1", " 1", "1 ", "1.0", "0x1"}) {
+        EXPECT_EQ(parse_digits<uint16_t>(text), std::nullopt) << text;
+    }
+}
+
+TEST(Units, AChoiceIgnoresCaseAndItsRefusalListsTheOthers) {
+    constexpr std::array<std::string_view, 3> kNames{"red", "green", "blue"};
+    EXPECT_EQ(must(find_choice("Green", kNames, "a colour")), 1U);
+    EXPECT_TRUE(fails_with(find_choice("re\n", kNames, "a colour"), Errc::invalid_argument,
+                           "'re\\x0a' is not a colour; choose red, green or blue"));
+}
+
 }  // namespace
 }  // namespace twinpath::test

@@ -7,12 +7,14 @@ twinpath_library(twinpath_options FOLDER tools
     configuration.cpp
     foreground.cpp
     initiator_options.cpp
+    value_parsers.cpp
   USES twinpath_host
   PRIVATELY_USES Boost::program_options)
 
 add_executable(twinpath
   attach_command.cpp
   attachment.cpp
+  attachment_options.cpp
   check_command.cpp
   configurable.cpp
   control_commands.cpp

@@ -1,5 +1,6 @@
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/initiator_options.hpp"
 #include "tools/host/directories.hpp"
 
 namespace twinpath::cli {

@@ -4,7 +4,6 @@
 
 #include "tools/common/service_manager.hpp"
 #include "tools/host/directories.hpp"
-#include "tools/lab/scenario_files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/units.hpp"
 
@@ -208,45 +207,6 @@ private:
 };
 
 }  // namespace
-
-Result<AttachmentOptions> AttachmentOptions::read(const Arguments& arguments) {
-    AttachmentOptions options{.disk = arguments.value("disk").value_or(""),
-                              .command = arguments.value("run")};
-    TWINPATH_ASSIGN(options.initiator.multipath, read_tuning(arguments));
-    TWINPATH_ASSIGN(options.connect_timeout, read_connect_timeout(arguments));
-    TWINPATH_ASSIGN(options.exports, read_exports(arguments));
-    TWINPATH_ASSIGN(options.control_path, own_control_path(arguments, "attach"));
-    lab::ExperimentOptions& experiment = options.experiment;
-    experiment.seed = lab::pick_seed();
-    TWINPATH_TRY(arguments.read("seed", emu::parse_seed, experiment.seed));
-    if (const std::optional<std::string> scenario = arguments.value("scenario")) {
-        TWINPATH_ASSIGN(experiment.scenario, lab::load_scenario(*scenario));
-    }
-    TWINPATH_TRY(arguments.for_each("report", lab::ReportFile::prepare, [&](lab::ReportFile file) {
-        experiment.reports.push_back(std::move(file));
-    }));
-    return options;
-}
-
-Options experiment_options() {
-    return {{"scenario", "FILE|NAME",
-             "break things on a schedule, and fail if an expectation does; 'twinpath lab "
-             "--list-scenarios' has the names"},
-            {"seed", "N", "for the random choices of the scenario and of link faults"},
-            {"report", "FILE...", "at the end, write a report: .html, .json or .xml (JUnit)"}};
-}
-
-Result<void> fit_scenario(AttachmentOptions& options, const lab::Rig& rig) {
-    if (std::optional<lab::Scenario>& scenario = options.experiment.scenario) {
-        const Result<size_t> dropped = lab::fit_to_rig(*scenario, rig);
-        TWINPATH_TRY(dropped);
-        if (*dropped > 0) {
-            log::warning("{}: {} of its choices cannot be injected here, and are left out",
-                         scenario->name, *dropped);
-        }
-    }
-    return {};
-}
 
 Result<int> run_attachment(Foreground& foreground, AttachmentOptions options) {
     options.initiator.hcas = foreground.hca_options();

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "tools/cli/commands.hpp"
-#include "tools/cli/foreground.hpp"
+#include "tools/cli/value_parsers.hpp"
 #include "tools/host/control.hpp"
 #include "tools/lab/check/verdict.hpp"
 #include "tools/lab/experiment.hpp"

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tools/cli/attachment_options.hpp"
 #include "tools/cli/configuration.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
@@ -18,6 +19,7 @@ Result<void> check_values(const std::string& command, const Arguments& arguments
         TWINPATH_TRY(read_tuning(arguments));
         TWINPATH_TRY(read_connect_timeout(arguments));
         TWINPATH_TRY(parse_exports(arguments));
+        TWINPATH_TRY(read_scenario_options(arguments));
     }
     if (command == "attach") {
         TWINPATH_TRY(read_paths(arguments));

@@ -45,9 +45,4 @@ Result<std::string> own_control_path(const Arguments& arguments, std::string_vie
 // Prints a line at once. A reader that has gone away is no reason to stop serving.
 void announce(std::FILE* stream, const std::string& line);
 
-// For Arguments::read().
-std::function<Result<uint32_t>(std::string_view)> number_in(uint32_t lowest, uint32_t highest);
-std::function<Result<uint32_t>(std::string_view)> size_in(uint32_t lowest, uint32_t highest);
-std::function<Result<Duration>(std::string_view)> duration_from(Duration shortest);
-
 }  // namespace twinpath::cli

@@ -5,6 +5,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
 #include "tools/cli/foreground.hpp"
+#include "tools/cli/value_parsers.hpp"
 #include "tools/host/status_json.hpp"
 #include "tools/monitor/status_text.hpp"
 #include "tools/verbs/perf.hpp"

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "tools/cli/foreground.hpp"
+#include "tools/cli/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
+#include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/initiator_options.hpp"
 #include "tools/cli/target_command.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/lab/scenario_files.hpp"
@@ -12,12 +14,11 @@
 namespace twinpath::cli {
 namespace {
 
-constexpr uint16_t kRocePort = 4791;
 constexpr int kAddressAttempts = 16;
 
 bool is_free(const IpAddress& address) {
     const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    const SocketAddress local = Endpoint{address, kRocePort}.to_socket_address();
+    const SocketAddress local = Endpoint{address, emu::kRoceUdpPort}.to_socket_address();
     return bind(probe.get(), local.get(), local.length) == 0;
 }
 

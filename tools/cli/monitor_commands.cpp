@@ -7,6 +7,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
 #include "tools/cli/foreground.hpp"
+#include "tools/cli/value_parsers.hpp"
 #include "tools/monitor/event_text.hpp"
 #include "tools/monitor/metrics.hpp"
 #include "tools/monitor/metrics_server.hpp"

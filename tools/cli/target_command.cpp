@@ -4,6 +4,7 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/foreground.hpp"
+#include "tools/cli/value_parsers.hpp"
 #include "tools/common/service_manager.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"

@@ -7,5 +7,6 @@ twinpath_library(twinpath_common FOLDER tools
     request_server.cpp
     service_manager.cpp
     spelling.cpp
+    text_file.cpp
     unix_socket.cpp
   USES twinpath_transport)

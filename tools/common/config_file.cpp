@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tools/common/text_file.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -11,62 +12,13 @@ namespace {
 
 constexpr size_t kLongestLine = 8 * kKiB;
 constexpr size_t kNowhere = std::string_view::npos;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-// Text that is pasted from a page brings no-break and zero-width spaces, and curly quotes.
-constexpr std::array<std::string_view, 5> kBlanks{" ", "\t", "\xc2\xa0", "\xe2\x80\x8b",
-                                                  kByteOrderMark};
+
+// Text that is pasted from a page brings curly quotes.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kQuotes{
     {{"\"", "\""}, {"'", "'"}, {"\xe2\x80\x9c", "\xe2\x80\x9d"}, {"\xe2\x80\x98", "\xe2\x80\x99"}}};
 
 Error bad_syntax(std::string message) {
     return {Errc::invalid_argument, std::move(message)};
-}
-
-void append_utf8(std::string& text, uint32_t code_point) {
-    if (code_point < 0x80) {
-        text += static_cast<char>(code_point);
-        return;
-    }
-    const int continuations = code_point < 0x800 ? 1 : (code_point < 0x10000 ? 2 : 3);
-    const uint32_t lead = 0xff80U >> continuations;
-    text += static_cast<char>(lead | code_point >> (6 * continuations));
-    for (int left = continuations - 1; left >= 0; --left) {
-        text += static_cast<char>(0x80 | (code_point >> (6 * left) & 0x3f));
-    }
-}
-
-// Notepad and PowerShell may write UTF-16.
-std::string as_utf8(std::string_view bytes) {
-    const bool is_big_endian = bytes.starts_with("\xfe\xff");
-    if (!is_big_endian && !bytes.starts_with("\xff\xfe")) {
-        return std::string(bytes);
-    }
-    const auto unit_at = [&](size_t offset) -> uint32_t {
-        const auto first = static_cast<uint8_t>(bytes[offset]);
-        const auto second = static_cast<uint8_t>(bytes[offset + 1]);
-        return is_big_endian ? first << 8 | second : second << 8 | first;
-    };
-    std::string text;
-    for (size_t offset = 2; offset + 1 < bytes.size(); offset += 2) {
-        uint32_t code_point = unit_at(offset);
-        if ((code_point & 0xfc00) == 0xd800 && offset + 3 < bytes.size()) {
-            offset += 2;
-            code_point = 0x10000 + ((code_point & 0x3ff) << 10 | (unit_at(offset) & 0x3ff));
-        }
-        append_utf8(text, code_point);
-    }
-    return text;
-}
-
-std::string_view without_blanks(std::string_view text) {
-    for (size_t before = kNowhere; text.size() != before;) {
-        before = text.size();
-        for (const std::string_view blank : kBlanks) {
-            text.remove_prefix(text.starts_with(blank) ? blank.size() : 0);
-            text.remove_suffix(text.ends_with(blank) ? blank.size() : 0);
-        }
-    }
-    return text;
 }
 
 // The length of the quotation that starts `text`, with its quotes, or 0.
@@ -170,12 +122,10 @@ Result<ConfigFile> ConfigFile::parse(std::string_view bytes) {
     ConfigFile file;
     size_t number = 1;
     for (std::string_view rest = text; !rest.empty(); ++number) {
-        const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+        const std::string_view line = take_line(rest);
         if (const Result<void> added = add_line(file, line, number); !added) {
             return bad_syntax("line " + std::to_string(number) + ": " + added.error().message);
         }
-        rest.remove_prefix(line.size());
-        rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<size_t>(rest.size(), 1));
     }
     return file;
 }

@@ -11,12 +11,8 @@ using mpio::Operation;
 // While no change is longer than this, the search for overlaps looks back only this far.
 constexpr uint64_t kShortChange = 2 * kMiB;
 
-bool changes_data(Operation operation) {
-    return operation != Operation::read && operation != Operation::flush;
-}
-
 IoStatus validate(const DiskRequest& request, const mpio::Geometry& geometry) {
-    if (changes_data(request.operation) && geometry.read_only) {
+    if (modifies_disk(request.operation) && geometry.read_only) {
         return IoStatus::read_only;
     }
     if (!fits_within(request.offset, request.length, geometry.size) ||
@@ -62,7 +58,7 @@ void ExportedDisk::submit(DiskRequest& request) {
         request.edge_block_.resize(block);
     }
 
-    if (changes_data(request.operation) && request.length > 0) {
+    if (modifies_disk(request.operation) && request.length > 0) {
         enqueue_change(request);
     } else {
         begin(request);

@@ -6,10 +6,11 @@ namespace {
 
 class OwnStack final : public StackAccess {
 public:
-    explicit OwnStack(std::unique_ptr<Stack> stack)
-        : stack_(std::move(stack)),
-          submit_(stack_->loop(), [this] { submit(); }),
-          patience_(stack_->loop(), [] {}) {}
+    OwnStack(std::unique_ptr<EventLoop> loop, std::unique_ptr<Stack> stack)
+        : loop_(std::move(loop)),
+          stack_(std::move(stack)),
+          submit_(*loop_, [this] { submit(); }),
+          patience_(*loop_, [] {}) {}
 
     Result<std::vector<mpio::BlockDevice*>> wait_for_disks(
         std::span<const std::string> names) override {
@@ -24,15 +25,14 @@ public:
             submit_.schedule();
         }
         const size_t goal = completed.size() + wanted;
-        stack_->loop().run_once();
+        loop_->run_once();
         if (completed.size() >= goal) {
             return;
         }
         if (!patience_.armed()) {
             patience_.arm_after(kLongestWait);
         }
-        stack_->loop().run_until(
-            [this, goal] { return completed_->size() >= goal || !patience_.armed(); });
+        loop_->run_until([this, goal] { return completed_->size() >= goal || !patience_.armed(); });
     }
 
     void shut_down() override { stack_->shut_down(); }
@@ -46,6 +46,7 @@ private:
         queued_->clear();
     }
 
+    std::unique_ptr<EventLoop> loop_;
     std::unique_ptr<Stack> stack_;
     Ios* queued_ = nullptr;
     Ios* completed_ = nullptr;
@@ -56,9 +57,11 @@ private:
 }  // namespace
 
 Result<std::unique_ptr<StackAccess>> open_own_stack(const Settings& settings) {
-    Result<std::unique_ptr<Stack>> stack = Stack::open(settings);
+    Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
+    TWINPATH_TRY(loop);
+    Result<std::unique_ptr<Stack>> stack = Stack::open(**loop, settings);
     TWINPATH_TRY(stack);
-    return std::make_unique<OwnStack>(*std::move(stack));
+    return std::make_unique<OwnStack>(*std::move(loop), *std::move(stack));
 }
 
 }  // namespace twinpath::fio

@@ -64,7 +64,9 @@ Result<std::vector<mpio::Geometry>> Roster::measure_disks(const JobPlan& plan) {
         // Whoever waits for the control socket means the job's own stack.
         Settings settings = plan.settings;
         settings.control_path.reset();
-        const Result<std::unique_ptr<Stack>> stack = Stack::open(settings);
+        const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
+        TWINPATH_TRY(loop);
+        const Result<std::unique_ptr<Stack>> stack = Stack::open(**loop, settings);
         TWINPATH_TRY(stack);
         const auto disks = (*stack)->wait_for_disks(plan.disks);
         TWINPATH_TRY(disks);

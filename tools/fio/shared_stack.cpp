@@ -1,10 +1,8 @@
 #include <condition_variable>
-#include <future>
-#include <thread>
 
 #include "tools/fio/stack.hpp"
 #include "tools/fio/stack_access.hpp"
-#include "transport/io/mailbox.hpp"
+#include "transport/io/loop_thread.hpp"
 
 namespace twinpath::fio {
 namespace {
@@ -14,57 +12,28 @@ class StackThread : Pinned {
 public:
     static Result<std::shared_ptr<StackThread>> start(const Settings& settings) {
         auto self = std::make_shared<StackThread>();
-        std::future<Result<void>> opened = self->opened_.get_future();
-        self->thread_ = std::thread(&StackThread::run, self.get(), settings);
-        TWINPATH_TRY(opened.get());
+        TWINPATH_ASSIGN(self->thread_, LoopThread::start("twinpath"));
+        Result<std::unique_ptr<Stack>> opened = nullptr;
+        self->thread_->call([&](EventLoop& loop) { opened = Stack::open(loop, settings); });
+        TWINPATH_ASSIGN(self->stack_, opened);
         return self;
     }
 
     ~StackThread() {
-        if (mailbox_ != nullptr) {
-            post([this] { is_stopping_ = true; });
+        if (stack_) {
+            thread_->call([this](EventLoop&) { stack_.reset(); });
         }
-        thread_.join();
     }
 
-    // Runs `work` inside a pass of the loop.
-    void post(std::function<void()> work) { mailbox_->post(std::move(work)); }
+    void post(std::function<void()> work) { thread_->post(std::move(work)); }
 
-    // Runs `work` between passes, so that it may run the loop itself, and waits for it.
     void call(const std::function<void(Stack&)>& work) {
-        std::packaged_task<void(Stack&)> task(work);
-        const std::future<void> finished = task.get_future();
-        post([this, &task] { calls_.push_back(std::move(task)); });
-        finished.wait();
+        thread_->call([&](EventLoop&) { work(*stack_); });
     }
 
 private:
-    void run(const Settings& settings) {
-        const Result<std::unique_ptr<Stack>> stack = Stack::open(settings);
-        if (!stack) {
-            return opened_.set_value(stack.error());
-        }
-        EventLoop& loop = (*stack)->loop();
-        const Result<std::unique_ptr<Mailbox>> mailbox = Mailbox::create(loop);
-        if (!mailbox) {
-            return opened_.set_value(mailbox.error());
-        }
-        mailbox_ = mailbox->get();
-        opened_.set_value({});
-        while (!is_stopping_) {
-            loop.run_until([this] { return is_stopping_ || !calls_.empty(); });
-            for (auto& task : std::exchange(calls_, {})) {
-                task(**stack);
-            }
-        }
-    }
-
-    std::promise<Result<void>> opened_;
-    Mailbox* mailbox_ = nullptr;
-    std::thread thread_;
-    // Only for that thread.
-    std::vector<std::packaged_task<void(Stack&)>> calls_;
-    bool is_stopping_ = false;
+    std::unique_ptr<LoopThread> thread_;
+    std::unique_ptr<Stack> stack_;
 };
 
 // Held while a stack starts or ends, so that a new one never finds its addresses still bound.

@@ -2,14 +2,13 @@
 
 namespace twinpath::fio {
 
-Result<std::unique_ptr<Stack>> Stack::open(const Settings& settings) {
-    std::unique_ptr<Stack> stack(new Stack(settings.connect_timeout));
-    TWINPATH_ASSIGN(stack->loop_, EventLoop::create());
-    TWINPATH_ASSIGN(stack->host_, host::InitiatorHost::create(*stack->loop_, settings.initiator));
+Result<std::unique_ptr<Stack>> Stack::open(EventLoop& loop, const Settings& settings) {
+    std::unique_ptr<Stack> stack(new Stack(loop, settings.connect_timeout));
+    TWINPATH_ASSIGN(stack->host_, host::InitiatorHost::create(loop, settings.initiator));
     if (settings.control_path) {
         TWINPATH_ASSIGN(stack->control_,
                         host::ControlServer::create(
-                            *stack->loop_, *settings.control_path,
+                            loop, *settings.control_path,
                             std::bind_front(&host::InitiatorHost::handle, stack->host_.get())));
     }
     return stack;

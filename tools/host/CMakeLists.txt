@@ -13,6 +13,7 @@ twinpath_library(twinpath_initiator_host FOLDER tools
     initiator_host.cpp
     reserve_request.cpp
     specs.cpp
+    state_file.cpp
     status_json.cpp
     status_parts.cpp
   USES twinpath_mpio twinpath_hca_emu twinpath_common

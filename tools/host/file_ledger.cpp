@@ -4,44 +4,22 @@
 #include <sys/stat.h>
 
 #include <filesystem>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "tools/host/state_file.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::host {
 namespace {
 
-using nlohmann::json;
-
-constexpr int kFormatVersion = 1;
-constexpr uint64_t kMaxEpoch = uint64_t{1} << 55;
 constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
 
 Result<mpio::OpenNexus> read_entry(const std::string& path) {
-    const Error unreadable{Errc::malformed,
-                           "cannot read the state file " + quoted_text(path) +
-                               "; restore it, or restart the target and then remove the file"};
-    try {
-        const json fields = json::parse(std::ifstream(path));
-        if (fields.at("version") != kFormatVersion) {
-            return Error{Errc::unsupported,
-                         quoted_text(path) + " is from a later Twinpath; use that version"};
-        }
-        const auto initiator =
-            srp::PortId::parse(fields.at("initiator_port_id").get<std::string>());
-        const auto target = srp::PortId::parse(fields.at("target_port_id").get<std::string>());
-        const auto epoch = fields.at("epoch").get<uint64_t>();
-        if (!initiator || !target || epoch >= kMaxEpoch) {
-            return unreadable;
-        }
-        return mpio::OpenNexus{
-            {{*initiator, *target}, srp::Epoch{epoch}, fields.at("relogin").get<bool>()},
-            fields.at("wwids").get<std::set<std::string>>()};
-    } catch (const json::exception&) {
-        return unreadable;
-    }
+    const Result<std::string> text =
+        read_file(path, kMaxStateFileSize, "cannot read the state file " + quoted_text(path),
+                  "check its permissions");
+    TWINPATH_TRY(text);
+    return parse_state_file(*text, path);
 }
 
 // A crash leaves either the old file or the new one.
@@ -130,13 +108,7 @@ Result<void> FileLedger::claim(const srp::Nexus& nexus) {
 Result<void> FileLedger::record(const mpio::OpenNexus& entry) {
     const srp::Nexus& nexus = entry.login.nexus;
     TWINPATH_TRY(claim(nexus));
-    const json fields{{"version", kFormatVersion},
-                      {"initiator_port_id", nexus.initiator.to_string()},
-                      {"target_port_id", nexus.target.to_string()},
-                      {"epoch", to_underlying(entry.login.epoch)},
-                      {"relogin", entry.login.can_be_fenced_by_relogin},
-                      {"wwids", entry.wwids}};
-    return replace_durably(directory_, stem_of(nexus) + ".nexus", fields.dump(2) + "\n");
+    return replace_durably(directory_, stem_of(nexus) + ".nexus", state_file_text(entry));
 }
 
 void FileLedger::erase(const mpio::OpenNexus& entry) {

@@ -5,8 +5,8 @@
 
 namespace twinpath::host {
 
-// One JSON file for each open nexus; docs/multipath.md gives the format. A lock on the file
-// beside it tells a running process's entry from a leftover.
+// One state file for each open nexus. A lock on the file beside it tells a running process's entry
+// from a leftover.
 class FileLedger final : public mpio::Ledger, Pinned {
 public:
     // Fails on a file that it cannot read, as that may stand for a write in doubt.

@@ -9,7 +9,7 @@
 namespace twinpath::host {
 namespace {
 
-using initiator::PathState;
+using mpio::PathCondition;
 
 Json key_json(scsi::ReservationKey key) {
     return key == scsi::ReservationKey{} ? Json() : Json(fmt::format("{:#x}", to_underlying(key)));
@@ -45,16 +45,6 @@ Json new_path_json(const InitiatorHost& host, const std::string& hca, const Endp
             {"failures", 0}};
 }
 
-const char* state_name(const mpio::MonitoredPath& monitored) {
-    if (monitored.path->is_active()) {
-        return monitored.silence ? "suspect" : "active";
-    }
-    if (monitored.path->state() == PathState::disabled) {
-        return "disabled";
-    }
-    return monitored.failures > 0 ? "failed" : "connecting";
-}
-
 Json connection_json(const InitiatorHost& host, const mpio::MonitoredPath& monitored) {
     const initiator::Path& path = *monitored.path;
     Json fields = new_path_json(host, path.hca().name, path.portal());
@@ -62,7 +52,7 @@ Json connection_json(const InitiatorHost& host, const mpio::MonitoredPath& monit
     fields["initiator_port_id"] = path.login().nexus.initiator.to_string();
     fields["ioc_guid"] = to_string(path.login().nexus.target.guid);
     fields["target_port_id"] = path.login().nexus.target.to_string();
-    fields["state"] = state_name(monitored);
+    fields["state"] = name_of(condition_of(monitored));
     fields["reason"] = path.last_error() ? path.last_error()->message : "";
 
     fields["state_seconds"] = in_seconds(host.now() - monitored.state_since);
@@ -82,15 +72,12 @@ Json connection_json(const InitiatorHost& host, const mpio::MonitoredPath& monit
 
 Json disk_path_json(const InitiatorHost& host, const mpio::Disk& disk, const mpio::DiskPath& path) {
     Json fields = connection_json(host, path.monitored);
+    const PathCondition condition = condition_of(path, disk, host.now());
+    fields["state"] = name_of(condition);
     if (path.path().is_active() && !path.problem.empty()) {
-        fields["state"] = "failed";
         fields["reason"] = path.problem;
-    } else if (path.monitored.answers() &&
-               mpio::Selector::is_reserve(path, disk.paths(), host.now())) {
-        fields["state"] = "standby";
-        if (path.monitored.is_held_out(host.now())) {
-            fields["reason"] = "held out after failing; 'twinpath path reinstate' ends that";
-        }
+    } else if (condition == PathCondition::standby && path.monitored.is_held_out(host.now())) {
+        fields["reason"] = "held out after failing; 'twinpath path reinstate' ends that";
     }
     fields["lun"] = srp::number_of(path.lun.lun).value_or(0);
     fields["access"] = describe(path.lun.access);
@@ -121,18 +108,8 @@ Json pending_paths_json(const InitiatorHost& host) {
     return list;
 }
 
-const char* state_name(mpio::DiskState state, bool has_pending_paths) {
-    switch (state) {
-        case mpio::DiskState::healthy:
-            return has_pending_paths ? "degraded" : "healthy";
-        case mpio::DiskState::degraded:
-            return "degraded";
-        case mpio::DiskState::queueing:
-            return "queueing";
-        case mpio::DiskState::failed:
-            break;
-    }
-    return "failed";
+mpio::DiskState state_of(const mpio::Disk& disk, bool has_pending_paths) {
+    return has_pending_paths ? std::max(disk.state(), mpio::DiskState::degraded) : disk.state();
 }
 
 Json disk_json(const InitiatorHost& host, const mpio::Disk& disk, const Json& pending_paths) {
@@ -150,7 +127,7 @@ Json disk_json(const InitiatorHost& host, const mpio::Disk& disk, const Json& pe
             {"size", geometry.size},
             {"block_size", geometry.block_size},
             {"read_only", geometry.read_only},
-            {"state", state_name(disk.state(), !pending_paths.empty())},
+            {"state", name_of(state_of(disk, !pending_paths.empty()))},
             {"note", disk.note()},
             {"fence", name_of(disk.fence().method())},
             {"policy", name_of(disk.options().policy)},

@@ -10,8 +10,8 @@ endforeach()
 file(CONFIGURE OUTPUT shipped_scenarios.inc CONTENT "@shipped_scenarios@" @ONLY)
 
 twinpath_library(twinpath_scenario FOLDER tools
-  SOURCES fault.cpp scenario.cpp scenario_files.cpp
-  USES twinpath_links twinpath_target)
+  SOURCES fault.cpp rig.cpp scenario.cpp scenario_files.cpp
+  USES twinpath_common twinpath_links twinpath_target)
 target_include_directories(twinpath_scenario PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 pkg_check_modules(nbd REQUIRED IMPORTED_TARGET GLOBAL libnbd)

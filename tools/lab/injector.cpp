@@ -1,5 +1,6 @@
 #include "tools/lab/injector.hpp"
 
+#include "tools/lab/rig.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"

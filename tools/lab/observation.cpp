@@ -4,54 +4,9 @@
 #include "tools/lab/scenario.hpp"
 
 namespace twinpath::lab {
-namespace {
-
-PathCondition condition_of(const mpio::DiskPath& path, const mpio::Disk& disk, Instant now) {
-    if (path.path().state() == initiator::PathState::disabled) {
-        return PathCondition::disabled;
-    }
-    if (!path.path().is_active()) {
-        return path.monitored.failures > 0 ? PathCondition::failed : PathCondition::connecting;
-    }
-    if (!path.reaches_disk()) {
-        return PathCondition::failed;
-    }
-    if (!path.monitored.answers()) {
-        return PathCondition::suspect;
-    }
-    return mpio::Selector::is_reserve(path, disk.paths(), now) ? PathCondition::standby
-                                                               : PathCondition::active;
-}
-
-DiskCondition condition_of(mpio::DiskState state) {
-    switch (state) {
-        case mpio::DiskState::healthy:
-            return DiskCondition::healthy;
-        case mpio::DiskState::degraded:
-            return DiskCondition::degraded;
-        case mpio::DiskState::queueing:
-            return DiskCondition::queueing;
-        case mpio::DiskState::failed:
-            break;
-    }
-    return DiskCondition::failed;
-}
-
-}  // namespace
-
-std::string_view name_of(PathCondition condition) {
-    constexpr std::array kNames{"active",   "standby", "suspect", "connecting",
-                                "disabled", "failed",  "removed"};
-    return kNames.at(static_cast<size_t>(condition));
-}
-
-std::string_view name_of(DiskCondition condition) {
-    constexpr std::array kNames{"healthy", "degraded", "queueing", "failed"};
-    return kNames.at(static_cast<size_t>(condition));
-}
 
 void Observation::update(const mpio::Disk& observed, Instant now) {
-    disk = condition_of(observed.state());
+    disk = observed.state();
     has_doubt = observed.fence().has_doubt();
     paths.clear();
     for (const auto& path : observed.paths()) {

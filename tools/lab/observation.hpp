@@ -4,19 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "mpio/condition.hpp"
 #include "transport/io/time.hpp"
-
-namespace twinpath::mpio {
-class Disk;
-}
 
 namespace twinpath::lab {
 
-// Both from the best to the worst, and named as `twinpath status` does.
-enum class PathCondition { active, standby, suspect, connecting, disabled, failed, removed };
-enum class DiskCondition { healthy, degraded, queueing, failed };
-std::string_view name_of(PathCondition condition);
-std::string_view name_of(DiskCondition condition);
+using mpio::DiskState;
+using mpio::PathCondition;
 
 constexpr bool is_up(PathCondition condition) {
     return condition <= PathCondition::standby;
@@ -40,7 +34,7 @@ struct Observation {
     bool shows(std::string_view subject, std::string_view state) const;
     std::string_view state_of(std::string_view subject) const;
 
-    DiskCondition disk = DiskCondition::healthy;
+    DiskState disk = DiskState::healthy;
     bool has_doubt = false;  // a write awaits a fence
     std::vector<Path> paths;
 };

@@ -26,7 +26,7 @@ struct Sample {
     };
 
     RequestTotals requests;
-    DiskCondition disk = DiskCondition::healthy;
+    DiskState disk = DiskState::healthy;
     std::vector<Path> paths;  // as in Recording::paths, but without those that came later
 };
 
@@ -112,7 +112,7 @@ private:
 
     Instant start_;
     Recording recording_;
-    DiskCondition disk_ = DiskCondition::healthy;
+    DiskState disk_ = DiskState::healthy;
     std::vector<PathTrack> tracks_;
     std::vector<OpenFault> open_;
 };

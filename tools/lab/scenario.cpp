@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tools/common/text_file.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -26,10 +27,6 @@ Error refusal(std::string message) {
     return {Errc::invalid_argument, std::move(message)};
 }
 
-Error at_line(std::string_view name, size_t line, const Error& error) {
-    return refusal(fmt::format("{}:{}: {}", printable(name), line, error.message));
-}
-
 template <typename Texts>
 std::string joined(const Texts& texts, std::string_view separator) {
     std::string result;
@@ -43,28 +40,10 @@ bool reads(Statement words, std::initializer_list<std::string_view> expected) {
     return std::ranges::equal(words, expected);
 }
 
-// Takes a line that ends in LF, CRLF or CR off the text.
-std::string_view take_line(std::string_view& text) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
-    return line;
-}
-
-// Pasted text brings no-break spaces, and joined files bring byte order marks.
-size_t leading_space(std::string_view text) {
-    for (const std::string_view space : {" ", "\t", "\f", "\xc2\xa0", "\xef\xbb\xbf"}) {
-        if (text.starts_with(space)) {
-            return space.size();
-        }
-    }
-    return 0;
-}
-
 std::vector<std::string> words_of(std::string_view text) {
     std::vector<std::string> words(1);
     while (!text.empty()) {
-        const size_t space = leading_space(text);
+        const size_t space = tools::leading_blank(text);
         if (space == 0) {
             words.back() += text.front();
         } else if (!words.back().empty()) {
@@ -252,44 +231,6 @@ private:
     bool has_repeat_ = false;
 };
 
-Result<void> check_hca(const Rig& rig, const std::string& subject) {
-    for (size_t number = 0; number < rig.hcas; ++number) {
-        if (subject == fmt::format("hca{}", number)) {
-            return {};
-        }
-    }
-    if (!is_hca_name(subject)) {
-        return {};
-    }
-    return refusal(fmt::format("there is no HCA named {}; the last is hca{}", quoted_text(subject),
-                               rig.hcas - 1));
-}
-
-Result<size_t> fit_choices(Injection& injection, const Rig& rig, std::string_view name) {
-    Injection admitted;
-    std::optional<Error> first_error;
-    for (size_t index = 0; index < injection.choices.size(); ++index) {
-        const Result<void> verdict = rig.admits(injection.choices[index]);
-        if (verdict) {
-            admitted.choices.push_back(injection.choices[index]);
-            admitted.lines.push_back(injection.lines[index]);
-            continue;
-        }
-        const Error error = at_line(name, injection.lines[index], verdict.error());
-        // A wrong name or number is a mistake, whatever the other choices are.
-        if (verdict.error().code != Errc::unsupported) {
-            return error;
-        }
-        first_error = first_error.value_or(error);
-    }
-    if (admitted.choices.empty()) {
-        return *first_error;
-    }
-    const size_t dropped = injection.choices.size() - admitted.choices.size();
-    injection = std::move(admitted);
-    return dropped;
-}
-
 }  // namespace
 
 bool Scenario::can_end_target_process() const {
@@ -300,20 +241,26 @@ bool Scenario::can_end_target_process() const {
     });
 }
 
-Result<Scenario> parse_scenario(std::string_view text, std::string_view name) {
-    if (text.size() > kMaxScenarioSize) {
+Error at_line(std::string_view name, size_t line, const Error& error) {
+    return refusal(fmt::format("{}:{}: {}", printable(name), line, error.message));
+}
+
+Result<Scenario> parse_scenario(std::string_view bytes, std::string_view name) {
+    if (bytes.size() > kMaxScenarioSize) {
         return at_line(name, 1,
                        refusal("a scenario has at most " + format_size(kMaxScenarioSize) +
                                "; use 'repeat' for a long one"));
     }
+    const std::string whole = tools::as_utf8(bytes);
+    std::string_view text = whole;
     if (text.find('\0') != std::string_view::npos) {
-        return at_line(name, 1, refusal("this is UTF-16, or not text at all; save it as UTF-8"));
+        return at_line(name, 1, refusal("this is not text; save it as UTF-8"));
     }
     Scenario scenario{.name = printable(name)};
     ScenarioParser parser(scenario);
     bool is_first = true;
     for (size_t number = 1; !text.empty(); ++number) {
-        const std::string_view line = take_line(text);
+        const std::string_view line = tools::take_line(text);
         const std::string_view statement = line.substr(0, line.find('#'));
         if (statement.size() > kLongestLine) {
             return at_line(name, number, refusal("the line is too long; write one step on each"));
@@ -333,56 +280,6 @@ Result<Scenario> parse_scenario(std::string_view text, std::string_view name) {
         return at_line(name, 1, refusal("there is no step; add one, such as 'at 1s hca0 cut'"));
     }
     return scenario;
-}
-
-Result<void> Rig::admits(const Fault& fault) const {
-    if (!fault.is_on_target()) {
-        if (!has_emulated_hcas) {
-            return Error{Errc::unsupported,
-                         "a kernel device cannot be broken from here; use 'ip link' instead"};
-        }
-        return check_hca(*this, fault.subject);
-    }
-    if (fault.needs_target_process() && !has_target_process) {
-        return Error{Errc::unsupported, fmt::format("only 'twinpath lab' can {} its target; signal "
-                                                    "any other yourself",
-                                                    fault.name())};
-    }
-    if (!has_target_control) {
-        return Error{Errc::unsupported,
-                     "a fault of the target needs its control socket; give that to 'fault' as "
-                     "--control, or to 'attach' as --target-control"};
-    }
-    if (fault.lun && target_luns && *fault.lun >= *target_luns) {
-        return refusal(
-            fmt::format("there is no LUN {}; the last is {}", *fault.lun, *target_luns - 1));
-    }
-    if (fault.port && target_ports && *fault.port >= *target_ports) {
-        return refusal(
-            fmt::format("there is no port {}; the last is {}", *fault.port, *target_ports - 1));
-    }
-    return {};
-}
-
-Result<size_t> fit_to_rig(Scenario& scenario, const Rig& rig) {
-    size_t dropped = 0;
-    for (Step& step : scenario.steps) {
-        if (auto* injection = std::get_if<Injection>(&step.action)) {
-            const Result<size_t> fitted = fit_choices(*injection, rig, scenario.name);
-            TWINPATH_TRY(fitted);
-            dropped += *fitted;
-        } else if (const auto* expectation = std::get_if<StateExpectation>(&step.action)) {
-            if (const Result<void> known = check_hca(rig, expectation->subject); !known) {
-                return at_line(scenario.name, step.source.line, known.error());
-            }
-        }
-    }
-    for (const RunExpectation& expectation : scenario.expectations) {
-        if (const Result<void> known = check_hca(rig, expectation.hca); !known) {
-            return at_line(scenario.name, expectation.source.line, known.error());
-        }
-    }
-    return dropped;
 }
 
 }  // namespace twinpath::lab

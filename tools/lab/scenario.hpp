@@ -62,24 +62,9 @@ struct Scenario {
     std::optional<uint32_t> rounds = 1;  // empty for ever
 };
 
-// An error starts with "NAME:LINE: ".
-Result<Scenario> parse_scenario(std::string_view text, std::string_view name);
-
-// What there is to break.
-struct Rig {
-    // Why this fault cannot be injected, if it cannot.
-    Result<void> admits(const Fault& fault) const;
-
-    size_t hcas = 0;
-    bool has_emulated_hcas = true;
-    bool has_target_control = false;
-    bool has_target_process = false;
-    std::optional<uint32_t> target_luns;  // if known
-    std::optional<uint32_t> target_ports;
-};
-
-// Refuses a scenario that needs what the rig lacks. Where a step has a choice, it only drops the
-// faults that the rig does not admit, and returns how many.
-Result<size_t> fit_to_rig(Scenario& scenario, const Rig& rig);
+// Takes UTF-8, or UTF-16 with a byte order mark. An error starts with "NAME:LINE: ".
+Result<Scenario> parse_scenario(std::string_view bytes, std::string_view name);
+// The same error, starting so.
+Error at_line(std::string_view name, size_t line, const Error& error);
 
 }  // namespace twinpath::lab

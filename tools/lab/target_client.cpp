@@ -22,11 +22,7 @@ TargetClient::TargetClient(EventLoop& loop, std::string control_path)
       deadline_(loop, [this] { finish(obstacle_); }) {}
 
 void TargetClient::send(const host::Words& request, Done done) {
-    std::string bytes;
-    for (const std::string& word : request) {
-        bytes += word + '\0';
-    }
-    requests_.push_back({std::move(bytes), std::move(done)});
+    requests_.push_back({host::encode_request(request), std::move(done)});
     start_next();
 }
 
@@ -69,11 +65,10 @@ void TargetClient::receive() {
         watcher_.reset();
         return attempt_.arm_after(kReconnectPause);
     }
-    if (reply_.starts_with("ok\n")) {
-        return finish({});
-    }
-    finish(Error{reply_.starts_with("usage\n") ? Errc::invalid_argument : Errc::rejected,
-                 printable(reply_.substr(reply_.find('\n') + 1))});
+    const Result<std::string> reply = host::decode_reply(reply_).value_or(Error{
+        Errc::malformed,
+        quoted_text(control_path_) + " gave no proper answer; check that it is a control socket"});
+    finish(reply ? Result<void>{} : Error{reply.error().code, printable(reply.error().message)});
 }
 
 void TargetClient::finish(const Result<void>& result) {

@@ -33,10 +33,8 @@ Result<void> as_result(IoStatus status) {
         case IoStatus::ok:
             return {};
         case IoStatus::invalid_request:
-            return Error{
-                Errc::invalid_argument,
-                "the request is not in whole blocks within the disk, or is a trim that the "
-                "disk cannot do; see geometry()"};
+            return Error{Errc::invalid_argument,
+                         "the request is not in whole blocks within the disk; see geometry()"};
         case IoStatus::read_only:
             return Error{Errc::permission_denied, "the disk is read-only"};
         case IoStatus::no_space:

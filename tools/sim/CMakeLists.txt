@@ -2,6 +2,7 @@ twinpath_library(twinpath_sim FOLDER tools
   SOURCES
     cluster.cpp
     extent_model.cpp
+    inspection.cpp
     judge.cpp
     saboteur.cpp
     settings.cpp

@@ -1,6 +1,7 @@
 #include "tools/sim/simulation.hpp"
 
 #include "tools/sim/draw.hpp"
+#include "tools/sim/inspection.hpp"
 #include "tools/sim/saboteur.hpp"
 #include "tools/sim/wire_audit.hpp"
 #include "transport/io/log.hpp"
@@ -24,12 +25,6 @@ Settings draw_settings(Random& random, const RunOptions& options) {
     settings.host.fence = options.fence.value_or(settings.host.fence);
     settings.target.fencing |= settings.host.fence == mpio::FenceMethod::relogin;
     return settings;
-}
-
-std::string describe_usage(const verbs::DeviceUsage& usage) {
-    return fmt::format("{} contexts, {} PDs, {} CQs, {} QPs, {} regions and {} mappings",
-                       usage.contexts, usage.protection_domains, usage.completion_queues,
-                       usage.queue_pairs, usage.memory_regions, usage.dma_mappings);
 }
 
 class Simulation : Pinned {
@@ -90,11 +85,6 @@ private:
     }
     void await(std::string_view what, const std::function<bool()>& done);
     void on_error(const mpio::Request& request, mpio::IoStatus status);
-    void check_structure();
-    bool is_whole() const;
-    uint64_t path_failures() const;
-    std::vector<verbs::DeviceUsage> usage() const;
-    std::string find_leak() const;
 
     World world_;
     Judge judge_;
@@ -103,7 +93,7 @@ private:
     WireAudit audit_;
     Saboteur saboteur_;
     uint64_t faults_ = 0;
-    std::vector<verbs::DeviceUsage> baseline_;
+    Usages baseline_;
 };
 
 RunResult Simulation::run() {
@@ -139,9 +129,9 @@ void Simulation::start() {
     }
     cluster_.start_target();
     cluster_.start_host();
-    await("the paths to come up", [this] { return is_whole(); });
+    await("the paths to come up", [this] { return is_whole(cluster_); });
     run_for(10ms);
-    baseline_ = usage();
+    baseline_ = usages_of(cluster_);
     if (settings_.reserves) {
         reserve();
     }
@@ -164,13 +154,13 @@ void Simulation::reserve() {
 // With nothing wrong, no request and no path may fail. Failover would otherwise hide many a bug.
 void Simulation::run_calmly() {
     judge_.trace("phase", "calm");
-    const uint64_t failures = path_failures();
+    const uint64_t failures = path_failures(cluster_);
     for (uint64_t round = 0; round < kCalmRequestsForEachWorker; ++round) {
         cluster_.hurry_workloads();
         run_for(1us);
         drain();
     }
-    if (path_failures() != failures) {
+    if (path_failures(cluster_) != failures) {
         judge_.fail(Rule::no_false_alarm, "a path failed while there was no fault");
     }
 }
@@ -198,7 +188,8 @@ void Simulation::recover() {
     drain();
     // Whatever was held or delayed gets its chance to land, and a path that will fail does so.
     run_for(kQuietTime);
-    await("the paths to come back, and all doubt to be fenced", [this] { return is_whole(); });
+    await("the paths to come back, and all doubt to be fenced",
+          [this] { return is_whole(cluster_); });
     saboteur_.withdraw_excuses();
 }
 
@@ -216,7 +207,8 @@ void Simulation::check_baseline() {
     judge_.trace("phase", "baseline");
     // The target takes its time over a channel whose initiator vanished.
     const Instant deadline = world_.scheduler.now() + kPatience;
-    for (std::string leak = find_leak(); !leak.empty(); leak = find_leak()) {
+    for (std::string leak = find_leak(cluster_, baseline_); !leak.empty();
+         leak = find_leak(cluster_, baseline_)) {
         if (world_.scheduler.now() >= deadline) {
             judge_.fail(Rule::no_leak, leak);
         }
@@ -258,7 +250,7 @@ bool Simulation::run_until(const std::function<bool()>& done, Duration limit) {
     const auto after_each_pass = [&] {
         if (std::exchange(instant, world_.scheduler.now()) != world_.scheduler.now()) {
             passes = 0;
-            check_structure();
+            check_structure(cluster_, judge_);
         } else if (++passes == kMaxPassesAtOneInstant) {
             judge_.fail(Rule::progress, "work keeps scheduling itself, so time stands still");
         }
@@ -291,94 +283,6 @@ void Simulation::on_error(const mpio::Request& request, mpio::IoStatus status) {
                     fmt::format("a {} ended with '{}', which no fault explains",
                                 name_of(request.operation), name_of(status)));
     }
-}
-
-void Simulation::check_structure() {
-    const SimHost& host = *cluster_.host;
-    const mpio::MonitoredPaths& paths = host.multipath->paths();
-    size_t ways = 0;
-    for (const auto& [key, controller] : host.tree.controllers()) {
-        const verbs::HcaNode& hca = *controller->unit->hca;
-        if (key.ca_guid != hca.device->attributes().ca_guid) {
-            judge_.fail(Rule::one_path_each, controller->location() + " has another HCA's key");
-        }
-        for (const verbs::ControllerPath& way : controller->paths) {
-            const auto count = std::ranges::count_if(paths, [&](const auto& monitored) {
-                return &monitored->path->hca() == &hca && monitored->path->portal() == way.portal;
-            });
-            if (count != settings_.host.channels) {
-                judge_.fail(Rule::one_path_each, fmt::format("{} has {} paths to {}", hca.name,
-                                                             count, way.portal.to_string()));
-            }
-            ways += settings_.host.channels;
-        }
-    }
-    if (paths.size() != ways || ways > settings_.path_count()) {
-        judge_.fail(Rule::one_path_each,
-                    fmt::format("there are {} paths for {} connections", paths.size(), ways));
-    }
-    const auto& disks = host.multipath->disks();
-    for (const auto& disk : disks) {
-        if (std::ranges::count(disks, disk->wwid(), &mpio::Disk::wwid) > 1 ||
-            disk->paths().size() > ways) {
-            judge_.fail(Rule::one_path_each,
-                        "disk " + disk->wwid() + " or a path of it is there twice");
-        }
-    }
-}
-
-bool Simulation::is_whole() const {
-    return std::ranges::all_of(cluster_.luns, [this](const Cluster::Lun& lun) {
-        return lun.disk != nullptr && lun.disk->paths().size() == settings_.path_count() &&
-               lun.disk->state() == mpio::DiskState::healthy && !lun.disk->fence().has_doubt();
-    });
-}
-
-uint64_t Simulation::path_failures() const {
-    uint64_t failures = 0;
-    for (const auto& monitored : cluster_.host->multipath->paths()) {
-        failures += monitored->failures;
-    }
-    return failures;
-}
-
-// Of the host's HCAs, and then of the target's.
-std::vector<verbs::DeviceUsage> Simulation::usage() const {
-    std::vector<verbs::DeviceUsage> all;
-    for (const auto* hcas : {&std::as_const(cluster_.host->hcas), &cluster_.target.ports}) {
-        for (const SimHca& hca : *hcas) {
-            all.push_back(hca.device->usage());
-        }
-    }
-    return all;
-}
-
-// Empty if all is as it was before the first request.
-std::string Simulation::find_leak() const {
-    for (const auto& monitored : cluster_.host->multipath->paths()) {
-        const initiator::Path& path = *monitored->path;
-        if (!path.is_active() || path.session().outstanding() > 0) {
-            return "path " + path.id() + " does not come to rest";
-        }
-        const srp::InitiatorChannel& channel = path.session().channel();
-        if (channel.credits() != channel.login().request_limit) {
-            return fmt::format("path {} is left with {} of {} credits", path.id(),
-                               channel.credits(), channel.login().request_limit);
-        }
-    }
-    const target::TargetStatus status = cluster_.target.status();
-    if (status.channels.size() != settings_.path_count() || status.buffer_bytes_in_use > 0 ||
-        status.held_logins > 0) {
-        return fmt::format("the target is left with {} channels, {} bytes of buffers and {} logins",
-                           status.channels.size(), status.buffer_bytes_in_use, status.held_logins);
-    }
-    const std::vector<verbs::DeviceUsage> now = usage();
-    const auto [changed, before] = std::ranges::mismatch(now, baseline_);
-    if (changed != now.end()) {
-        return fmt::format("an HCA began with {}, and is left with {}", describe_usage(*before),
-                           describe_usage(*changed));
-    }
-    return {};
 }
 
 }  // namespace

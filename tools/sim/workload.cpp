@@ -72,7 +72,7 @@ public:
                 fmt::format("{} landed on block {} after request {} had succeeded there",
                             describe_block(data), block, model_.latest(block)));
         }
-        if (is_in_flight_ && changes_data()) {
+        if (is_in_flight_ && modifies_disk(operation)) {
             landing_ = is_durable ? Landing::safe : Landing::cached;
         }
     }
@@ -88,9 +88,7 @@ private:
     enum class Landing { safe, cached, lost };
 
     bool has_data() const { return operation == Operation::read || operation == Operation::write; }
-    bool changes_data() const {
-        return operation != Operation::read && operation != Operation::flush;
-    }
+
     std::string label() const { return fmt::format("{} {}", name_of(operation), change_.serial); }
 
     std::optional<uint64_t> first_wrong_block(ConstBytes data, uint64_t first) const {
@@ -129,7 +127,7 @@ private:
         for (size_t i = 0; operation == Operation::write && i < change_.count; ++i) {
             stamp({buffer + i * block_size_, block_size_}, change_, change_.first + i);
         }
-        if (changes_data()) {
+        if (modifies_disk(operation)) {
             model_.begin(change_);
         }
         owner_.judge_.trace("submit", "{} {}: {} blocks from {}{}", name_of(operation),
@@ -155,7 +153,7 @@ private:
         ++owner_.completed;
         owner_.errors += is_ok ? 0 : 1;
         owner_.longest = std::max(owner_.longest, owner_.scheduler_.now() - progress.submitted_at);
-        if (changes_data()) {
+        if (modifies_disk(operation)) {
             model_.end(is_ok);
         }
         if (is_ok) {

@@ -9,6 +9,8 @@ twinpath_library(twinpath_ibverbs FOLDER transport
     device.cpp
     memory.cpp
     queue_pair.cpp
+    shared_receive_queue.cpp
+    work_requests.cpp
     work_table.cpp
   USES twinpath_transport
   PRIVATELY_USES PkgConfig::rdma)

@@ -196,7 +196,7 @@ private:
     Result<void> send_request() {
         const rdma_route& route = id()->route;
         if (!narrowed_path_ && route.num_paths > 0 &&
-            to_mtu(route.path_rec->mtu) > options_.max_mtu) {
+            verbs::mtu_of_code(route.path_rec->mtu) > options_.max_mtu) {
             // The request carries the path's MTU, and only an ID without a path can be given one.
             narrowed_path_ = with_mtu(*route.path_rec, options_.max_mtu);
             return resolve_address();

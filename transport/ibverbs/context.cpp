@@ -91,14 +91,6 @@ Result<size_t> read_configuration_space(const ibv_device& device, const verbs::V
     return static_cast<size_t>(length);
 }
 
-Result<size_t> write_text(std::string_view text, Bytes output) {
-    if (text.size() > output.size()) {
-        return Error{Errc::invalid_argument,
-                     fmt::format("the output buffer is too small; give {} bytes", text.size())};
-    }
-    return copy_bytes(std::as_bytes(std::span(text)), output);
-}
-
 }  // namespace
 
 Resource::Resource(Context& context, Tally tally) : context_(&context), tally_(tally) {
@@ -245,9 +237,8 @@ Result<size_t> Context::vendor_call(const verbs::VendorCall& call) {
             return call.handles.empty() ? read_configuration_space(device_->kernel_device(), call)
                                         : wrong_handles;
         case verbs::VendorCommand::read_firmware_version:
-            return call.handles.empty()
-                       ? write_text(device_->attributes().firmware_version, call.output)
-                       : wrong_handles;
+            return call.handles.empty() ? call.answer_with(device_->attributes().firmware_version)
+                                        : wrong_handles;
         case verbs::VendorCommand::describe_queue_pair: {
             if (call.handles.size() != 1 ||
                 call.handles[0]->kind() != verbs::HandleKind::queue_pair) {
@@ -255,9 +246,9 @@ Result<size_t> Context::vendor_call(const verbs::VendorCall& call) {
             }
             const auto& queue_pair = static_cast<const QueuePair&>(*call.handles[0]);
             const verbs::QueuePairStatus status = queue_pair.query();
-            return write_text(fmt::format("QP {}: {}, MTU {}", to_underlying(queue_pair.number()),
-                                          describe(status.state), to_underlying(status.mtu)),
-                              call.output);
+            return call.answer_with(fmt::format("QP {}: {}, MTU {}",
+                                                to_underlying(queue_pair.number()),
+                                                describe(status.state), to_underlying(status.mtu)));
         }
     }
     return Error{Errc::unsupported, "the device does not know that vendor command"};

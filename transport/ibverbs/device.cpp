@@ -8,7 +8,7 @@
 
 #include "transport/ibverbs/context.hpp"
 #include "transport/ibverbs/provider.hpp"
-#include "transport/ibverbs/queue_pair.hpp"
+#include "transport/ibverbs/work_requests.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::ibverbs {
@@ -81,8 +81,8 @@ verbs::PortAttributes Device::query_port() const {
     return {
         .state = port.state == IBV_PORT_ACTIVE ? verbs::PortState::active : verbs::PortState::down,
         .address = address_,
-        .max_mtu = to_mtu(port.max_mtu),
-        .active_mtu = to_mtu(port.active_mtu),
+        .max_mtu = verbs::mtu_of_code(port.max_mtu),
+        .active_mtu = verbs::mtu_of_code(port.active_mtu),
         .max_message_size = port.max_msg_sz,
         .gid_count = static_cast<uint32_t>(port.gid_tbl_len)};
 }

@@ -4,7 +4,6 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
-#include <bit>
 #include <memory>
 
 #include "transport/io/bytes.hpp"
@@ -32,13 +31,8 @@ inline void make_nonblocking(int fd) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
 
-// IBV_MTU_256 is 1, and each further code doubles the size.
-constexpr verbs::Mtu to_mtu(unsigned code) {
-    return static_cast<verbs::Mtu>(128U << code);
-}
-
 constexpr ibv_mtu to_mtu_code(verbs::Mtu mtu) {
-    return static_cast<ibv_mtu>(std::countr_zero(to_underlying(mtu) / 128));
+    return static_cast<ibv_mtu>(code_of(mtu));
 }
 
 constexpr unsigned to_access_flags(Flags<verbs::Access> access) {

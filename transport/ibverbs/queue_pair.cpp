@@ -1,11 +1,11 @@
 #include "transport/ibverbs/queue_pair.hpp"
 
-#include <endian.h>
 #include <fmt/core.h>
 
 #include <cerrno>
 
 #include "transport/ibverbs/completion_queue.hpp"
+#include "transport/ibverbs/work_requests.hpp"
 
 namespace twinpath::ibverbs {
 namespace {
@@ -15,59 +15,6 @@ using verbs::QpState;
 using verbs::WorkFlag;
 
 constexpr size_t kMaxDestinations = 1024;
-
-class SegmentList {
-public:
-    // Empty segments are left out, as some devices take a length of 0 for 2 GiB.
-    Result<void> assign(std::span<const verbs::LocalSegment> segments, uint32_t limit) {
-        if (segments.size() > limit) {
-            return Error{Errc::invalid_argument,
-                         fmt::format("the request has {} segments, and its queue takes {}",
-                                     segments.size(), limit)};
-        }
-        for (const verbs::LocalSegment& segment : segments) {
-            if (segment.length > 0) {
-                entries_[count_++] = {segment.address, segment.length, to_underlying(segment.key)};
-                length_ += segment.length;
-            }
-        }
-        return {};
-    }
-
-    ibv_sge* entries() { return entries_.data(); }
-    int count() const { return count_; }
-    uint64_t length() const { return length_; }
-
-private:
-    std::array<ibv_sge, kMaxSegments> entries_;
-    int count_ = 0;
-    uint64_t length_ = 0;
-};
-
-// `post` is ibv_post_recv or ibv_post_srq_recv.
-template <typename Queue, typename Post>
-Result<void> post_receive_on(Queue* queue, Post post, WorkTable& table,
-                             const verbs::ReceiveRequest& request, uint32_t max_segments) {
-    SegmentList segments;
-    TWINPATH_TRY(segments.assign(request.segments, max_segments));
-    return table.add({request.id, Opcode::receive, request.flags}, [&](uint64_t wr_id) {
-        ibv_recv_wr work{
-            .wr_id = wr_id, .sg_list = segments.entries(), .num_sge = segments.count()};
-        ibv_recv_wr* refused = nullptr;
-        return post(queue, &work, &refused);
-    });
-}
-
-Result<void> check_queue_size(const Context& context, uint32_t depth, uint32_t segments) {
-    const verbs::DeviceAttributes& limits = context.device().attributes();
-    if (depth > limits.max_queue_depth || segments > limits.max_segments) {
-        return Error{
-            Errc::invalid_argument,
-            fmt::format("the queue is too large; ask for at most {} requests of {} segments",
-                        limits.max_queue_depth, limits.max_segments)};
-    }
-    return {};
-}
 
 QpState to_state(ibv_qp_state state) {
     switch (state) {
@@ -85,119 +32,13 @@ QpState to_state(ibv_qp_state state) {
     }
 }
 
-bool is_atomic(Opcode opcode) {
-    return opcode == Opcode::compare_and_swap || opcode == Opcode::fetch_and_add;
-}
-
-bool fetches_data(Opcode opcode) {
-    return opcode == Opcode::rdma_read || is_atomic(opcode);
-}
-
-unsigned to_send_flags(Flags<WorkFlag> flags) {
-    return (flags.has(WorkFlag::unsignalled) ? 0 : IBV_SEND_SIGNALED) |
-           (flags.has(WorkFlag::inline_data) ? IBV_SEND_INLINE : 0) |
-           (flags.has(WorkFlag::solicited) ? IBV_SEND_SOLICITED : 0) |
-           (flags.has(WorkFlag::fence) ? IBV_SEND_FENCE : 0);
-}
-
-// Fills in the opcode and its operands.
-Result<void> set_operation(ibv_send_wr& work, const verbs::SendRequest& request) {
-    const uint64_t address = request.remote.address;
-    const uint32_t key = to_underlying(request.remote.key);
-    work.wr.rdma = {address, key};
-    work.imm_data = htobe32(request.immediate);
-    switch (request.opcode) {
-        case Opcode::send:
-            work.opcode = IBV_WR_SEND;
-            return {};
-        case Opcode::send_with_immediate:
-            work.opcode = IBV_WR_SEND_WITH_IMM;
-            return {};
-        case Opcode::send_with_invalidate:
-            work.opcode = IBV_WR_SEND_WITH_INV;
-            work.invalidate_rkey = to_underlying(request.invalidate);
-            return {};
-        case Opcode::rdma_write:
-            work.opcode = IBV_WR_RDMA_WRITE;
-            return {};
-        case Opcode::rdma_write_with_immediate:
-            work.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-            return {};
-        case Opcode::rdma_read:
-            work.opcode = IBV_WR_RDMA_READ;
-            return {};
-        case Opcode::compare_and_swap:
-            work.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
-            work.wr.atomic = {address, request.compare, request.swap_or_add, key};
-            return {};
-        case Opcode::fetch_and_add:
-            work.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
-            work.wr.atomic = {address, request.swap_or_add, 0, key};
-            return {};
-        case Opcode::local_invalidate:
-            return Error{Errc::unsupported,
-                         "a kernel device cannot invalidate a key of userspace by a work request; "
-                         "reset the region instead"};
-        case Opcode::receive:
-        case Opcode::receive_rdma_write_with_immediate:
-            break;
-    }
-    return Error{Errc::invalid_argument, "that opcode cannot be posted to a send queue"};
-}
-
 }  // namespace
-
-Result<std::unique_ptr<verbs::SharedReceiveQueue>> SharedReceiveQueue::create(
-    Context& context, const std::shared_ptr<ibv_pd>& domain,
-    const verbs::SharedReceiveQueueOptions& options) {
-    TWINPATH_TRY(check_queue_size(context, options.depth, options.max_segments));
-    ibv_srq_init_attr wanted{.srq_context = options.consumer_context,
-                             .attr = {.max_wr = options.depth, .max_sge = options.max_segments}};
-    Owned<ibv_srq> queue(ibv_create_srq(domain.get(), &wanted));
-    if (!queue) {
-        return system_error(errno, "cannot create a shared receive queue");
-    }
-    return std::make_unique<SharedReceiveQueue>(
-        context, std::make_shared<KernelSrq>(KernelSrq{domain, std::move(queue)}), options);
-}
-
-SharedReceiveQueue::SharedReceiveQueue(Context& context, std::shared_ptr<KernelSrq> kernel,
-                                       const verbs::SharedReceiveQueueOptions& options)
-    : verbs::SharedReceiveQueue(verbs::HandleKind::shared_receive_queue, options.consumer_context),
-      Resource(context),
-      kernel_(std::move(kernel)),
-      max_segments_(options.max_segments),
-      receives_(std::in_place, context.work(), options.depth, WorkTable::Completes::in_any_order) {}
-
-Result<void> SharedReceiveQueue::post_receive(const verbs::ReceiveRequest& request) {
-    if (!kernel_) {
-        return closed_handle();
-    }
-    context()->prepare_to_post(request.flags);
-    return post_receive_on(kernel_->queue.get(), ibv_post_srq_recv, *receives_, request,
-                           max_segments_);
-}
-
-Result<void> SharedReceiveQueue::arm_limit(uint32_t limit) {
-    if (!kernel_) {
-        return closed_handle();
-    }
-    ibv_srq_attr attributes{.srq_limit = limit};
-    if (const int error = ibv_modify_srq(kernel_->queue.get(), &attributes, IBV_SRQ_LIMIT)) {
-        return system_error(error, "cannot set the limit of a shared receive queue");
-    }
-    return {};
-}
-
-void SharedReceiveQueue::release() {
-    receives_.reset();
-    kernel_.reset();
-}
 
 Result<std::unique_ptr<verbs::QueuePair>> QueuePair::create(
     Context& context, const std::shared_ptr<ibv_pd>& domain,
     const verbs::QueuePairOptions& options) {
-    TWINPATH_TRY(check_queue_size(context, std::max(options.send_depth, options.receive_depth),
+    TWINPATH_TRY(check_queue_size(context.device().attributes(),
+                                  std::max(options.send_depth, options.receive_depth),
                                   options.max_segments));
     const auto send_completions = context.own<CompletionQueue>(options.send_completions);
     const auto receive_completions = context.own<CompletionQueue>(options.receive_completions);
@@ -260,7 +101,7 @@ verbs::QueuePairStatus QueuePair::query() const {
     }
     verbs::QueuePairStatus status{.state = to_state(attributes.qp_state)};
     if (attributes.path_mtu >= IBV_MTU_256) {
-        status.mtu = to_mtu(attributes.path_mtu);
+        status.mtu = verbs::mtu_of_code(attributes.path_mtu);
     }
     return status;
 }
@@ -366,7 +207,7 @@ Result<void> QueuePair::check(const verbs::SendRequest& request, uint64_t length
             fmt::format("the message is too long; send at most {} bytes", max_message_size_)};
     }
     if (request.flags.has(WorkFlag::inline_data) &&
-        (length > options_.max_inline_bytes || fetches_data(request.opcode))) {
+        (length > options_.max_inline_bytes || fetches(request.opcode))) {
         return Error{Errc::invalid_argument,
                      fmt::format("only a SEND or WRITE of at most {} bytes can be inline",
                                  options_.max_inline_bytes)};
@@ -418,8 +259,7 @@ Result<void> QueuePair::post_send(const verbs::SendRequest& request) {
         work.wr.ud = {*handle, to_underlying(request.destination->queue_pair),
                       to_underlying(request.destination->queue_key)};
     }
-    const auto read_length =
-        static_cast<uint32_t>(fetches_data(request.opcode) ? segments.length() : 0);
+    const auto read_length = static_cast<uint32_t>(fetches(request.opcode) ? segments.length() : 0);
     context()->prepare_to_post(request.flags);
     return sends_->add({request.id, request.opcode, request.flags, read_length},
                        [&](uint64_t wr_id) {

@@ -13,6 +13,11 @@ constexpr size_t kMaxRequestData = 56;
 constexpr size_t kMaxAcceptData = 196;
 constexpr size_t kMaxRejectData = 148;
 
+// In RDMA-CM's TCP port space.
+constexpr uint64_t service_id_of(uint16_t port) {
+    return 0x01060000 + port;
+}
+
 // CM REJ reasons. A peer may send others.
 enum class RejectReason : uint16_t {
     no_queue_pair = 1,

@@ -65,6 +65,9 @@ enum class VendorCommand : uint32_t {
 };
 
 struct VendorCall {
+    // For a provider. Returns how many bytes of output it wrote.
+    Result<size_t> answer_with(std::string_view text) const;
+
     VendorCommand command = VendorCommand::read_configuration_space;
     std::span<const Handle* const> handles;
     uint32_t offset = 0;

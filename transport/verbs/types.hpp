@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 
@@ -50,5 +51,14 @@ enum class Mtu : uint32_t {
     b4096 = 4096,
     b32768 = 32768,  // beyond InfiniBand's: only the shm link has it
 };
+
+// InfiniBand's code for 256 bytes is 1, and each further code doubles the size.
+constexpr Mtu mtu_of_code(unsigned code) {
+    return Mtu{128U << code};
+}
+
+constexpr unsigned code_of(Mtu mtu) {
+    return std::countr_zero(static_cast<uint32_t>(mtu) / 128);
+}
 
 }  // namespace twinpath::verbs

@@ -24,6 +24,15 @@ enum class Opcode : uint8_t {
     receive_rdma_write_with_immediate,
 };
 
+constexpr bool is_atomic(Opcode opcode) {
+    return opcode == Opcode::compare_and_swap || opcode == Opcode::fetch_and_add;
+}
+
+// Whether the peer answers with data, and not just with an acknowledgement.
+constexpr bool fetches(Opcode opcode) {
+    return opcode == Opcode::rdma_read || is_atomic(opcode);
+}
+
 enum class WorkFlag : uint8_t {
     consumer0 = 1,        // comes back in the completion
     consumer1 = 2,        // comes back in the completion

@@ -1,5 +1,6 @@
 #include "test/support/results.hpp"
 #include "tools/lab/player.hpp"
+#include "tools/lab/rig.hpp"
 #include "tools/lab/scenario_files.hpp"
 #include "transport/io/sim_scheduler.hpp"
 
@@ -86,6 +87,14 @@ TEST(ScenarioTest, ReadsAFileHoweverItWasTyped) {
     }
 }
 
+TEST(ScenarioTest, ReadsUtf16) {
+    std::string text = "\xff\xfe";
+    for (const char letter : std::string_view("at 1s hca0 cut\r\n")) {
+        text += {letter, '\0'};
+    }
+    EXPECT_EQ(must(parse_scenario(text, "f")).steps.at(0).source.text, "at 1s hca0 cut");
+}
+
 TEST(ScenarioTest, NamesTheLineAndCauseOfAMistake) {
     const std::vector<std::pair<std::string, std::string>> mistakes{
         {"# nothing", "f:1: there is no step"},
@@ -110,7 +119,7 @@ TEST(ScenarioTest, NamesTheLineAndCauseOfAMistake) {
         {"wait 1s\nrepeat 0 times", "no number of rounds"},
         {"wait 1s\nrepeat\nhca0 cut", "f:3: nothing is done after 'repeat'"},
         {"wait 8000h\nwait 8000h", "f:2: the steps take more than a year"},
-        {std::string("\xff\xfew\0a\0", 6), "save it as UTF-8"},
+        {std::string("w\0a\0", 4), "save it as UTF-8"},
     };
     for (const auto& [text, message] : mistakes) {
         EXPECT_TRUE(fails_with(parse_scenario(text, "f"), Errc::invalid_argument, message)) << text;

@@ -9,8 +9,7 @@ namespace dm = verbs::dm;
 
 constexpr uint32_t kOnlySlot = 1;
 constexpr unsigned kServiceSlotShift = 16;
-// RDMA-CM's TCP port space.
-constexpr uint64_t kServiceIdOfPortZero = 0x01060000;
+
 constexpr std::string_view kControllerName = "Twinpath SRP target";
 
 dm::IoUnitInfo unit_info() {
@@ -40,7 +39,7 @@ dm::ControllerProfile controller_profile(verbs::Guid guid, const PortLimits& lim
 }
 
 dm::ServiceEntry service_entry(verbs::Guid guid, uint16_t service_port) {
-    dm::ServiceEntry entry{.service_id = kServiceIdOfPortZero + service_port};
+    dm::ServiceEntry entry{.service_id = verbs::service_id_of(service_port)};
     std::ranges::copy(std::string(dm::kSrpServicePrefix) + to_string(guid), entry.name.begin());
     return entry;
 }

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "hca_emu/link/link.hpp"
+
+namespace twinpath::emu {
+
+// What is known of a packet besides its bytes, for a link that keeps it for a while.
+struct Envelope {
+    static Envelope of(const OutboundPacket& packet) {
+        return {
+            .peer = packet.destination, .damaged_bit = packet.damaged_bit, .source = packet.source};
+    }
+
+    static Envelope of(const InboundPacket& packet) {
+        return {.peer = packet.source, .integrity = packet.integrity};
+    }
+
+    OutboundPacket outbound(std::span<const ConstBytes> pieces) const {
+        return {peer, pieces, damaged_bit, source};
+    }
+
+    InboundPacket inbound(ConstBytes bytes) const { return {peer, bytes, integrity}; }
+
+    IpAddress peer;
+    Integrity integrity = Integrity::exact;
+    std::optional<size_t> damaged_bit = std::nullopt;
+    verbs::QpNumber source{};
+};
+
+}  // namespace twinpath::emu

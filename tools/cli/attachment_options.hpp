@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tools/cli/arguments.hpp"
+#include "tools/host/front_ends.hpp"
+#include "tools/host/initiator_host.hpp"
+#include "tools/lab/experiment.hpp"
+#include "tools/lab/rig.hpp"
+
+namespace twinpath::cli {
+
+struct AttachmentOptions {
+    // All but the paths and the state directory.
+    static Result<AttachmentOptions> read(const Arguments& arguments);
+
+    host::InitiatorOptions initiator;
+    host::ExportOptions exports;
+    Duration connect_timeout{};
+    std::string disk;
+    std::string control_path;
+    std::optional<std::string> command;
+    std::vector<std::string> environment;  // for the command, beyond what every attach gives it
+    lab::ExperimentOptions experiment;
+    std::set<uint32_t> scratch_luns;  // which `twinpath check` may overwrite unasked
+};
+
+// --scenario, --seed and --report
+Options experiment_options();
+// The first two of those. It opens no file but the scenario.
+Result<lab::ExperimentOptions> read_scenario_options(const Arguments& arguments);
+// Refuses a scenario that asks for what the rig lacks.
+Result<void> fit_scenario(AttachmentOptions& options, const lab::Rig& rig);
+
+}  // namespace twinpath::cli
