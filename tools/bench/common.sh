@@ -11,6 +11,10 @@ export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 
+# A benchmark's opening comment.
+usage() { sed -n '2,/^set /s/^# \?//p' "$0"; }
+if [[ ${1:-} == @(-h|--help) ]]; then usage; exit; fi
+
 require() {
     local program
     for program; do
