@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # What the benchmarks share.
 
+# A benchmark's opening comment.
+usage() { sed -n '2,/^set /s/^# \?//p' "$0"; }
+if [[ ${1:-} == @(-h|--help) ]]; then usage; exit; fi
+
 twinpath=${TWINPATH:-$(realpath "${BASH_SOURCE[0]%/*}/../../build/twinpath")}
 work=$(mktemp -d -p /dev/shm twinpath-bench.XXXXXX)
 engine=${twinpath%/*}/libtwinpath-fio.so
@@ -10,10 +14,6 @@ trap 'exit 130' INT TERM HUP
 export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
-
-# A benchmark's opening comment.
-usage() { sed -n '2,/^set /s/^# \?//p' "$0"; }
-if [[ ${1:-} == @(-h|--help) ]]; then usage; exit; fi
 
 require() {
     local program
