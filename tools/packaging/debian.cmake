@@ -7,8 +7,8 @@ set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "userspace SRP initiator and target with multipath")
-set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
-    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(mode_755 OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS ${mode_755})
 set(description
 "Twinpath attaches a remote SCSI disk over the SCSI RDMA Protocol through
 several paths, and keeps it working when one dies. It speaks RoCEv2 from UDP
@@ -20,6 +20,11 @@ set(CPACK_DEBIAN_PROGRAM_DESCRIPTION "${description}")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS "e2fsprogs, kmod")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "bash-completion, fio, ibverbs-providers, xfsprogs")
+# Without scripts of ours, cpack takes the fio engine for a library and adds calls to ldconfig.
+foreach(script postinst postrm)
+  configure_file(reload-units ${script} COPYONLY FILE_PERMISSIONS ${mode_755})
+  list(APPEND CPACK_DEBIAN_PROGRAM_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/${script})
+endforeach()
 
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libtwinpath-dev)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
