@@ -71,6 +71,7 @@ run_case trim_and_zeroes_reach_the_file
 a_read_only_attach_takes_no_write() {
     start_both --read-only
     nbdinfo --is read-only "$nbd"
+    if disk_io -c 'write -P 7 0 4k'; then fail "a client could write"; fi
     qemu-io -r -f raw "$nbd" -c 'read -P 0 0 4k'
 }
 run_case a_read_only_attach_takes_no_write
