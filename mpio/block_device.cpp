@@ -16,6 +16,8 @@ int to_errno(IoStatus status) {
             return ENOSPC;
         case IoStatus::reservation_conflict:
             return EBADE;
+        case IoStatus::unsupported:
+            return EOPNOTSUPP;
         case IoStatus::device_error:
         case IoStatus::no_path:
         case IoStatus::shut_down:

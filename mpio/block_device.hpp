@@ -24,10 +24,26 @@ enum class IoStatus {
     reservation_conflict,
     no_path,  // the no-path timeout ran out
     shut_down,
+    unsupported,  // the disk cannot meet must_deallocate
 };
 
 // The errno that a block device gives for a status; 0 for ok.
 int to_errno(IoStatus status);
+
+// How often the target has lost its cache while it held acknowledged writes.
+struct CacheLosses {
+    uint64_t count = 0;
+    uint64_t reported = 0;  // the count when a flush last told any client
+};
+
+// What one client knows of those losses. Its flushes fail until one of them has told it of the
+// latest, and so do all that it submitted before then.
+struct LossCursor {
+    uint64_t losses_known = 0;
+    // For when a failed flush may not reach everyone concerned. It then counts as telling nobody,
+    // so all later ones fail too.
+    bool is_sticky = false;
+};
 
 // Derive from this and keep it alive, with its buffer, until on_complete(). The device queues the
 // caller's own objects, so it allocates nothing and cannot run out of room.
@@ -43,6 +59,10 @@ public:
     std::byte* buffer = nullptr;  // read and write only
     bool force_unit_access = false;
     bool may_deallocate = false;  // write_zeroes only
+    // With may_deallocate: complete as `unsupported` rather than write zeros.
+    bool must_deallocate = false;
+    // Whose flush it is. It outlives the request. Requests that name none count as one client's.
+    LossCursor* loss_cursor = nullptr;
 
     // The device's own, between submit() and on_complete().
     struct Progress {
@@ -50,7 +70,7 @@ public:
         uint32_t open_fragments = 0;
         IoStatus status = IoStatus::ok;
         Instant submitted_at;
-        uint64_t losses_reported = 0;  // of the cache, by then
+        uint64_t losses_known = 0;  // to its client, by then
     } progress;
 
 protected:
@@ -62,6 +82,7 @@ struct Geometry {
     uint32_t block_size = 512;
     bool read_only = false;
     bool can_trim = false;
+    bool can_zero_thinly = false;  // write_zeroes with may_deallocate does deallocate
 };
 
 // An asynchronous disk. Requests may be of any size. Those in flight together are not ordered,
@@ -73,6 +94,10 @@ public:
     virtual const std::string& wwid() const = 0;
     virtual Geometry geometry() const = 0;
     virtual void submit(Request& request) = 0;
+    virtual CacheLosses cache_losses() const { return {}; }
+
+    // For a client that arrives now. It inherits a loss that nobody has been told of.
+    LossCursor new_loss_cursor() const { return {.losses_known = cache_losses().reported}; }
 };
 
 }  // namespace twinpath::mpio

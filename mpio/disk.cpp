@@ -47,7 +47,8 @@ Geometry Disk::geometry() const {
     return {.size = identity_.blocks * identity_.block_size,
             .block_size = identity_.block_size,
             .read_only = identity_.read_only || options_.read_only,
-            .can_trim = identity_.is_thin && identity_.max_unmap > 0};
+            .can_trim = identity_.is_thin && identity_.max_unmap > 0,
+            .can_zero_thinly = identity_.is_thin && identity_.unmapped_reads_zero};
 }
 
 DiskState Disk::state() const {

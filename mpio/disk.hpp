@@ -22,6 +22,7 @@ public:
     const std::string& wwid() const override { return identity_.wwid; }
     Geometry geometry() const override;
     void submit(Request& request) override;
+    CacheLosses cache_losses() const override { return cache_.losses(); }
 
     const scsi::LunInfo& identity() const { return identity_; }
     // With this disk's own settings applied.

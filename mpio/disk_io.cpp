@@ -16,7 +16,7 @@ bool is_fully_issued(const Request& request) {
 void Disk::submit(Request& request) {
     ++requests_in_flight_;
     request.progress = {.submitted_at = scheduler_.now(),
-                        .losses_reported = cache_.losses_reported()};
+                        .losses_known = cache_.losses_known_to(request)};
     const IoStatus status = validate(request);
     const bool has_nothing_to_do = (request.length == 0 && request.operation != Operation::flush) ||
                                    (request.operation == Operation::trim && !geometry().can_trim);
@@ -42,6 +42,10 @@ IoStatus Disk::validate(const Request& request) const {
     }
     if (disk.read_only && modifies_disk(request.operation)) {
         return IoStatus::read_only;
+    }
+    if (request.operation == Operation::write_zeroes && request.must_deallocate &&
+        !disk.can_zero_thinly) {
+        return IoStatus::unsupported;
     }
     return no_path_since_ && state() == DiskState::failed ? IoStatus::no_path : IoStatus::ok;
 }
@@ -185,8 +189,7 @@ void Disk::on_command_done(Fragment& fragment) {
     DiskPath& path = *fragment.path;
     const Request& request = *fragment.request;
     if (request.operation == Operation::flush) {
-        const bool is_honest =
-            cache_.note_flush(fragment.writes_before, request.progress.losses_reported);
+        const bool is_honest = cache_.note_flush(fragment.writes_before, request);
         return finish(fragment, is_honest ? IoStatus::ok : IoStatus::device_error);
     }
     const Duration latency = scheduler_.now() - fragment.sent_at;

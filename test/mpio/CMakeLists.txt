@@ -1,5 +1,6 @@
 twinpath_test(mpio_test
   SOURCES
+    cache_clients_test.cpp
     failover_test.cpp
     fencing_test.cpp
     io_test.cpp

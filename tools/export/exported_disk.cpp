@@ -65,6 +65,11 @@ void ExportedDisk::submit(DiskRequest& request) {
     }
 }
 
+void ExportedDisk::note_departure(mpio::LossCursor& client) {
+    has_untold_loss_ |= client.losses_known < cache_losses().count;
+    client.is_sticky = true;
+}
+
 void ExportedDisk::when_idle(std::function<void()> callback) {
     idle_callbacks_.push_back(std::move(callback));
     deferred_work_.schedule();
@@ -178,6 +183,10 @@ void ExportedDisk::prepare_step(DiskRequest& request) {
     step.force_unit_access = request.force_unit_access && request.operation == Operation::write &&
                              step.operation == Operation::write;
     step.may_deallocate = request.may_deallocate && step.operation == Operation::write_zeroes;
+    step.must_deallocate = request.must_deallocate && step.may_deallocate;
+    // FUA vouches for this request alone, and must leave an earlier loss to the client's flush.
+    step.loss_cursor =
+        request.operation == Operation::flush ? request.loss_cursor : &request.losses_since_begin_;
 }
 
 // Copies between the caller's buffer and the edge block that has just been read.
@@ -200,6 +209,7 @@ void ExportedDisk::merge_edge(DiskRequest& request) {
 }
 
 void ExportedDisk::begin(DiskRequest& request) {
+    request.losses_since_begin_ = {.losses_known = cache_losses().count, .is_sticky = true};
     if (!start_next_stage(request)) {
         finish_soon(request, IoStatus::ok);
     }

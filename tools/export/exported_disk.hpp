@@ -27,6 +27,8 @@ public:
     std::byte* buffer = nullptr;  // read and write only
     bool force_unit_access = false;
     bool may_deallocate = false;  // write_zeroes only
+    bool must_deallocate = false;
+    mpio::LossCursor* loss_cursor = nullptr;  // whose flush it is
 
 protected:
     DiskRequest() = default;
@@ -51,7 +53,8 @@ private:
     ExportedDisk* disk_ = nullptr;
     Stage stage_ = Stage::waiting;
     Step step_{*this};
-    uint64_t blocks_begin_ = 0;  // the range, widened to whole blocks
+    mpio::LossCursor losses_since_begin_;  // for the flush that stands in for FUA
+    uint64_t blocks_begin_ = 0;            // the range, widened to whole blocks
     uint64_t blocks_end_ = 0;
     uint64_t body_begin_ = 0;  // the range, narrowed to whole blocks
     uint64_t body_end_ = 0;
@@ -73,6 +76,13 @@ public:
 
     // A trim leaves partial blocks as they are.
     void submit(DiskRequest& request);
+
+    mpio::CacheLosses cache_losses() const { return device_.cache_losses(); }
+    mpio::LossCursor new_loss_cursor() const { return device_.new_loss_cursor(); }
+    // The client hears no more answers, though its requests may still be in flight.
+    void note_departure(mpio::LossCursor& client);
+    // Whether a client has left without being told of a lost cache.
+    bool has_untold_loss() const { return has_untold_loss_; }
 
     size_t requests_in_flight() const { return in_flight_; }
 
@@ -114,6 +124,7 @@ private:
 
     mpio::BlockDevice& device_;
     size_t in_flight_ = 0;
+    bool has_untold_loss_ = false;
     Changes changes_;  // running or waiting
     size_t long_changes_ = 0;
     IntrusiveList<DiskRequest::Step> finished_early_;

@@ -41,7 +41,7 @@ public:
 private:
     void submit() {
         for (Io* io : *queued_) {
-            io->disk->submit(*io);
+            submit_to_disk(*io);
         }
         queued_->clear();
     }

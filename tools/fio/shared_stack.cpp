@@ -89,7 +89,7 @@ private:
     void submit() {
         const std::scoped_lock lock(mutex_);
         for (Io* io : to_stack_) {
-            io->disk->submit(*io);
+            submit_to_disk(*io);
         }
         to_stack_.clear();
     }

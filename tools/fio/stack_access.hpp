@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "tools/fio/settings.hpp"
 
 namespace twinpath::fio {
@@ -38,6 +40,20 @@ public:
 
     // From the thread that runs the stack.
     virtual void complete(Io& io) = 0;
+
+protected:
+    // From that thread too. Each job is a client, and learns of a lost cache by its own flush.
+    void submit_to_disk(Io& io) {
+        auto known = loss_cursors_.find(io.disk);
+        if (known == loss_cursors_.end()) {
+            known = loss_cursors_.emplace(io.disk, io.disk->new_loss_cursor()).first;
+        }
+        io.loss_cursor = &known->second;
+        io.disk->submit(io);
+    }
+
+private:
+    std::map<const mpio::BlockDevice*, mpio::LossCursor> loss_cursors_;
 };
 
 inline void Io::on_complete(mpio::IoStatus result) {

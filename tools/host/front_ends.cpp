@@ -16,9 +16,13 @@ constexpr int kMaxBlockDevices = 256;
 constexpr const char* kLinkDirectory = "/dev/disk/by-id";
 
 struct Flush final : mpio::Request {
-    Flush() { operation = mpio::Operation::flush; }
+    explicit Flush(const mpio::Disk& disk) : cursor(disk.new_loss_cursor()) {
+        operation = mpio::Operation::flush;
+        loss_cursor = &cursor;
+    }
     void on_complete(mpio::IoStatus status) override { result = status; }
 
+    mpio::LossCursor cursor;
     std::optional<mpio::IoStatus> result;
 };
 
@@ -232,13 +236,14 @@ Result<void> FrontEnds::flush_and_disconnect(const Interrupted& interrupted) {
     std::list<Flush> flushes;
     for (const auto& disk : disks) {
         if (disk->has_unflushed_writes()) {
-            disk->submit(flushes.emplace_back());
+            disk->submit(flushes.emplace_back(*disk));
         }
     }
     wait_while_paths_last(is_idle, interrupted);
     multipath_.shut_down();
     const auto succeeded = [](const Flush& flush) { return flush.result == mpio::IoStatus::ok; };
-    if (!drained || !std::ranges::all_of(flushes, succeeded)) {
+    if (!drained || !std::ranges::all_of(flushes, succeeded) ||
+        std::ranges::any_of(disks_, &exports::ExportedDisk::has_untold_loss)) {
         return Error{Errc::io_error,
                      "stopped with I/O that the target has not confirmed; check the data"};
     }

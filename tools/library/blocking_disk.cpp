@@ -43,6 +43,8 @@ Result<void> as_result(IoStatus status) {
             return Error{Errc::in_use, "another host has reserved the disk; wait for its release"};
         case IoStatus::no_path:
             return Error{Errc::unreachable, "no path came back in time; see status_json()"};
+        case IoStatus::unsupported:
+            return Error{Errc::unsupported, "the disk cannot deallocate blocks; see geometry()"};
         case IoStatus::device_error:
         case IoStatus::shut_down:
             break;

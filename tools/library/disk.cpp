@@ -67,6 +67,10 @@ void Disk::submit(Request& request) {
     stack_->disk->submit(request);
 }
 
+mpio::CacheLosses Disk::cache_losses() const {
+    return stack_->disk->cache_losses();
+}
+
 std::string Disk::status_json() const {
     return host::status_json(*stack_->host);
 }

@@ -26,7 +26,9 @@ Result<PageBuffer> BlockServer::allocate_slots(size_t count) {
 }
 
 BlockServer::BlockServer(EventLoop& loop, ExportedDisk& disk, PageBuffer memory)
-    : loop_(loop), disk_(disk), memory_(std::move(memory)) {}
+    : loop_(loop), disk_(disk), memory_(std::move(memory)), loss_cursor_(disk.new_loss_cursor()) {
+    loss_cursor_.is_sticky = true;
+}
 
 std::optional<Instant> BlockServer::stalled_since() const {
     return requests_in_disk_ > 0 ? std::optional(last_progress_) : std::nullopt;
@@ -40,6 +42,7 @@ void BlockServer::submit(DiskRequest& request) {
     if (requests_in_disk_++ == 0) {
         last_progress_ = loop_.now();
     }
+    request.loss_cursor = &loss_cursor_;
     disk_.submit(request);
 }
 

@@ -52,6 +52,7 @@ private:
     EventLoop& loop_;
     ExportedDisk& disk_;
     PageBuffer memory_;
+    mpio::LossCursor loss_cursor_;  // sticky, since the device's users cannot be told apart
     size_t requests_in_disk_ = 0;
     Instant last_progress_;
 };

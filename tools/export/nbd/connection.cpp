@@ -57,6 +57,7 @@ ReplyError reply_error(Operation operation, IoStatus status) {
         case IoStatus::device_error:
         case IoStatus::no_path:
         case IoStatus::shut_down:
+        case IoStatus::unsupported:
             break;
     }
     return ReplyError::io;
@@ -92,6 +93,7 @@ Connection::Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& dis
                        PageBuffer payloads, std::function<void()> on_finished)
     : socket_(std::move(socket)),
       disk_(disk),
+      loss_cursor_(disk.new_loss_cursor()),
       on_finished_(std::move(on_finished)),
       arena_(std::move(payloads), kMaxCommands),
       advance_(loop, [this] { advance(); }),
@@ -102,6 +104,7 @@ Connection::Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& dis
       hang_up_poll_(loop, [this](int events, uint32_t) { on_hang_up(events); }) {
     for (Command& command : commands_) {
         command.connection = this;
+        command.loss_cursor = &loss_cursor_;
         free_commands_.push_back(command);
     }
     hang_up_poll_.start(
@@ -135,7 +138,9 @@ void Connection::advance() {
 }
 
 void Connection::close() {
-    state_ = State::closed;
+    if (std::exchange(state_, State::closed) != State::closed) {
+        disk_.note_departure(loss_cursor_);
+    }
     receive_.cancel();
     send_.cancel();
     hang_up_poll_.cancel();

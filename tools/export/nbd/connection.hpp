@@ -70,6 +70,7 @@ private:
 
     FileDescriptor socket_;
     ExportedDisk& disk_;
+    mpio::LossCursor loss_cursor_;
     std::function<void()> on_finished_;
     State state_ = State::open;
     bool half_closed_ = false;

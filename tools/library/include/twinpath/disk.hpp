@@ -42,6 +42,7 @@ public:
     const std::string& wwid() const override;
     Geometry geometry() const override;
     void submit(Request& request) override;
+    mpio::CacheLosses cache_losses() const override;
 
     // What `twinpath status --json` prints.
     std::string status_json() const;
