@@ -44,6 +44,7 @@ enum class VpdPage : uint8_t {
     block_limits = 0xb0,
     block_characteristics = 0xb1,
     provisioning = 0xb2,
+    twinpath_node = 0xc0,  // means something else to other vendors
 };
 
 enum class Status : uint8_t {
@@ -135,6 +136,7 @@ enum class SenseCode : uint16_t {
     saving_not_supported = 0x3900,
     medium_not_present = 0x3a00,
     luns_changed = 0x3f0e,
+    internal_target_failure = 0x4400,
     invalid_message = 0x4900,
     insufficient_registration_resources = 0x5504,
 };

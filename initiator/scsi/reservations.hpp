@@ -24,6 +24,19 @@ struct ReservationDescriptor {
     Reserved<2> obsolete{};
 };
 
+struct ReservationCapabilities {
+    static constexpr uint8_t kCanPersist = 0x01;     // PTPL_C, in `features`
+    static constexpr uint8_t kTypeMaskValid = 0x80;  // TMV, in `flags`
+    static constexpr uint8_t kPersists = 0x01;       // PTPL_A, in `flags`
+
+    Be16 length = 8;
+    uint8_t features = 0;
+    uint8_t flags = 0;
+    Be16 type_mask;
+    Reserved<2> reserved{};
+};
+static_assert(sizeof(ReservationCapabilities) == 8);
+
 struct Reservation {
     bool operator==(const Reservation&) const = default;
 
@@ -38,9 +51,15 @@ struct ReservationStatus {
 };
 
 struct ReserveOutParameters {
+    static constexpr uint8_t kOtherInitiators = 0x08;   // SPEC_I_PT
+    static constexpr uint8_t kAllTargetPorts = 0x04;    // ALL_TG_PT
+    static constexpr uint8_t kThroughPowerLoss = 0x01;  // APTPL, which only registering looks at
+
     Be64 key;
     Be64 action_key;
-    Reserved<8> reserved{};
+    Reserved<4> obsolete1{};
+    uint8_t flags = 0;
+    Reserved<3> obsolete2{};
 };
 static_assert(sizeof(ReserveOutParameters) == 24);
 

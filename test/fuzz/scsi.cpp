@@ -45,8 +45,8 @@ struct FuzzedTask final : target::Task {
 class FuzzedDisks {
 public:
     FuzzedDisks() {
-        server_.add_port();
-        server_.add_port();
+        server_.add_port({IpAddress::from_v4(1)});
+        server_.add_port({IpAddress::from_v4(2)});
         sim::unwrap(server_.add_unit(0, sim::unwrap(target::open_memory_store(kSize, 1)), {}));
         sim::unwrap(server_.add_unit(1, protected_, {.block_size = 4096, .read_only = true}));
         protected_->contents().front() = kMark;
@@ -105,7 +105,8 @@ private:
     SimScheduler scheduler_;
     std::shared_ptr<target::BackingStore> protected_ =
         sim::unwrap(target::open_memory_store(kSize, 2));
-    target::DeviceServer server_{scheduler_, [] {}};
+    target::TargetOptions options_;
+    target::DeviceServer server_{scheduler_, options_, [] {}};
     std::array<target::ItNexus*, 3> nexuses_{};
 };
 

@@ -23,6 +23,7 @@ Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
     if (target.guid == verbs::Guid{}) {
         target.guid = guid_for({options.addresses.front(), options.service_port});
     }
+    target.instance = fresh_seed() | 1;
     TWINPATH_ASSIGN(target.cache_incarnation, target::kernel_cache_incarnation());
     TWINPATH_ASSIGN(host->target_, target::Target::create(loop, target));
     // Ports first, so that an address in use leaves no new file behind. Nobody is answered until

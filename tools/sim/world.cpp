@@ -1,6 +1,7 @@
 #include "tools/sim/world.hpp"
 
 #include "hca_emu/hca.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::sim {
 namespace {
@@ -26,6 +27,10 @@ void SimHca::fault(const std::string& words) const {
 
 void SimTarget::start(Scheduler& scheduler) {
     service.reset();
+    // No two targets have one address at one time.
+    const uint64_t place = ports.empty() ? 0 : stable_hash(bytes_of(ports[0].portal().address.gid));
+    const auto time = static_cast<uint64_t>(scheduler.now().time_since_epoch().count());
+    options.instance = Random(Random(place ^ time).next() + ++starts).next() | 1;
     service = unwrap(target::Target::create(scheduler, options));
     for (size_t port = 0; port < ports.size(); ++port) {
         const auto limits = port_limits.try_emplace(port, options.limits).first->second;

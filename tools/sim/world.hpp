@@ -35,7 +35,8 @@ struct SimHca {
 };
 
 struct SimTarget {
-    // Starts or restarts the service on all ports, without any LUN.
+    // Starts or restarts the service on all ports, without any LUN. Each start is another
+    // instance. Reservations stay with their stores.
     void start(Scheduler& scheduler);
     // In the words of parse_target_fault().
     void fault(const std::string& words) const;
@@ -45,6 +46,7 @@ struct SimTarget {
     std::map<size_t, target::PortLimits> port_limits;
     std::vector<SimHca> ports;
     std::unique_ptr<target::Target> service;
+    uint64_t starts = 0;
 };
 
 class MemoryLedger final : public mpio::Ledger {

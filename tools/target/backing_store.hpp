@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tools/target/reservation_store.hpp"
 #include "transport/io/bytes.hpp"
 #include "transport/io/intrusive_list.hpp"
 #include "transport/io/pinned.hpp"
@@ -48,7 +49,7 @@ public:
     uint64_t offset = 0;
     uint64_t length = 0;
     Bytes data;            // `length` bytes, for a read or a write
-    bool durable = false;  // a write completes only once it would survive a power cut
+    bool durable = false;  // a change completes only once it would survive a power cut
 
 protected:
     ~StoreRequest() = default;
@@ -77,6 +78,16 @@ public:
     // The contents from offset 0, as far as reading them in place is as good as a read request.
     // They stay where they are when the store grows.
     virtual Bytes contents() { return {}; }
+
+    // They belong to the medium, so whoever serves it next finds them. At first they are in memory.
+    ReservationStore& reservations() const { return *reservations_; }
+    // Only while no target has the store.
+    void keep_reservations_in(std::unique_ptr<ReservationStore> other) {
+        reservations_ = std::move(other);
+    }
+
+private:
+    std::unique_ptr<ReservationStore> reservations_ = std::make_unique<ReservationStore>();
 };
 
 // Sparse: a page takes memory from when it is written until it is discarded. Each seed gives

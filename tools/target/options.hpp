@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tools/target/imitation.hpp"
 #include "transport/io/address.hpp"
 #include "transport/io/time.hpp"
 #include "transport/srp/login.hpp"
@@ -27,6 +28,8 @@ struct PortLimits {
 struct TargetOptions {
     // The target port ID, which all ports share, is this twice.
     verbs::Guid guid{};
+    // Tells this Target from every other, and from its own next start. Random, and not 0.
+    uint64_t instance = 0;
     // For ports that are not given their own.
     PortLimits limits;
 
@@ -50,12 +53,14 @@ struct TargetOptions {
     uint64_t cache_incarnation = 0;
 
     // The rest imitate other targets.
-    // If false, epochs are ignored and no login waits for old tasks, as with Linux.
+    // If false, epochs are ignored and no login waits for old tasks, as with Linux. Nor is there a
+    // VpdPage::twinpath_node.
     bool fencing = true;
     // Responses carry no credits. Best tried with a small request limit.
     bool credits_only_by_request = false;
     // LUN and capacity changes go to Twinpath's initiators as AER_REQ, not as unit attentions.
     bool announce_by_async_event = false;
+    Imitation imitation;
 };
 
 struct LunOptions {

@@ -40,6 +40,8 @@ Result<void> check(const PortLimits& limits, const TargetOptions& options) {
 
 Result<void> check(const TargetOptions& options) {
     TWINPATH_TRY(require(options.guid != verbs::Guid{}, "the target's GUID is zero; give it one"));
+    TWINPATH_TRY(
+        require(options.instance != 0, "the target's instance is zero; draw a random one"));
     TWINPATH_TRY(require(
         options.max_channels > 0 && options.max_channels_per_peer > 0 && options.max_nexuses > 0,
         "a limit on channels or nexuses is zero; allow at least one"));
@@ -55,7 +57,7 @@ public:
     SrpTarget(Scheduler& scheduler, TargetOptions options, PageBuffer buffer_memory)
         : options_(std::move(options)),
           buffers_(scheduler, std::move(buffer_memory), options_.buffer_memory_per_peer),
-          server_(scheduler, [this] { refresh_channels(); }),
+          server_(scheduler, options_, [this] { refresh_channels(); }),
           services_{scheduler, options_, server_, buffers_},
           gate_(services_) {}
 
@@ -115,7 +117,7 @@ Result<void> SrpTarget::add_port(std::shared_ptr<verbs::Device> device, uint16_t
          .on_removed = [this](const Port& port) { on_port_removed(port); }});
     TWINPATH_TRY(opened);
     const Port& port = *ports_.emplace_back(*std::move(opened));
-    server_.add_port();
+    server_.add_port(port.status().endpoint);
     for (LogicalUnit* unit : server_.units()) {
         unit->keep_region(port.index(), port.register_contents(unit->store().contents()));
     }
@@ -161,7 +163,7 @@ TargetStatus SrpTarget::status() const {
         status.ports.push_back(port->status());
     }
     for (const LogicalUnit* unit : server_.units()) {
-        status.luns.push_back(unit->status(server_.port_count()));
+        status.luns.push_back(unit->status());
     }
     for (const Channel& channel : gate_.channels()) {
         if (!channel.is_drained() && !channel.login().only_fences()) {

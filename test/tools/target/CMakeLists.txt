@@ -2,6 +2,7 @@ twinpath_test(target_test
   SOURCES
     channel_test.cpp
     disk_test.cpp
+    imitation_test.cpp
     login_test.cpp
     raw_initiator.cpp
     shared_disk_test.cpp

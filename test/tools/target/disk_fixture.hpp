@@ -50,9 +50,14 @@ struct DiskRig {
         uint32_t lun = 0;
     };
 
-    DiskRig() {
-        server.add_port();
-        server.add_port();
+    // The ports are at 10.0.0.N, for each N in `addresses`.
+    explicit DiskRig(std::shared_ptr<TestStore> medium = std::make_shared<TestStore>(kMiB, 1),
+                     const target::Imitation& imitation = {},
+                     const std::vector<uint32_t>& addresses = {1, 2})
+        : store(std::move(medium)), options{.instance = 0x1234, .imitation = imitation} {
+        for (const uint32_t address : addresses) {
+            server.add_port({IpAddress::from_v4(0x0a000000 | address), srp::kDefaultServicePort});
+        }
         must(server.add_unit(0, store, {}));
         first.nexus = &server.open_nexus({{1, verbs::Guid{0xa}}, 0}, false);
         second.nexus = &server.open_nexus({{2, verbs::Guid{0xb}}, 1}, false);
@@ -100,17 +105,28 @@ struct DiskRig {
         return give(sender, "2a 00 00000000 00 0001", pattern(512, seed));
     }
 
+    DirectTask& reserve_out(const Sender& sender, int service, int type, uint64_t key,
+                            uint64_t action_key = 0, int flags = 0) {
+        return give(sender, fmt::format("5f {:02x} {:02x} 0000 00000018", service, type),
+                    from_hex(fmt::format("{:016x} {:016x} 00000000 {:02x} 000000", key, action_key,
+                                         flags)));
+    }
+    DirectTask& reserve_in(const Sender& sender, int service) {
+        return ask(sender, fmt::format("5e {:02x} 0000000000 1000", service));
+    }
+
     // Makes LUN 1, and returns a sender to it that has been told.
     Sender add_lun(std::shared_ptr<target::BackingStore> new_store,
-                   const target::LunOptions& options = {}) {
-        must(server.add_unit(1, std::move(new_store), options));
+                   const target::LunOptions& lun_options = {}) {
+        must(server.add_unit(1, std::move(new_store), lun_options));
         EXPECT_EQ(test_ready(first), "6/3f/0e");
         return {first.nexus, 1};
     }
 
     SimScheduler scheduler;
-    std::shared_ptr<TestStore> store = std::make_shared<TestStore>(kMiB, 1);
-    target::DeviceServer server{scheduler, [] {}};
+    std::shared_ptr<TestStore> store;
+    target::TargetOptions options;
+    target::DeviceServer server{scheduler, options, [] {}};
     Sender first;
     Sender second;
     srp::TaskAttribute attribute = srp::TaskAttribute::simple;

@@ -39,12 +39,22 @@ TEST_F(Disk, IdentifiesTheUnitAlikeAndThePortDifferentlyOnEachPort) {
 }
 
 TEST_F(Disk, ListsItsPagesAndRefusesOthers) {
-    EXPECT_EQ(ask(first, "12 01 00 00ff 00").data_in(), from_hex("00 00 0006 00 80 83 b0 b1 b2"));
+    EXPECT_EQ(ask(first, "12 01 00 00ff 00").data_in(),
+              from_hex("00 00 0007 00 80 83 b0 b1 b2 c0"));
     EXPECT_EQ(ask(first, "12 01 b2 00ff 00").data_in(), from_hex("00 b2 0004 00 e4 02 00"));
     EXPECT_EQ(ask(first, "12 01 b0 002c 00").data_in(),
               from_hex("00 b0 003c 01 00 0008 00000200 00000200 00000000 00200000 00000100"
                        "00000008 80000000 0000000000080000"));
     EXPECT_EQ(ask(first, "12 01 89 00ff 00").verdict(), "5/24/00");
+}
+
+TEST_F(Disk, NamesItsProcessAndPortsUnlessItImitatesOthers) {
+    EXPECT_EQ(ask(second, "12 01 c0 00ff 00").data_in(),
+              from_hex("00 c0 002c 0000000000001234 00000000000000000000ffff0a000001 15b3"
+                       "00000000000000000000ffff0a000002 15b3"));
+    options.fencing = false;
+    EXPECT_EQ(ask(first, "12 01 c0 00ff 00").verdict(), "5/24/00");
+    EXPECT_EQ(ask(first, "12 01 00 00ff 00").data_in(), from_hex("00 00 0006 00 80 83 b0 b1 b2"));
 }
 
 TEST_F(Disk, LunThatDoesNotExistAnswersOnlyWhatAScanNeeds) {

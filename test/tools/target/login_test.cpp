@@ -90,9 +90,13 @@ TEST_F(Login, OptionsOutOfRangeAreExplained) {
         return fails_with(target::Target::create(scheduler, bad), Errc::invalid_argument, part);
     };
     EXPECT_TRUE(fails({}, "GUID"));
-    EXPECT_TRUE(fails({.guid = kTargetGuid, .limits = {.request_limit = 0}}, "1 to 1024"));
-    EXPECT_TRUE(fails({.guid = kTargetGuid, .limits = {.max_transfer = 16 * kMiB}}, "8 MiB"));
-    EXPECT_TRUE(fails({.guid = kTargetGuid, .buffer_memory_per_peer = 4 * kKiB}, "at least 1 MiB"));
+    EXPECT_TRUE(fails({.guid = kTargetGuid}, "instance"));
+    EXPECT_TRUE(
+        fails({.guid = kTargetGuid, .instance = 1, .limits = {.request_limit = 0}}, "1 to 1024"));
+    EXPECT_TRUE(fails({.guid = kTargetGuid, .instance = 1, .limits = {.max_transfer = 16 * kMiB}},
+                      "8 MiB"));
+    EXPECT_TRUE(fails({.guid = kTargetGuid, .instance = 1, .buffer_memory_per_peer = 4 * kKiB},
+                      "at least 1 MiB"));
 }
 
 TEST_F(Login, ReconnectingLeavesNothingBehind) {

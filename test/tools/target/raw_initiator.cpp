@@ -81,8 +81,12 @@ void RawChannel::poll() {
 void RawChannel::take(const srp::TargetIu& iu) {
     if (const auto* response = std::get_if<srp::Response>(&iu)) {
         credits += response->credits;
-        const Answer answer{response->scsi_status, response->credits, response->residual,
-                            response->code, scsi::parse_sense(response->sense)};
+        const Answer answer{response->scsi_status,
+                            response->credits,
+                            response->residual,
+                            response->code,
+                            scsi::parse_sense(response->sense),
+                            Buffer(response->sense.begin(), response->sense.end())};
         EXPECT_TRUE(answers.emplace(response->tag, answer).second) << "answered twice";
     } else if (const auto* request = std::get_if<srp::CreditRequest>(&iu)) {
         credits += request->credits;

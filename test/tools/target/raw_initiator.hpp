@@ -32,6 +32,7 @@ public:
         srp::Residual residual;
         std::optional<srp::ResponseCode> code;
         std::optional<scsi::Sense> sense;
+        Buffer raw_sense;
     };
 
     RawChannel(SimHost& host, const Endpoint& target, ConstBytes login);
@@ -112,7 +113,7 @@ protected:
     emu::SimNetwork network{scheduler, 1};
     std::deque<SimHost> ports;
     std::deque<SimHost> hosts;
-    target::TargetOptions options{.guid = kTargetGuid};
+    target::TargetOptions options{.guid = kTargetGuid, .instance = 1};
     std::optional<target::PortLimits> second_port_limits;
     std::shared_ptr<TestStore> store = std::make_shared<TestStore>(kDiskSize, 1);
     std::unique_ptr<target::Target> target;

@@ -74,14 +74,9 @@ protected:
 
     DirectTask& out(const Sender& sender, Service service, int type, uint64_t key,
                     uint64_t action_key = 0, int flags = 0) {
-        return give(sender,
-                    fmt::format("5f {:02x} {:02x} 0000 00000018", static_cast<int>(service), type),
-                    from_hex(fmt::format("{:016x} {:016x} 00000000 {:02x} 000000", key, action_key,
-                                         flags)));
+        return reserve_out(sender, service, type, key, action_key, flags);
     }
-    Buffer in(int service) {
-        return ask(stranger, fmt::format("5e {:02x} 0000000000 1000", service)).data_in();
-    }
+    Buffer in(int service) { return reserve_in(stranger, service).data_in(); }
 
     Sender stranger{&server.open_nexus({{3, verbs::Guid{0xc}}, 0}, false)};
 };
@@ -91,7 +86,7 @@ TEST_F(Reservation, ReportsKeysHolderAndCapabilities) {
     out(second, reserve, 5, 0xb);
     EXPECT_EQ(in(0), from_hex("00000002 00000010 000000000000000a 000000000000000b"));
     EXPECT_EQ(in(1), from_hex("00000002 00000010 000000000000000b 00000000 00 05 0000"));
-    EXPECT_EQ(in(2), from_hex("0008 00 80 ea01 0000"));
+    EXPECT_EQ(in(2), from_hex("0008 01 80 ea01 0000"));
     EXPECT_EQ(in(3), from_hex("00000002 00000060"
                               "000000000000000a 00000000 00 00 00000000 0001 00000018"
                               "0400000000000000 0000000000000001 000000000000000a"
@@ -133,8 +128,77 @@ TEST_F(Reservation, NeedsTheRightKeyAndType) {
     EXPECT_EQ(write_block(second).verdict(), kConflict);
 }
 
-TEST_F(Reservation, RefusesToPersistThroughPowerLoss) {
-    EXPECT_EQ(out(stranger, register_key, 0, 0, 0xc, /*flags=*/1).verdict(), "5/26/00");
+// Ends a save when the test says so.
+struct SlowReservations final : target::ReservationStore {
+    void save(target::ReservationState next, Done done) override {
+        finish = [this, next, done](bool works) {
+            works ? ReservationStore::save(next, done) : done(false);
+        };
+    }
+    void end_save(bool works) { std::exchange(finish, {})(works); }
+
+    std::function<void(bool)> finish;
+};
+
+TEST_F(Reservation, OutlastsARestartWithThePortsInAnotherOrder) {
+    out(first, reserve, 5, 0xa);
+    out(first, preempt_and_abort, 5, 0xa, 0xb);
+    DiskRig next(store, {}, {3, 2, 1});
+    const Sender holder{&next.server.open_nexus({first.nexus->id().initiator, 2}, false)};
+    EXPECT_EQ(next.write_block(holder).verdict(), "good");
+    EXPECT_EQ(next.write_block(next.first).verdict(), kConflict) << "through the new port";
+    EXPECT_EQ(next.write_block(next.second).verdict(), kConflict);
+    EXPECT_EQ(next.reserve_in(holder, 1).data_in(), in(1));
+
+    DiskRig readdressed(store, {}, {7, 8});
+    EXPECT_EQ(readdressed.write_block(readdressed.second).verdict(), kConflict);
+    EXPECT_EQ(readdressed.reserve_in(readdressed.second, 3).verdict(), "good");
+}
+
+TEST_F(Reservation, ChangesOneAtATimeAndOnlyOnceSaved) {
+    const auto medium = std::make_shared<TestStore>(kMiB, 2);
+    medium->keep_reservations_in(std::make_unique<SlowReservations>());
+    auto& slow = dynamic_cast<SlowReservations&>(medium->reservations());
+    const Sender sender = add_lun(medium);
+    const DirectTask& registration = out(sender, register_key, 0, 0, 0xa);
+    const DirectTask& reservation = out(sender, reserve, 1, 0xa);
+    EXPECT_EQ(registration.verdict(), "pending");
+    slow.end_save(true);
+    EXPECT_EQ(registration.verdict(), "good");
+    EXPECT_EQ(reservation.verdict(), "pending");
+    slow.end_save(false);
+    EXPECT_EQ(reservation.verdict(), "4/44/00");
+    EXPECT_EQ(reserve_in(sender, 1).data_in(), from_hex("00000001 00000000"));
+
+    DirectTask& aborted = out(sender, reserve, 1, 0xa);
+    aborted.abort(target::Abort::with_status);
+    EXPECT_EQ(aborted.verdict(), "pending") << "it could still take effect";
+    slow.end_save(true);
+    EXPECT_EQ(aborted.verdict(), kAbortedVerdict);
+}
+
+TEST_F(Reservation, PreemptingItsOwnKeyKeepsOnlyTheIssuer) {
+    for (const int type : {0, 5, 7}) {
+        out(stranger, ignore_key, 0, 0, 0xa);
+        if (type != 0) {
+            ASSERT_EQ(out(stranger, reserve, type, 0xa).verdict(), "good");
+        }
+        EXPECT_EQ(out(first, preempt_and_abort, type, 0xa, 0xa).verdict(), "good");
+        EXPECT_EQ(test_ready(stranger), "6/2a/05");
+        EXPECT_EQ(store->reservations().state().keys.size(), 2U);
+        EXPECT_EQ(write_block(first).verdict(), "good");
+        EXPECT_EQ(write_block(stranger).verdict(), type == 0 ? "good" : kConflict);
+        EXPECT_EQ(out(first, release, type, 0xa).verdict(), "good");
+    }
+}
+
+TEST_F(Reservation, ReportsThatItWasAskedToPersist) {
+    EXPECT_EQ(out(stranger, register_key, 0, 0, 0xc, /*flags=*/1).verdict(), "good");
+    EXPECT_EQ(in(2), from_hex("0008 01 81 ea01 0000"));
+}
+
+TEST_F(Reservation, RefusesToRegisterOtherPorts) {
+    EXPECT_EQ(out(stranger, register_key, 0, 0, 0xc, /*flags=*/4).verdict(), "5/26/00");
     EXPECT_EQ(give(stranger, "5f 00 00 0000 00000010", Buffer(16)).verdict(), "5/1a/00");
     EXPECT_EQ(in(0).size(), 24U);
 }

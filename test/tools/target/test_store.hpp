@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -21,7 +22,8 @@ struct TestRequest final : target::StoreRequest {
     std::optional<target::StoreResult> result;
 };
 
-// A memory store that records its requests, and can keep them inside or fail them.
+// A memory store that records its requests, and can keep them inside or fail them. With
+// `has_volatile_cache` it can also lose what was not made durable.
 class TestStore final : public target::BackingStore {
 public:
     struct Seen {
@@ -47,14 +49,22 @@ public:
         } else if (failure) {
             request.on_store_done(*failure);
         } else {
-            memory->submit(request);
+            apply(request);
         }
     }
 
     void release() {
         holds = false;
         for (target::StoreRequest* request : std::exchange(held, {})) {
-            memory->submit(*request);
+            apply(*request);
+        }
+    }
+
+    // Reverts whatever was neither flushed nor written durably.
+    void lose_cache() {
+        for (auto& [offset, bytes] : std::exchange(durable_sectors_, {})) {
+            TestRequest request(target::StoreOperation::write, offset, bytes.size(), bytes);
+            memory->submit(request);
         }
     }
 
@@ -70,6 +80,27 @@ public:
     std::optional<target::StoreResult> failure;
     std::vector<Seen> seen;
     std::vector<target::StoreRequest*> held;
+    bool has_volatile_cache = false;
+
+private:
+    void apply(target::StoreRequest& request) {
+        constexpr size_t kSector = 512;
+        if (request.operation == target::StoreOperation::flush) {
+            durable_sectors_.clear();
+        } else if (has_volatile_cache && request.operation != target::StoreOperation::read) {
+            for (uint64_t at = request.offset; at < request.offset + request.length;
+                 at += kSector) {
+                if (request.durable) {
+                    durable_sectors_.erase(at);
+                } else {
+                    durable_sectors_.try_emplace(at, peek(at, kSector));
+                }
+            }
+        }
+        memory->submit(request);
+    }
+
+    std::map<uint64_t, Buffer> durable_sectors_;  // what lies under the cache, by offset
 };
 
 }  // namespace twinpath::test

@@ -38,8 +38,10 @@ Result<void> check_transition(scsi::AccessState state, Duration transition) {
 
 }  // namespace
 
-DeviceServer::DeviceServer(Scheduler& scheduler, std::function<void()> on_fault_end)
+DeviceServer::DeviceServer(Scheduler& scheduler, const TargetOptions& options,
+                           std::function<void()> on_fault_end)
     : scheduler_(scheduler),
+      options_(options),
       faults_(scheduler,
               [this, on_fault_end = std::move(on_fault_end)](const TargetFault& fault) {
                   if (fault.kind == FaultKind::alua) {
@@ -52,11 +54,11 @@ DeviceServer::DeviceServer(Scheduler& scheduler, std::function<void()> on_fault_
       }) {}
 
 void DeviceServer::abandon_store_requests() {
-    for (const LogicalUnit* unit : units()) {
-        unit->store().abandon_requests();
+    for (LogicalUnit* unit : units()) {
+        unit->abandon_requests();
     }
     for (const auto& unit : removed_units_) {
-        unit->store().abandon_requests();
+        unit->abandon_requests();
     }
 }
 
@@ -80,10 +82,10 @@ Result<void> DeviceServer::check_scope(std::optional<uint32_t> lun,
         return Error{Errc::not_found,
                      fmt::format("the target has no LUN {}; its status lists them", *lun)};
     }
-    if (port && *port >= port_count_) {
+    if (port && *port >= port_count()) {
         return Error{Errc::not_found,
                      fmt::format("the target has no port {}; it has {}, counted from 0", *port,
-                                 port_count_)};
+                                 port_count())};
     }
     return {};
 }
@@ -110,8 +112,9 @@ Result<LogicalUnit*> DeviceServer::add_unit(uint32_t number, std::shared_ptr<Bac
     };
     units_.resize(std::max<size_t>(units_.size(), number + 1));
     units_[number] = std::make_unique<LogicalUnit>(
-        LogicalUnit::Surroundings{scheduler_, faults_, on_access_change}, number, std::move(store),
-        options);
+        LogicalUnit::Surroundings{scheduler_, faults_, options_.imitation, ports_, on_access_change,
+                                  std::bind_front(&DeviceServer::on_reserved, this)},
+        number, std::move(store), options);
     for (auto& [id, nexus] : nexuses_) {
         nexus.clear_attentions(number);
         nexus.set_luns_changed(true);
@@ -165,7 +168,7 @@ void DeviceServer::update_capacity(LogicalUnit& unit) {
 void DeviceServer::for_each_group(std::optional<uint32_t> lun, std::optional<uint32_t> port,
                                   const std::function<void(PortGroups&, uint32_t)>& visit) {
     for (LogicalUnit* unit : units()) {
-        for (uint32_t each_port = 0; each_port < port_count_; ++each_port) {
+        for (uint32_t each_port = 0; each_port < port_count(); ++each_port) {
             if ((!lun || lun == unit->number()) && (!port || port == each_port)) {
                 visit(unit->port_groups(), each_port);
             }
@@ -204,8 +207,12 @@ Result<void> DeviceServer::inject_fault(const TargetFault& fault) {
 }
 
 ItNexus& DeviceServer::open_nexus(const ItNexusId& id, bool report_power_on) {
-    const auto [entry, is_new] = nexuses_.try_emplace(id, id);
-    if (is_new && report_power_on) {
+    const auto [entry, is_new] =
+        nexuses_.try_emplace(id, id, ports_.endpoints().at(id.port).address);
+    using Attention = Imitation::PowerOnAttention;
+    const Attention when = options_.imitation.power_on_attention;
+    if (when == Attention::each_session ||
+        (when == Attention::for_new_nexus && is_new && report_power_on)) {
         for (const LogicalUnit* unit : units()) {
             entry->second.raise_attention(unit->number(), scsi::SenseCode::power_on_or_reset);
         }
@@ -215,7 +222,7 @@ ItNexus& DeviceServer::open_nexus(const ItNexusId& id, bool report_power_on) {
 
 void DeviceServer::forget_initiator(const srp::PortId& initiator) {
     nexuses_.erase(nexuses_.lower_bound({initiator, 0}),
-                   nexuses_.upper_bound({initiator, port_count_}));
+                   nexuses_.upper_bound({initiator, port_count()}));
 }
 
 void DeviceServer::raise_attention(uint32_t lun, scsi::SenseCode code, const ItNexus* except) {

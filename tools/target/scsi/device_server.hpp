@@ -11,13 +11,14 @@ namespace twinpath::target {
 class DeviceServer : Pinned {
 public:
     // `on_fault_end` is called whenever a fault has ended.
-    DeviceServer(Scheduler& scheduler, std::function<void()> on_fault_end);
+    DeviceServer(Scheduler& scheduler, const TargetOptions& options,
+                 std::function<void()> on_fault_end);
 
     // Call before destroying tasks that may be inside a store.
     void abandon_store_requests();
 
-    void add_port() { ++port_count_; }
-    uint32_t port_count() const { return port_count_; }
+    void add_port(const Endpoint& endpoint) { ports_.add(endpoint); }
+    uint32_t port_count() const { return ports_.count(); }
 
     Result<LogicalUnit*> add_unit(uint32_t number, std::shared_ptr<BackingStore> store,
                                   const LunOptions& options);
@@ -56,14 +57,16 @@ private:
     void update_capacity(LogicalUnit& unit);
 
     Outcome check(Task& task, LogicalUnit* unit) const;
+    std::optional<Outcome> follow_script(Task& task) const;
     Outcome answer(Task& task, Reply& reply);
     Outcome answer_request_sense(Task& task, Reply& reply);
     Outcome answer_report_luns(Task& task, Reply& reply);
-    void change_reservations(Task& task);
+    void on_reserved(LogicalUnit& unit, const Task& task, const ReservationChange& change);
 
     Scheduler& scheduler_;
+    const TargetOptions& options_;
     FaultSet faults_;
-    uint32_t port_count_ = 0;
+    PortTable ports_{options_.imitation};
     std::map<ItNexusId, ItNexus> nexuses_;
     std::vector<std::unique_ptr<LogicalUnit>> units_;  // by number, with gaps
     std::vector<std::unique_ptr<LogicalUnit>> removed_units_;

@@ -33,16 +33,35 @@ bool suits_buffer(const Plan& plan, const TaskRequest& request) {
            request.buffer_length >= plan.data_length;
 }
 
-Outcome check_access(Action action, LogicalUnit& unit, const ItNexusId& nexus) {
-    if (const Outcome outcome = unit.port_groups().check(action, nexus.port); !outcome.is_good()) {
+Outcome check_access(Action action, LogicalUnit& unit, const ItNexus& nexus) {
+    if (const Outcome outcome = unit.port_groups().check(action, nexus.id().port);
+        !outcome.is_good()) {
         return outcome;
     }
-    if (!unit.reservations().permits(action, nexus)) {
+    if (!permits(unit.reservations(), action, nexus.registrant())) {
         return kConflict;
     }
     if (unit.is_read_only() && modifies_medium(action)) {
         return Outcome::check(SenseKey::data_protect, SenseCode::write_protected);
     }
+    return kGood;
+}
+
+std::optional<Action> supported_action(const srp::Cdb& cdb, const Imitation& imitation) {
+    const std::optional<Action> action = action_of(cdb);
+    const bool is_left_out = imitation.reservations == Imitation::Reservations::unsupported &&
+                             (action == Action::reserve_in || action == Action::reserve_out);
+    return is_left_out ? std::nullopt : action;
+}
+
+Outcome apply_write_cache(Imitation::WriteCache cache, Plan& plan) {
+    if (cache == Imitation::WriteCache::with_fua) {
+        return kGood;
+    }
+    if (plan.force_unit_access) {
+        return kInvalidCdb;
+    }
+    plan.force_unit_access = cache == Imitation::WriteCache::off && modifies_medium(plan.action);
     return kGood;
 }
 
@@ -59,7 +78,10 @@ bool DeviceServer::admit(Task& task) {
 
 Outcome DeviceServer::check(Task& task, LogicalUnit* unit) const {
     const TaskRequest& request = task.request;
-    const std::optional<Action> action = action_of(request.cdb);
+    if (const std::optional<Outcome> scripted = follow_script(task)) {
+        return *scripted;
+    }
+    const std::optional<Action> action = supported_action(request.cdb, options_.imitation);
     if (!faults_.empty() && faults_.affects(FaultKind::busy, task)) {
         return {.status = scsi::Status::busy};
     }
@@ -73,7 +95,7 @@ Outcome DeviceServer::check(Task& task, LogicalUnit* unit) const {
         if (const auto attention = request.nexus->take_attention(unit->number())) {
             return Outcome::check(SenseKey::unit_attention, *attention);
         }
-        const Outcome access = action ? check_access(*action, *unit, request.nexus->id())
+        const Outcome access = action ? check_access(*action, *unit, *request.nexus)
                                       : refusal_of_unsupported(request.cdb);
         if (!access.is_good()) {
             return access;
@@ -82,7 +104,33 @@ Outcome DeviceServer::check(Task& task, LogicalUnit* unit) const {
     task.plan.action = *action;
     const Geometry geometry = unit != nullptr ? unit->geometry() : Geometry{};
     const Outcome decoded = decode(request.cdb, geometry, request.max_transfer, task.plan);
-    return decoded.is_good() && !suits_buffer(task.plan, request) ? kInvalidIu : decoded;
+    if (!decoded.is_good()) {
+        return decoded;
+    }
+    return suits_buffer(task.plan, request)
+               ? apply_write_cache(options_.imitation.write_cache, task.plan)
+               : kInvalidIu;
+}
+
+// Empty if the command is to be carried out.
+std::optional<Outcome> DeviceServer::follow_script(Task& task) const {
+    const TaskRequest& request = task.request;
+    const Imitation::Script& script = options_.imitation.script;
+    if (!script) {
+        return std::nullopt;
+    }
+    task.scripted = script(srp::number_of(request.lun).value_or(kMaxLunNumber + 1),
+                           request.nexus->id().port, request.cdb);
+    if (!task.scripted || task.scripted->executes) {
+        return std::nullopt;
+    }
+    const size_t length = request.direction == DataDirection::to_target
+                              ? std::min(request.buffer_length, request.max_transfer)
+                              : std::min<size_t>(task.scripted->data.size(), kMaxParameterData);
+    task.plan = {.action = Action::test_unit_ready,
+                 .direction = request.direction,
+                 .data_length = static_cast<uint32_t>(length)};
+    return Outcome{.status = task.scripted->status};
 }
 
 void DeviceServer::execute(Task& task) {
@@ -92,7 +140,7 @@ void DeviceServer::execute(Task& task) {
         return;
     }
     if (task.plan.action == Action::reserve_out) {
-        change_reservations(task);
+        task.unit()->change_reservations(task);
         return;
     }
     Reply reply(task.buffer);
@@ -108,23 +156,26 @@ Outcome DeviceServer::answer(Task& task, Reply& reply) {
     const srp::Cdb& cdb = task.request.cdb;
     switch (task.plan.action) {
         case Action::inquiry:
-            return report_inquiry(task.request, task.unit(), reply);
+            return report_inquiry(task.request, task.unit(), options_, ports_, reply);
         case Action::request_sense:
             return answer_request_sense(task, reply);
         case Action::report_luns:
             return answer_report_luns(task, reply);
         case Action::mode_sense:
-            return report_mode_pages(cdb, *task.unit(), reply);
+            return report_mode_pages(cdb, *task.unit(), options_.imitation.write_cache, reply);
         case Action::read_capacity:
             return report_capacity(cdb, task.unit()->geometry(), reply);
         case Action::report_port_groups:
-            return task.unit()->port_groups().report(cdb, port_count_, reply);
+            return task.unit()->port_groups().report(cdb, reply);
         case Action::set_port_groups:
-            return task.unit()->port_groups().set_explicitly(task.buffer, port_count_,
-                                                             *task.request.nexus);
+            return task.unit()->port_groups().set_explicitly(task.buffer, *task.request.nexus);
         case Action::reserve_in:
-            return task.unit()->reservations().report(cdb, reply);
+            return report_reservations(task.unit()->reservations(), cdb, ports_,
+                                       options_.imitation.can_persist(), reply);
         default:
+            if (task.scripted) {
+                reply.append(std::as_bytes(std::span(task.scripted->data)));
+            }
             return kGood;  // the unit is ready, and has no motor to start
     }
 }
@@ -152,24 +203,18 @@ Outcome DeviceServer::answer_report_luns(Task& task, Reply& reply) {
     return outcome;
 }
 
-void DeviceServer::change_reservations(Task& task) {
-    LogicalUnit& unit = *task.unit();
-    Reservations::Effects effects;
-    task.outcome = unit.reservations().change(task.request.cdb, task.buffer,
-                                              task.request.nexus->id(), effects);
-    for (const auto& [id, code] : effects.attentions) {
-        if (const auto nexus = nexuses_.find(id); nexus != nexuses_.end()) {
+void DeviceServer::on_reserved(LogicalUnit& unit, const Task& task,
+                               const ReservationChange& change) {
+    for (const auto& [registrant, code] : change.attentions) {
+        const std::optional<uint32_t> port = ports_.port_at(registrant.target);
+        const auto nexus = port ? nexuses_.find({registrant.initiator, *port}) : nexuses_.end();
+        if (nexus != nexuses_.end()) {
             nexus->second.raise_attention(unit.number(), code);
         }
     }
-    if (effects.to_abort.empty()) {
-        task.on_executed();
-        return;
-    }
     aborted_tasks_ += unit.abort_tasks(task, [&](const Task& other) {
-        return std::ranges::count(effects.to_abort, other.request.nexus->id()) > 0;
+        return std::ranges::count(change.to_abort, other.request.nexus->registrant()) > 0;
     });
-    unit.finish_after_drain(task);
 }
 
 bool DeviceServer::manage_task_set(Task& task, srp::TaskFunction function) {
@@ -183,7 +228,10 @@ bool DeviceServer::manage_task_set(Task& task, srp::TaskFunction function) {
     });
     if (function == srp::TaskFunction::lun_reset) {
         unit->count_reset();
-        raise_attention(unit->number(), SenseCode::lun_reset);
+        const bool is_like_power_on =
+            options_.imitation.power_on_attention == Imitation::PowerOnAttention::each_session;
+        raise_attention(unit->number(),
+                        is_like_power_on ? SenseCode::power_on_or_reset : SenseCode::lun_reset);
     }
     unit->finish_after_drain(task);
     return true;

@@ -1,3 +1,4 @@
+#include "initiator/scsi/node_page.hpp"
 #include "tools/target/scsi/reports.hpp"
 
 namespace twinpath::target {
@@ -48,9 +49,17 @@ constexpr std::array kSupportedPages{
 };
 
 // Each designator starts with: protocol and code set; association and type; 0; length.
-struct Identification {
-    std::array<uint8_t, 4> unit_header{0x01, 0x03, 0, 16};
+struct NaaDesignator {
+    std::array<uint8_t, 4> header{0x01, 0x03, 0, 16};
     std::array<uint8_t, 16> naa{};
+};
+
+struct VendorDesignator {
+    std::array<uint8_t, 4> header{0x02, 0x01, 0, 16};
+    std::array<char, 16> text = padded<16>("TWINPATHSRP DISK");
+};
+
+struct PortDesignators {
     std::array<uint8_t, 4> port_header{0x41, 0x94, 0, 4};
     Be32 port;
     std::array<uint8_t, 4> group_header{0x41, 0x95, 0, 4};
@@ -84,7 +93,7 @@ struct Provisioning {
     uint8_t reserved = 0;
 };
 
-static_assert(sizeof(Identification) == 36 && sizeof(BlockLimits) == 60);
+static_assert(sizeof(NaaDesignator) == 20 && sizeof(BlockLimits) == 60);
 static_assert(sizeof(BlockCharacteristics) == 60 && sizeof(Provisioning) == 4);
 
 BlockLimits block_limits(uint32_t block_size, uint32_t max_transfer) {
@@ -96,41 +105,74 @@ BlockLimits block_limits(uint32_t block_size, uint32_t max_transfer) {
             .max_write_same = kMaxWriteSameBytes / block_size};
 }
 
-Outcome report_page(const TaskRequest& request, const LogicalUnit& unit, Reply& reply) {
-    const VpdPage page{request.cdb[2]};
-    const auto put = [&](ConstBytes body) {
-        reply.put(PageHeader{.page = page, .length = static_cast<uint16_t>(body.size())});
-        reply.append(body);
-        return kGood;
-    };
-    const Wwid wwid = unit.store().wwid();
-    const uint16_t port = relative_port(request.nexus->id().port);
-    switch (page) {
-        case VpdPage::supported_pages:
-            return put(bytes_of(kSupportedPages));
-        case VpdPage::serial_number: {
-            const std::string serial_number = wwid.to_string();
-            return put(text_bytes(serial_number));
-        }
-        case VpdPage::device_identification:
-            return put(bytes_of(Identification{.naa = wwid.naa, .port = port, .group = port}));
-        case VpdPage::block_limits:
-            return put(bytes_of(block_limits(unit.geometry().block_size, request.max_transfer)));
-        case VpdPage::block_characteristics:
-            return put(bytes_of(BlockCharacteristics{}));
-        case VpdPage::provisioning:
-            return put(bytes_of(Provisioning{}));
-        default:
-            return kInvalidCdb;
+void put_node(uint64_t instance, const PortTable& ports, Reply& body) {
+    body.put(scsi::NodeHeader{instance});
+    for (const Endpoint& port : ports.endpoints()) {
+        body.put(scsi::NodePort{port.address.gid, port.port});
     }
+}
+
+// False if there is no such page.
+bool put_page(const TaskRequest& request, const LogicalUnit& unit, const TargetOptions& options,
+              const PortTable& ports, Reply& body) {
+    const bool is_nameless = options.imitation.shares_one_designator;
+    const Wwid wwid = unit.store().wwid();
+    const uint32_t port = request.nexus->id().port;
+    switch (VpdPage{request.cdb[2]}) {
+        case VpdPage::supported_pages:
+            body.put(kSupportedPages);
+            if (options.fencing) {
+                body.put(VpdPage::twinpath_node);
+            }
+            return true;
+        case VpdPage::serial_number:
+            body.append(text_bytes(is_nameless ? "" : wwid.to_string()));
+            return true;
+        case VpdPage::device_identification:
+            if (is_nameless) {
+                body.put(VendorDesignator{});
+            } else {
+                body.put(NaaDesignator{.naa = wwid.naa});
+            }
+            body.put(
+                PortDesignators{.port = ports.relative_port(port), .group = ports.group_of(port)});
+            return true;
+        case VpdPage::block_limits:
+            body.put(block_limits(unit.geometry().block_size, request.max_transfer));
+            return true;
+        case VpdPage::block_characteristics:
+            body.put(BlockCharacteristics{});
+            return true;
+        case VpdPage::provisioning:
+            body.put(Provisioning{});
+            return true;
+        case VpdPage::twinpath_node:
+            put_node(options.instance, ports, body);
+            return options.fencing;
+    }
+    return false;
+}
+
+Outcome report_page(const TaskRequest& request, const LogicalUnit& unit,
+                    const TargetOptions& options, const PortTable& ports, Reply& reply) {
+    std::array<std::byte, sizeof(scsi::NodeHeader) + kMaxPorts * sizeof(scsi::NodePort)> storage{};
+    Reply body(storage);
+    if (!put_page(request, unit, options, ports, body)) {
+        return kInvalidCdb;
+    }
+    reply.put(
+        PageHeader{.page = VpdPage{request.cdb[2]}, .length = static_cast<uint16_t>(body.size())});
+    reply.append(ConstBytes(storage).first(body.size()));
+    return kGood;
 }
 
 }  // namespace
 
-Outcome report_inquiry(const TaskRequest& request, const LogicalUnit* unit, Reply& reply) {
+Outcome report_inquiry(const TaskRequest& request, const LogicalUnit* unit,
+                       const TargetOptions& options, const PortTable& ports, Reply& reply) {
     const srp::Cdb& cdb = request.cdb;
     if (cdb[1] == kVitalProductData) {
-        return unit != nullptr ? report_page(request, *unit, reply) : kNoSuchLun;
+        return unit != nullptr ? report_page(request, *unit, options, ports, reply) : kNoSuchLun;
     }
     if (cdb[1] != 0 || cdb[2] != 0) {
         return kInvalidCdb;

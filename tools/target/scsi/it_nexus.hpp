@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "initiator/scsi/codes.hpp"
-#include "transport/srp/login.hpp"
+#include "tools/target/reservation_store.hpp"
 
 namespace twinpath::target {
 
@@ -16,11 +16,6 @@ struct ItNexusId {
     uint32_t port = 0;
 };
 
-// The relative target port, which is also the number of its port group.
-constexpr uint16_t relative_port(uint32_t port) {
-    return static_cast<uint16_t>(port + 1);
-}
-
 // What one initiator port has yet to be told, through one target port. It outlives its channels.
 class ItNexus {
 public:
@@ -29,9 +24,11 @@ public:
         scsi::SenseCode code{};
     };
 
-    explicit ItNexus(const ItNexusId& id) : id_(id) {}
+    ItNexus(const ItNexusId& id, const IpAddress& target)
+        : id_(id), registrant_{id.initiator, target} {}
 
     const ItNexusId& id() const { return id_; }
+    const Registrant& registrant() const { return registrant_; }
 
     void raise_attention(uint32_t lun, scsi::SenseCode code);
     void clear_attentions(uint32_t lun);
@@ -45,6 +42,7 @@ public:
 
 private:
     ItNexusId id_;
+    Registrant registrant_;
     bool luns_changed_ = false;
     std::vector<uint8_t> attentions_;  // by LUN, a bit for each kind
 };

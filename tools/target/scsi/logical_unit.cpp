@@ -8,25 +8,38 @@ namespace twinpath::target {
 
 LogicalUnit::LogicalUnit(Surroundings surroundings, uint32_t number,
                          std::shared_ptr<BackingStore> store, const LunOptions& options)
-    : faults_(surroundings.faults),
+    : surroundings_(std::move(surroundings)),
+      faults_(surroundings_.faults),
       number_(number),
       store_(std::move(store)),
       geometry_{options.block_size, store_->size() / options.block_size},
       read_only_(options.read_only || store_->is_read_only()),
-      port_groups_(surroundings.scheduler, std::move(surroundings.on_access_change)) {}
+      port_groups_(surroundings_.scheduler, surroundings_.ports, surroundings_.on_access_change),
+      reservations_(surroundings_.imitation.can_persist() ? store_->reservations()
+                                                          : passing_reservations_) {
+    if (surroundings_.imitation.reservations == Imitation::Reservations::persist_if_asked &&
+        !reservations().was_asked_to_persist) {
+        reservations_.save({}, [](bool) {});
+    }
+}
 
-LunStatus LogicalUnit::status(uint32_t port_count) const {
+void LogicalUnit::abandon_requests() {
+    store_->abandon_requests();
+    reservations_.abandon_save();
+}
+
+LunStatus LogicalUnit::status() const {
     LunStatus status{.number = number_,
                      .store = store_->name(),
                      .wwid = store_->wwid().to_string(),
                      .size = geometry_.size(),
                      .block_size = geometry_.block_size,
                      .read_only = read_only_,
-                     .registrations = reservations_.registration_count(),
-                     .reservation = reservations_.type(),
+                     .registrations = reservations().keys.size(),
+                     .reservation = reservations().type,
                      .io = counters_,
                      .resets = resets_};
-    for (uint32_t port = 0; port < port_count; ++port) {
+    for (uint32_t port = 0; port < surroundings_.ports.count(); ++port) {
         status.access_states.push_back(port_groups_.state(port));
     }
     return status;
@@ -161,11 +174,7 @@ void LogicalUnit::run_steps(Task& task) {
 void LogicalUnit::on_store_done(Task& task, StoreResult result) {
     if (task.aborted_) {
         task.overwritten_ = std::vector<std::byte>();
-        --aborted_in_store_;
-        hand_back(task);
-        while (aborted_in_store_ == 0 && !awaiting_drain_.empty()) {
-            hand_back(take_front(awaiting_drain_));
-        }
+        end_aborted(task);
         return;
     }
     if (!task.overwritten_.empty()) {
@@ -182,6 +191,57 @@ void LogicalUnit::on_store_done(Task& task, StoreResult result) {
     } else {
         finish(task, task.outcome);
     }
+}
+
+void LogicalUnit::end_aborted(Task& task) {
+    --aborted_in_store_;
+    hand_back(task);
+    while (aborted_in_store_ == 0 && !awaiting_drain_.empty()) {
+        hand_back(take_front(awaiting_drain_));
+    }
+}
+
+void LogicalUnit::change_reservations(Task& task) {
+    task.stage_ = Task::Stage::waiting;
+    awaiting_change_.push_back(task);
+    start_reservation_changes();
+}
+
+void LogicalUnit::start_reservation_changes() {
+    while (reserving_ == nullptr && !awaiting_change_.empty()) {
+        Task& task = take_front(awaiting_change_);
+        change_ =
+            plan_change(reservations(), task.request.cdb, task.buffer,
+                        task.request.nexus->registrant(), surroundings_.imitation.can_persist());
+        task.outcome = change_.outcome;
+        if (!task.outcome.is_good() || change_.state == reservations()) {
+            hand_back(task);
+            continue;
+        }
+        reserving_ = &task;
+        task.stage_ = Task::Stage::in_store;
+        reservations_.save(change_.state,
+                           [this](bool is_saved) { on_reservations_saved(is_saved); });
+    }
+}
+
+void LogicalUnit::on_reservations_saved(bool is_saved) {
+    if (is_saved) {
+        surroundings_.on_reserved(*this, *reserving_, change_);
+    }
+    Task& task = *std::exchange(reserving_, nullptr);
+    if (task.aborted_) {
+        end_aborted(task);
+    } else if (!is_saved) {
+        task.outcome = Outcome::check(scsi::SenseKey::hardware_error,
+                                      scsi::SenseCode::internal_target_failure);
+        hand_back(task);
+    } else if (change_.to_abort.empty()) {
+        hand_back(task);
+    } else {
+        finish_after_drain(task);
+    }
+    start_reservation_changes();
 }
 
 void LogicalUnit::finish(Task& task, const Outcome& outcome) {

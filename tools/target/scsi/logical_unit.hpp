@@ -13,7 +13,11 @@ public:
     struct Surroundings {
         Scheduler& scheduler;
         FaultSet& faults;
+        const Imitation& imitation;
+        const PortTable& ports;
         PortGroups::ChangeHandler on_access_change;
+        // Gives a change of reservations its effect on other nexuses.
+        std::function<void(LogicalUnit&, const Task&, const ReservationChange&)> on_reserved;
     };
 
     LogicalUnit(Surroundings surroundings, uint32_t number, std::shared_ptr<BackingStore> store,
@@ -24,8 +28,10 @@ public:
     const Geometry& geometry() const { return geometry_; }
     bool is_read_only() const { return read_only_; }
     PortGroups& port_groups() { return port_groups_; }
-    Reservations& reservations() { return reservations_; }
-    LunStatus status(uint32_t port_count) const;
+    const ReservationState& reservations() const { return reservations_.state(); }
+    LunStatus status() const;
+    // Forgets what is inside the store, as in BackingStore::abandon_requests().
+    void abandon_requests();
 
     // Takes up the store's size, and returns whether the capacity has changed.
     bool update_capacity();
@@ -45,6 +51,8 @@ public:
 
     // Runs a command that uses the store.
     void execute(Task& task);
+    // Runs a PERSISTENT RESERVE OUT, after those that came before it.
+    void change_reservations(Task& task);
     // For a task that a fault has held up.
     void resume(Task& task);
 
@@ -66,17 +74,26 @@ private:
     void decide_whether_to_lose(Task& task, StoreResult result);
     void run_steps(Task& task);
     void on_store_done(Task& task, StoreResult result);
+    void start_reservation_changes();
+    void on_reservations_saved(bool is_saved);
+    void end_aborted(Task& task);
     void note_abort_in_store() { ++aborted_in_store_; }
     void finish(Task& task, const Outcome& outcome);
     static void hand_back(Task& task);
 
+    Surroundings surroundings_;
     FaultSet& faults_;
     uint32_t number_;
     std::shared_ptr<BackingStore> store_;
     Geometry geometry_;
     bool read_only_;
     PortGroups port_groups_;
-    Reservations reservations_;
+    ReservationStore passing_reservations_;  // for Imitation::Reservations::never_persist
+    ReservationStore& reservations_;
+    // The task whose change is being saved. It counts as inside the store.
+    Task* reserving_ = nullptr;
+    ReservationChange change_;
+    IntrusiveList<Task> awaiting_change_;
     std::array<verbs::MemoryRegion, kMaxPorts> regions_;
 
     TaskSet tasks_;

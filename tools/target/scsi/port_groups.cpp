@@ -24,21 +24,25 @@ struct GroupDescriptor {
     uint8_t reserved1 = 0;
     uint8_t cause = 0;
     uint8_t vendor_specific = 0;
-    uint8_t port_count = 1;
-    Reserved<2> reserved2{};
-    Be16 port;
+    uint8_t port_count = 0;
 };
 
 struct SetDescriptor {
     AccessState state() const { return static_cast<AccessState>(raw_state & kStateMask); }
-    // Group 0 wraps to a port that does not exist.
-    uint32_t port() const { return uint32_t{group.get()} - relative_port(0); }
 
     uint8_t raw_state = 0;
     uint8_t reserved = 0;
     Be16 group;
 };
-static_assert(sizeof(GroupDescriptor) == 12 && sizeof(SetDescriptor) == 4);
+static_assert(sizeof(GroupDescriptor) == 8 && sizeof(SetDescriptor) == 4);
+
+void put_group(GroupDescriptor descriptor, std::span<const uint16_t> relative_ports, Reply& reply) {
+    descriptor.port_count = static_cast<uint8_t>(relative_ports.size());
+    reply.put(descriptor);
+    for (const uint16_t port : relative_ports) {
+        reply.put(Be32(port));
+    }
+}
 
 bool works_while_transitioning(Action action) {
     return action == Action::inquiry || action == Action::report_luns ||
@@ -66,13 +70,14 @@ bool is_supported(AccessState state) {
     return state <= AccessState::unavailable || state == AccessState::transitioning;
 }
 
-PortGroups::PortGroups(Scheduler& scheduler, ChangeHandler on_change)
+PortGroups::PortGroups(Scheduler& scheduler, const PortTable& ports, ChangeHandler on_change)
     : scheduler_(scheduler),
+      ports_(ports),
       on_change_(std::move(on_change)),
       transition_timer_(scheduler, [this] { finish_transitions(); }) {}
 
 AccessState PortGroups::state(uint32_t port) const {
-    const Group& group = groups_[port];
+    const Group& group = groups_[ports_.leader_of(port)];
     return group.transitioning_until ? AccessState::transitioning : group.state;
 }
 
@@ -90,12 +95,12 @@ Outcome PortGroups::check(Action action, uint32_t port) const {
 }
 
 void PortGroups::set(uint32_t port, AccessState state, Duration transition) {
-    groups_[port].configured = state;
+    group_of(port).configured = state;
     impose(port, state, transition);
 }
 
 void PortGroups::impose(uint32_t port, AccessState state, Duration transition) {
-    Group& group = groups_[port];
+    Group& group = group_of(port);
     if (state == this->state(port) && state == group.state && transition == Duration::zero()) {
         return;
     }
@@ -122,29 +127,41 @@ void PortGroups::finish_transitions() {
     }
 }
 
-Outcome PortGroups::report(const srp::Cdb& cdb, uint32_t port_count, Reply& reply) const {
+Outcome PortGroups::report(const srp::Cdb& cdb, Reply& reply) const {
     const unsigned format = cdb[1] >> kFormatShift;
     if (format > kExtendedFormat) {
         return kInvalidCdb;
     }
-    const bool is_extended = format == kExtendedFormat;
-    const size_t length =
-        (is_extended ? sizeof(ExtendedHeader) : 0) + port_count * sizeof(GroupDescriptor);
-    reply.put(Be32(static_cast<uint32_t>(length)));
-    if (is_extended) {
-        reply.put(ExtendedHeader{});
-    }
-    for (uint32_t port = 0; port < port_count; ++port) {
-        reply.put(GroupDescriptor{.state = state(port),
-                                  .group = relative_port(port),
-                                  .cause = to_underlying(groups_[port].cause),
-                                  .port = relative_port(port)});
-    }
+    const auto put_body = [&](Reply& to) {
+        if (format == kExtendedFormat) {
+            to.put(ExtendedHeader{});
+        }
+        put_groups(to);
+    };
+    Reply measured({});
+    put_body(measured);
+    reply.put(Be32(static_cast<uint32_t>(measured.size())));
+    put_body(reply);
     return kGood;
 }
 
-Outcome PortGroups::set_explicitly(ConstBytes parameters, uint32_t port_count,
-                                   const ItNexus& requester) {
+void PortGroups::put_groups(Reply& reply) const {
+    std::map<uint32_t, std::vector<uint16_t>> members;
+    for (uint32_t port = 0; port < ports_.count(); ++port) {
+        members[ports_.leader_of(port)].push_back(ports_.relative_port(port));
+    }
+    for (const auto& [leader, relative_ports] : members) {
+        put_group({.state = state(leader),
+                   .group = ports_.group_of(leader),
+                   .cause = to_underlying(groups_[leader].cause)},
+                  relative_ports, reply);
+    }
+    for (const Imitation::RemoteGroup& remote : ports_.remote_groups()) {
+        put_group({.state = remote.state, .group = remote.group}, remote.relative_ports, reply);
+    }
+}
+
+Outcome PortGroups::set_explicitly(ConstBytes parameters, const ItNexus& requester) {
     if (parameters.size() % sizeof(SetDescriptor) != 0) {
         return kBadParameterLength;
     }
@@ -156,14 +173,16 @@ Outcome PortGroups::set_explicitly(ConstBytes parameters, uint32_t port_count,
                                        parameters.size() / sizeof(SetDescriptor))
                                  .subspan(1);
     for (const SetDescriptor& descriptor : descriptors) {
-        if (descriptor.port() >= port_count || descriptor.state() > AccessState::unavailable) {
+        if (!ports_.leader_of_group(descriptor.group.get()) ||
+            descriptor.state() > AccessState::unavailable) {
             return kInvalidParameter;
         }
     }
     bool changed = false;
     for (const SetDescriptor& descriptor : descriptors) {
-        changed = changed || state(descriptor.port()) != descriptor.state();
-        groups_[descriptor.port()] = {
+        const uint32_t port = *ports_.leader_of_group(descriptor.group.get());
+        changed = changed || state(port) != descriptor.state();
+        groups_[port] = {
             .state = descriptor.state(), .configured = descriptor.state(), .cause = Cause::command};
     }
     if (changed) {

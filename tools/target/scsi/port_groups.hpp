@@ -3,6 +3,7 @@
 #include "tools/target/options.hpp"
 #include "tools/target/scsi/cdb.hpp"
 #include "tools/target/scsi/it_nexus.hpp"
+#include "tools/target/scsi/port_table.hpp"
 #include "tools/target/scsi/reply.hpp"
 #include "transport/io/scheduler.hpp"
 
@@ -10,13 +11,13 @@ namespace twinpath::target {
 
 bool is_supported(scsi::AccessState state);
 
-// ALUA for one logical unit. Each port is a group of its own.
+// ALUA for one logical unit. What is done to a port is done to its group.
 class PortGroups : Pinned {
 public:
     // Gets the nexus that asked for the change, or null.
     using ChangeHandler = std::function<void(const ItNexus*)>;
 
-    PortGroups(Scheduler& scheduler, ChangeHandler on_change);
+    PortGroups(Scheduler& scheduler, const PortTable& ports, ChangeHandler on_change);
 
     scsi::AccessState state(uint32_t port) const;
     Outcome check(Action action, uint32_t port) const;
@@ -24,11 +25,11 @@ public:
     // Implicit transitions. restore() undoes impose(), which is for faults.
     void set(uint32_t port, scsi::AccessState state, Duration transition);
     void impose(uint32_t port, scsi::AccessState state, Duration transition);
-    void restore(uint32_t port) { impose(port, groups_[port].configured, {}); }
+    void restore(uint32_t port) { impose(port, group_of(port).configured, {}); }
 
     // REPORT and SET TARGET PORT GROUPS.
-    Outcome report(const srp::Cdb& cdb, uint32_t port_count, Reply& reply) const;
-    Outcome set_explicitly(ConstBytes parameters, uint32_t port_count, const ItNexus& requester);
+    Outcome report(const srp::Cdb& cdb, Reply& reply) const;
+    Outcome set_explicitly(ConstBytes parameters, const ItNexus& requester);
 
 private:
     enum class Cause : uint8_t { none = 0, command = 1, implicit = 2 };
@@ -40,9 +41,12 @@ private:
         Cause cause = Cause::none;
     };
 
+    Group& group_of(uint32_t port) { return groups_[ports_.leader_of(port)]; }
     void finish_transitions();
+    void put_groups(Reply& reply) const;
 
     Scheduler& scheduler_;
+    const PortTable& ports_;
     ChangeHandler on_change_;
     std::array<Group, kMaxPorts> groups_;
     Timer transition_timer_;

@@ -59,8 +59,8 @@ struct LongBlockDescriptor {
 static_assert(sizeof(Capacity16) == 32 && sizeof(DescriptorSense) == 8);
 static_assert(sizeof(ModeHeader10) == 8 && sizeof(LongBlockDescriptor) == 16);
 
-// The write cache is enabled.
 constexpr std::array<uint8_t, 20> kCachingPage{0x08, 18, 0x04};
+constexpr std::array<uint8_t, 20> kCacheOffPage{0x08, 18};
 // Commands may be reordered, and those aborted by others end with TASK ABORTED.
 constexpr std::array<uint8_t, 12> kControlPage{0x0a, 10, 0x00, 0x10, 0x00, 0x40};
 constexpr size_t kModePageHeaderSize = 2;
@@ -108,7 +108,8 @@ Outcome report_capacity(const srp::Cdb& cdb, const Geometry& geometry, Reply& re
     return kGood;
 }
 
-Outcome report_mode_pages(const srp::Cdb& cdb, const LogicalUnit& unit, Reply& reply) {
+Outcome report_mode_pages(const srp::Cdb& cdb, const LogicalUnit& unit, Imitation::WriteCache cache,
+                          Reply& reply) {
     const auto control = static_cast<PageControl>(cdb[2] >> 6);
     if (control == PageControl::saved) {
         return Outcome::illegal(scsi::SenseCode::saving_not_supported);
@@ -128,13 +129,15 @@ Outcome report_mode_pages(const srp::Cdb& cdb, const LogicalUnit& unit, Reply& r
     }
     const auto descriptor_length = static_cast<uint8_t>(body.size());
     const uint8_t page = cdb[2] & kAllPages;
-    put_page_if_wanted(kCachingPage, page, control, body);
+    put_page_if_wanted(cache == Imitation::WriteCache::off ? kCacheOffPage : kCachingPage, page,
+                       control, body);
     put_page_if_wanted(kControlPage, page, control, body);
     if (body.size() == descriptor_length || (cdb[3] != 0 && cdb[3] != kAllSubpages)) {
         return kInvalidCdb;
     }
 
-    const uint8_t flags = unit.is_read_only() ? kHonoursFua | kWriteProtected : kHonoursFua;
+    const uint8_t flags = (cache == Imitation::WriteCache::with_fua ? kHonoursFua : 0) |
+                          (unit.is_read_only() ? kWriteProtected : 0);
     if (is_short_form) {
         const size_t length = sizeof(ModeHeader6) - sizeof(ModeHeader6::length) + body.size();
         reply.put(ModeHeader6{.length = static_cast<uint8_t>(length),

@@ -62,7 +62,7 @@ bool set_step(Task& task, StoreOperation operation, uint64_t offset, uint64_t le
     task.offset = offset;
     task.length = length;
     task.data = has_data ? task.buffer.first(length) : Bytes{};
-    task.durable = operation == StoreOperation::write && task.plan.force_unit_access;
+    task.durable = task.plan.force_unit_access && modifies_medium(task.plan.action);
     return true;
 }
 

@@ -12,6 +12,7 @@ void Task::begin(const TaskRequest& new_request) {
     plan = {};
     buffer = {};
     outcome = kGood;
+    scripted.reset();
     stage_ = Stage::with_transport;
     aborted_.reset();
     next_detour_ = Detour::slow;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tools/target/backing_store.hpp"
+#include "tools/target/imitation.hpp"
 #include "tools/target/scsi/cdb.hpp"
 #include "tools/target/scsi/it_nexus.hpp"
 #include "tools/target/status.hpp"
@@ -70,7 +71,8 @@ public:
     Plan plan;
     Bytes buffer;
     Outcome outcome;
-    Instant resume_at;  // while a fault delays it
+    std::optional<ScriptedAnswer> scripted;  // its status and sense go out in place of `outcome`
+    Instant resume_at;                       // while a fault delays it
 
 private:
     friend class LogicalUnit;

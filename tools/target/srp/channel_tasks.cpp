@@ -184,7 +184,11 @@ void Channel::post_responses() {
                                .residual = slot.residual(),
                                .code = slot.response_code};
         scsi::FixedSense sense{};
-        if (slot.outcome.status == scsi::Status::check_condition) {
+        if (slot.scripted && !slot.aborted()) {
+            const ConstBytes raw = std::as_bytes(std::span(slot.scripted->sense));
+            response.scsi_status = to_underlying(slot.scripted->status);
+            response.sense = raw.first(std::min(raw.size(), ScriptedAnswer::kMaxSense));
+        } else if (slot.outcome.status == scsi::Status::check_condition) {
             sense = scsi::encode(slot.outcome.sense);
             response.sense = bytes_of(sense);
         }
