@@ -60,7 +60,8 @@ attach_fails_when_an_expectation_does() {
     prepare
     start_target --lun mem:8M
     printf '%s\r\n' 'TARGET slow 1ms' 'hca0 down' 'expect hca0 failed within 10s' 'expect disk healthy' >own.scenario
-    local attach=(twinpath attach "${both_paths[@]}" --nbd nbd --state-dir state --scenario own.scenario --run true)
+    local attach=(twinpath attach "${both_paths[@]}" --nbd "$work/nbd" --state-dir state --scenario own.scenario
+        --run "qemu-io -f raw '$nbd' -c 'read 0 4k'")
     refuses 2 "own.scenario:1: a fault of the target needs its control socket" "${attach[@]}"
     exits_with 1 "${attach[@]}" --target-control target.control --report report.json
     json_is '[.expectations[] | [.line, .status]] == [[3, "passed"], [4, "failed"], [null, "passed"]]' report.json

@@ -24,6 +24,7 @@ add_executable(twinpath
   lab_command.cpp
   main.cpp
   monitor_commands.cpp
+  report_guard.cpp
   sim_command.cpp
   target_command.cpp)
 target_compile_definitions(twinpath PRIVATE TWINPATH_VERSION="${PROJECT_VERSION}")

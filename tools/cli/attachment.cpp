@@ -68,8 +68,11 @@ private:
     // Gives the exit status that the verdict calls for.
     Result<int> report(const Result<void>& stopped) {
         std::optional<lab::Report> report =
-            experiment_ ? experiment_->conclude(options_.command, command_status_.value_or(0))
-                        : std::nullopt;
+            experiment_ ? experiment_->conclude(options_.command, command_status_) : std::nullopt;
+        if (!report && options_.experiment.is_recorded()) {
+            return Error{Errc::rejected,
+                         "it was stopped before the disk was ready, so nothing was tested"};
+        }
         if (!report) {
             return 0;
         }
@@ -182,6 +185,7 @@ private:
 
     Result<void> stop(bool force) {
         is_stopping_ = true;
+        const lab::Experiment::Intermission unmounting(experiment_);
         // A gentle stop may be refused, and then the service goes on.
         if (force) {
             tools::notify_service_manager("STOPPING=1");

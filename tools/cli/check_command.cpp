@@ -193,7 +193,9 @@ Result<int> run_check(const Arguments& arguments) {
     if (disk->control_path && settled) {
         // For the report, which can do without.
         [[maybe_unused]] const Result<std::string> noted = host::send_control_request(
-            *disk->control_path, {"note", verdict.headline()}, kCheckControlPatience);
+            *disk->control_path,
+            {"note", verdict.headline(), verdict.passed() ? "passed" : "failed"},
+            kCheckControlPatience);
     }
     if (!settled) {
         return Error{Errc::unreachable,

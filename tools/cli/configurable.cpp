@@ -6,6 +6,7 @@
 #include "tools/cli/configuration.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
+#include "tools/cli/report_guard.hpp"
 #include "tools/cli/target_command.hpp"
 
 namespace twinpath::cli {
@@ -36,11 +37,14 @@ Command configurable(Command command) {
     command.options.push_back(
         {"print-config", "", "only check the options, and print them as such a file"});
     command.run = [plain = command](const Arguments& arguments) -> Result<int> {
-        // The target that lab starts could not name the line of a bad value.
-        TWINPATH_TRY(read_luns(arguments));
         if (!arguments.has("print-config")) {
-            return plain.run(arguments);
+            return run_guarding_reports(arguments, [&]() -> Result<int> {
+                // The target that lab starts could not name the line of a bad value.
+                TWINPATH_TRY(read_luns(arguments));
+                return plain.run(arguments);
+            });
         }
+        TWINPATH_TRY(read_luns(arguments));
         TWINPATH_TRY(check_values(plain.name, arguments));
         fmt::print("{}", configuration_text(plain, arguments));
         return 0;

@@ -4,6 +4,7 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/configurable.hpp"
+#include "tools/cli/report_guard.hpp"
 #include "tools/common/service_manager.hpp"
 #include "tools/common/spelling.hpp"
 #include "transport/io/log.hpp"
@@ -66,7 +67,10 @@ Result<int> run(std::vector<std::string> words) {
                            (hint.empty() ? "; see 'twinpath --help'" : hint));
     }
     const Result<Arguments> arguments = command->parse({words.begin() + 1, words.end()});
-    TWINPATH_TRY(arguments);
+    if (!arguments) {
+        fail_reports_named_in(*command, words, arguments.error());
+        return arguments.error();
+    }
     if (arguments->has("help")) {
         fmt::print("{}", command->help());
         return 0;

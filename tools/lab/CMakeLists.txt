@@ -26,6 +26,7 @@ twinpath_library(twinpath_lab FOLDER tools
     check/verdict.cpp
     experiment.cpp
     injector.cpp
+    judgement.cpp
     observation.cpp
     player.cpp
     private_target.cpp
@@ -36,6 +37,8 @@ twinpath_library(twinpath_lab FOLDER tools
     report/junit.cpp
     report/report.cpp
     report/summary.cpp
+    state_witness.cpp
+    strike_watch.cpp
     target_client.cpp
   USES twinpath_scenario twinpath_host
   PRIVATELY_USES PkgConfig::nbd nlohmann_json::nlohmann_json)

@@ -21,6 +21,16 @@ uint64_t pick_seed() {
     return host::fresh_seed() % kSeeds;
 }
 
+Experiment::Intermission::Intermission(std::optional<Experiment>& experiment)
+    : recorder_(experiment && experiment->recorder_ ? &*experiment->recorder_ : nullptr),
+      was_running_(recorder_ != nullptr && recorder_->set_workload_running(false)) {}
+
+Experiment::Intermission::~Intermission() {
+    if (recorder_ != nullptr) {
+        recorder_->set_workload_running(was_running_);
+    }
+}
+
 Experiment::Experiment(EventLoop& loop, host::InitiatorHost& host,
                        std::vector<host::PathSpec> paths, ExperimentOptions options)
     : loop_(loop),
@@ -64,13 +74,29 @@ void Experiment::observe() {
     if (!recorder_) {
         return;
     }
+    observation_.asked_at = is_playing_ ? player_->asked_at() : std::nullopt;
     observation_.update(*disk_, loop_.now());
     recorder_->observe(observation_, loop_.now());
     if (is_playing_) {
-        player_->advance(observation_, recorder_->recording().writes);
+        player_->advance(observation_, recorder_->recording().workload_writes);
+        probe_paths();
         if (player_->is_finished()) {
             log::info("scenario {} has taken its last step", options_.scenario->name);
             is_playing_ = false;
+        }
+    }
+}
+
+// An idle path says nothing unless it is asked.
+void Experiment::probe_paths() const {
+    const std::optional<Instant> asked_at = player_->asked_at();
+    if (!asked_at) {
+        return;
+    }
+    for (const auto& path : disk_->paths()) {
+        if (path->path().is_active() &&
+            !path->path().session().channel().has_answered_since(*asked_at)) {
+            path->path().session().channel().probe();
         }
     }
 }
@@ -88,7 +114,11 @@ void Experiment::inject(const Fault& fault, const Injector::Done& done) {
     }
     injector_.inject(*prepared, [=, this](const Result<void>& injected) {
         if (injected && recorder_ && !is_recorded_first) {
-            recorder_->note_fault(*prepared, loop_.now());
+            const std::optional<size_t> index = recorder_->note_fault(*prepared, loop_.now());
+            if (index && prepared->writes_awaited > 0) {
+                injector_.strikes()->watch(*prepared,
+                                           [=, this] { recorder_->note_strike(*index); });
+            }
         }
         done(injected);
     });
@@ -103,9 +133,12 @@ bool Experiment::handle(const host::Words& words, const host::ControlServer::Rep
         }
     } else if (words.front() == "settle") {
         settle(reply);
-    } else if (words.front() == "note" && words.size() == 2) {
+    } else if (words.front() == "note" && words.size() >= 2) {
         if (notes_.size() < kMaxNotes) {
-            notes_.push_back(printable(words.back()));
+            notes_.push_back(printable(words[1]));
+        }
+        if (words.size() > 2 && words[2] == "failed" && !failed_check_) {
+            failed_check_ = printable(words[1]);
         }
         reply("");
     } else {
@@ -126,13 +159,24 @@ void Experiment::settle(const host::ControlServer::Reply& reply) {
 }
 
 void Experiment::wind_down(const std::function<bool()>& is_cancelled) {
+    if (!recorder_) {
+        return;
+    }
+    recorder_->set_workload_running(false);
+    if (player_) {
+        play_to_the_end(is_cancelled);
+    }
+    if (StrikeWatch* strikes = injector_.strikes()) {
+        strikes->look();
+        loop_.run_until([&] { return is_cancelled() || !strikes->is_looking(); });
+    }
+}
+
+void Experiment::play_to_the_end(const std::function<bool()>& is_cancelled) {
     const auto is_over = [&] {
         observe();
         return is_cancelled() || (!is_playing_ && recorder_->is_calm());
     };
-    if (!player_) {
-        return;
-    }
     if (has_steps_left()) {
         log::warning("the command has ended; the rest of the scenario runs without its I/O");
         player_->note_workload_ended();
@@ -147,7 +191,8 @@ void Experiment::wind_down(const std::function<bool()>& is_cancelled) {
     }
 }
 
-std::optional<Report> Experiment::conclude(const std::optional<std::string>& command, int status) {
+std::optional<Report> Experiment::conclude(const std::optional<std::string>& command,
+                                           std::optional<int> status) {
     if (!recorder_) {
         return std::nullopt;
     }
@@ -163,11 +208,19 @@ std::optional<Report> Experiment::conclude(const std::optional<std::string>& com
         report.title = player_->scenario().title;
         report.outcomes = player_->outcomes(report.recording);
     }
+    if (const std::optional<Outcome> unused = judge_use(report.recording)) {
+        report.outcomes.push_back(*unused);
+    }
+    // The command may have hidden its status, or the check was not the command.
+    if (failed_check_ && status.value_or(0) == 0) {
+        report.outcomes.push_back({"the check passes", 0, Outcome::Status::failed, *failed_check_});
+    }
     if (command) {
         report.command = printable(*command);
-        report.outcomes.push_back({"the command succeeds", 0,
-                                   status == 0 ? Outcome::Status::passed : Outcome::Status::failed,
-                                   fmt::format("exit status {}", status)});
+        report.outcomes.push_back(
+            {"the command succeeds", 0,
+             status == 0 ? Outcome::Status::passed : Outcome::Status::failed,
+             status ? fmt::format("exit status {}", *status) : "it has not ended"});
     }
     return report;
 }

@@ -81,6 +81,7 @@ Result<void> parse_target_kind(Fault& fault) {
     fault.kind = parsed->kind == FaultKind::release ? Fault::Kind::release : Fault::Kind::target;
     fault.duration = is_momentary ? Duration::zero() : parsed->duration;
     fault.can_fail_paths = parsed->kind == FaultKind::logout;
+    fault.writes_awaited = target::strikes_once(parsed->kind) ? parsed->count : 0;
     fault.lun = parsed->lun;
     fault.port = parsed->port;
     return {};

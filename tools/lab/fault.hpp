@@ -41,6 +41,8 @@ struct Fault {
     // Zero for what strikes once. Empty for what lasts until it is mended.
     std::optional<Duration> duration;
     bool can_fail_paths = true;
+    uint32_t writes_awaited = 0;  // to hold or to lose
+    size_t line = 0;              // in the scenario, or 0
     std::optional<uint32_t> lun;
     std::optional<uint32_t> port;
 };

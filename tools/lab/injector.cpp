@@ -27,6 +27,7 @@ Injector::Injector(EventLoop& loop, host::InitiatorHost& host, std::vector<host:
       put_back_(loop, [this] { put_hca_back(); }) {
     if (target.control_path) {
         target_client_.emplace(loop, *target.control_path);
+        strikes_.emplace(loop, *target_client_);
     }
     for (const host::HcaSet::Hca& hca : host.hcas().all()) {
         if (hca.link != nullptr) {
@@ -93,6 +94,7 @@ void Injector::inject_into_hca(const Fault& fault, const Done& done) {
 
 void Injector::inject_into_target(const Fault& fault, const Done& done) {
     events::record(events::Kind::admin, {}, "fault " + fault.to_string());
+    strikes_->prepare_for(fault);
     switch (fault.kind) {
         case Fault::Kind::freeze:
             target_process_->freeze(fault.duration);
@@ -107,7 +109,9 @@ void Injector::inject_into_target(const Fault& fault, const Done& done) {
     if (fault.kind == Fault::Kind::clear && target_process_ != nullptr) {
         target_process_->mend();
     }
-    target_client_->send(request_for(fault), done);
+    target_client_->send(request_for(fault), [done](const Result<std::string>& reply) {
+        done(reply ? Result<void>{} : reply.error());
+    });
 }
 
 Result<void> Injector::remove_hca(const Fault& fault) {
@@ -171,8 +175,9 @@ void Injector::release_everything(const std::function<void()>& done) {
     if (!target_client_) {
         return done();
     }
+    strikes_->prepare_for({.kind = Fault::Kind::release});
     // A target that does not answer releases nothing, and the reads that follow will show that.
-    target_client_->send({"fault", "target", "release"}, [done](const Result<void>&) { done(); });
+    target_client_->send({"fault", "target", "release"}, [done](const auto&) { done(); });
 }
 
 }  // namespace twinpath::lab

@@ -3,7 +3,7 @@
 #include "tools/host/initiator_host.hpp"
 #include "tools/lab/private_target.hpp"
 #include "tools/lab/scenario.hpp"
-#include "tools/lab/target_client.hpp"
+#include "tools/lab/strike_watch.hpp"
 
 namespace twinpath::lab {
 
@@ -28,6 +28,8 @@ public:
     void inject(const Fault& fault, const Done& done);
     // Sends all that is held, in links and in the target, on its way.
     void release_everything(const std::function<void()>& done);
+    // Null if the target is out of reach.
+    StrikeWatch* strikes() { return strikes_ ? &*strikes_ : nullptr; }
 
 private:
     struct RemovedHca {
@@ -46,6 +48,7 @@ private:
     std::vector<host::PathSpec> given_paths_;
     PrivateTarget* target_process_;
     std::optional<TargetClient> target_client_;
+    std::optional<StrikeWatch> strikes_;
     Random random_;
     std::optional<RemovedHca> removed_;
     Timer put_back_;

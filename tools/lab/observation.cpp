@@ -10,9 +10,11 @@ void Observation::update(const mpio::Disk& observed, Instant now) {
     has_doubt = observed.fence().has_doubt();
     paths.clear();
     for (const auto& path : observed.paths()) {
+        const bool has_answered = asked_at && path->path().is_active() &&
+                                  path->path().session().channel().has_answered_since(*asked_at);
         paths.push_back({path->path().id(), path->path().hca().name,
-                         condition_of(*path, observed, now),
-                         path->read_bytes + path->written_bytes});
+                         condition_of(*path, observed, now), path->read_bytes + path->written_bytes,
+                         has_answered});
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -25,7 +26,8 @@ struct Observation {
         std::string_view id;
         std::string_view hca;
         PathCondition condition = PathCondition::active;
-        uint64_t bytes = 0;  // read and written so far
+        uint64_t bytes = 0;         // read and written so far
+        bool has_answered = false;  // what was sent since `asked_at`
     };
 
     // Allocates nothing, unless there are more paths than before.
@@ -37,6 +39,7 @@ struct Observation {
     DiskState disk = DiskState::healthy;
     bool has_doubt = false;  // a write awaits a fence
     std::vector<Path> paths;
+    std::optional<Instant> asked_at;
 };
 
 }  // namespace twinpath::lab

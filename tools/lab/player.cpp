@@ -8,46 +8,19 @@
 namespace twinpath::lab {
 namespace {
 
-Outcome judge_run(const RunExpectation& expectation, const Recording& recording) {
-    using Kind = RunExpectation::Kind;
-    const RequestTotals& requests = recording.requests;
-    bool holds = false;
-    std::string detail;
-    switch (expectation.kind) {
-        case Kind::no_errors:
-        case Kind::some_errors:
-            holds = (requests.errors == 0) == (expectation.kind == Kind::no_errors);
-            detail = fmt::format("{} of {} requests failed", requests.errors, requests.count);
-            break;
-        case Kind::stall_under:
-            holds = requests.longest < expectation.limit;
-            detail = "the longest request took " + format_duration(requests.longest);
-            break;
-        case Kind::never_fails: {
-            uint64_t failures = 0;
-            for (const PathRecord& path : recording.paths) {
-                failures += path.hca == expectation.hca ? path.failures : 0;
-            }
-            holds = failures == 0;
-            detail = fmt::format("{} failure{}", failures, failures == 1 ? "" : "s");
-        }
-    }
-    return {expectation.source.text, expectation.source.line,
-            holds ? Outcome::Status::passed : Outcome::Status::failed, detail};
-}
+// For evidence of a state that shows when its time is up.
+constexpr Duration kEvidencePatience = 2s;
+constexpr Duration kEvidenceInterval = 5ms;
+static_assert(kEvidencePatience > StateWitness::kTimeToNoticeMending);
 
 }  // namespace
-
-std::string_view name_of(Outcome::Status status) {
-    constexpr std::array kNames{"passed", "failed", "not reached"};
-    return kNames.at(static_cast<size_t>(status));
-}
 
 Player::Player(Scheduler& scheduler, Scenario scenario, uint64_t seed, Inject inject)
     : scheduler_(scheduler),
       scenario_(std::move(scenario)),
       random_(seed),
       inject_(std::move(inject)),
+      witness_(scenario_),
       wake_up_(scheduler, [] {}),
       is_finished_(scenario_.steps.empty()),
       round_start_(scheduler.now()),
@@ -65,6 +38,7 @@ void Player::note_workload_ended() {
 }
 
 void Player::advance(const Observation& observation, uint64_t writes) {
+    witness_.observe(observation);
     while (!is_finished_) {
         const Step& step = scenario_.steps[step_];
         if (!step_start_) {
@@ -82,8 +56,8 @@ void Player::advance(const Observation& observation, uint64_t writes) {
             progress = perform(*expectation, observation);
         } else if (const auto* pause = std::get_if<Pause>(&step.action)) {
             progress = wait_until(*step_start_ + pause->length);
-        } else if (has_workload_ended_ || writes > writes_at_step_start_) {
-            progress = Progress::done;
+        } else {
+            progress = wait_for_writes(writes);
         }
         if (progress == Progress::waiting) {
             return;
@@ -107,9 +81,9 @@ Player::Progress Player::perform(const Injection& injection) {
         return injection_ == InjectionState::done ? Progress::done : Progress::waiting;
     }
     injection_ = InjectionState::under_way;
-    const size_t choice = random_.below(injection.choices.size());
-    const Fault& fault = injection.choices[choice];
-    const Source source{injection.lines[choice], fault.to_string()};
+    const Fault& fault = injection.choices[random_.below(injection.choices.size())];
+    const Source source{fault.line, fault.to_string()};
+    witness_.note_fault(fault, scheduler_.now());
     inject_(fault, [this, source](const Result<void>& injected) {
         if (!injected) {
             score(source, Outcome::Status::failed, injected.error().message);
@@ -124,14 +98,40 @@ Player::Progress Player::perform(const StateExpectation& expectation,
                                  const Observation& observation) {
     const Source& source = scenario_.steps[step_].source;
     const std::string waited = format_duration(scheduler_.now() - *step_start_);
-    if (observation.shows(expectation.subject, expectation.state)) {
-        score(source, Outcome::Status::passed, "after " + waited);
-    } else if (wait_until(*step_start_ + expectation.within) == Progress::done) {
+    const Instant now = scheduler_.now();
+    const Instant deadline = *step_start_ + expectation.within;
+    if (!witness_.asked_at()) {
+        witness_.ask(now);
+    }
+    if (!observation.shows(expectation.subject, expectation.state)) {
+        if (wait_until(deadline) == Progress::waiting) {
+            return Progress::waiting;
+        }
         score(source, Outcome::Status::failed,
               fmt::format("it was {} after {}", observation.state_of(expectation.subject), waited));
+        return Progress::done;
+    }
+    const std::string_view doubt = witness_.doubt(expectation, observation, now);
+    if (doubt.empty()) {
+        score(source, Outcome::Status::passed, "after " + waited);
+    } else if (now < deadline + kEvidencePatience) {
+        wake_up_.arm_after(kEvidenceInterval);
+        return Progress::waiting;
     } else {
+        score(source, Outcome::Status::failed,
+              fmt::format("it still seemed {} after {}, but {}", expectation.state, waited, doubt));
+    }
+    return Progress::done;
+}
+
+Player::Progress Player::wait_for_writes(uint64_t writes) {
+    if (writes > writes_at_step_start_) {
+        return Progress::done;
+    }
+    if (!has_workload_ended_) {
         return Progress::waiting;
     }
+    score(scenario_.steps[step_].source, Outcome::Status::failed, "the workload ended first");
     return Progress::done;
 }
 
@@ -153,6 +153,7 @@ void Player::score(const Source& source, Outcome::Status status, const std::stri
 void Player::go_to_next_step() {
     last_step_end_ = scheduler_.now();
     step_start_.reset();
+    witness_.stop_asking();
     injection_ = InjectionState::not_started;
     if (++step_ < scenario_.steps.size()) {
         return;
@@ -163,17 +164,24 @@ void Player::go_to_next_step() {
     round_start_ = scheduler_.now();
 }
 
+// A scenario without end stops wherever the command does, but not before it has done anything.
+bool Player::has_got_going(const Recording& recording) const {
+    const bool awaits_writes = std::holds_alternative<WaitForWrites>(scenario_.steps[step_].action);
+    return round_ > 1 ||
+           (!awaits_writes && (recording.faults_injected > 0 || !scenario_.has_faults()));
+}
+
 std::vector<Outcome> Player::outcomes(const Recording& recording) const {
     std::map<size_t, Outcome> by_line = outcomes_;
-    for (const RunExpectation& expectation : scenario_.expectations) {
-        by_line[expectation.source.line] = judge_run(expectation, recording);
+    for (const Outcome& outcome : judge_run(scenario_, recording)) {
+        by_line[outcome.line] = outcome;
     }
     std::vector<Outcome> all;
     all.reserve(by_line.size() + 1);
     for (const auto& [line, outcome] : by_line) {
         all.push_back(outcome);
     }
-    if (!is_finished_ && !is_endless()) {
+    if (!is_finished_ && (!is_endless() || !has_got_going(recording))) {
         all.push_back({"the scenario runs to its end", 0, Outcome::Status::failed,
                        fmt::format("stopped at line {}", scenario_.steps[step_].source.line)});
     }

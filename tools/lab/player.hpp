@@ -3,23 +3,12 @@
 #include <functional>
 #include <map>
 
-#include "tools/lab/recorder.hpp"
-#include "tools/lab/scenario.hpp"
+#include "tools/lab/judgement.hpp"
+#include "tools/lab/state_witness.hpp"
 #include "transport/io/random.hpp"
 #include "transport/io/scheduler.hpp"
 
 namespace twinpath::lab {
-
-// How one expectation came out.
-struct Outcome {
-    enum class Status { passed, failed, not_reached };
-
-    std::string name;
-    size_t line = 0;  // in the scenario, or 0
-    Status status = Status::not_reached;
-    std::string detail;
-};
-std::string_view name_of(Outcome::Status status);
 
 // Takes a scenario's steps in order, and keeps the score.
 class Player : Pinned {
@@ -36,6 +25,8 @@ public:
     // There will be no more writes to wait for.
     void note_workload_ended();
 
+    // While an expectation waits to hear from the paths. The caller probes them.
+    std::optional<Instant> asked_at() const { return witness_.asked_at(); }
     const Scenario& scenario() const { return scenario_; }
     bool is_finished() const { return is_finished_; }
     bool is_endless() const { return !scenario_.rounds; }
@@ -48,14 +39,17 @@ private:
 
     Progress perform(const Injection& injection);
     Progress perform(const StateExpectation& expectation, const Observation& observation);
+    Progress wait_for_writes(uint64_t writes);
     Progress wait_until(Instant time);
     void score(const Source& source, Outcome::Status status, const std::string& detail);
     void go_to_next_step();
+    bool has_got_going(const Recording& recording) const;
 
     Scheduler& scheduler_;
     Scenario scenario_;
     Random random_;
     Inject inject_;
+    StateWitness witness_;
     Timer wake_up_;
 
     bool is_finished_ = false;

@@ -153,6 +153,7 @@ bool Recorder::follow(OpenFault& open, bool has_doubt) {
         is_well &= !strikes(open, recording_.paths[index]) || is_up(tracks_[index].condition);
     }
     const bool was_well = std::exchange(open.is_well, is_well);
+    open.unwell_until = is_well && was_well ? open.unwell_until : now;
     if (!is_well || !fault.end || now < *fault.end) {
         open.well_since.reset();
         return true;
@@ -177,26 +178,37 @@ void Recorder::note_request(Duration latency, bool is_write, bool has_failed, In
     const RequestTotals request{1, has_failed ? 1U : 0U, latency, latency};
     recording_.requests.add(request);
     recording_.samples.back().requests.add(request);
-    recording_.writes += is_write ? 1 : 0;
+    recording_.workload_requests += is_workload_running_ ? 1 : 0;
+    recording_.workload_writes += is_workload_running_ && is_write ? 1 : 0;
+    const Duration submitted = recording_.length - latency;
     for (const OpenFault& open : open_) {
-        Duration& longest = recording_.faults[open.index].longest_request;
-        longest = std::max(longest, latency);
+        FaultRecord& fault = recording_.faults[open.index];
+        fault.longest_request = std::max(fault.longest_request, latency);
+        // What strikes once takes no time, so its aftermath counts.
+        const bool has_met = !fault.end || fault.end == fault.start ||
+                             submitted <= std::max(*fault.end, open.unwell_until);
+        fault.requests += is_workload_running_ && has_met ? 1 : 0;
     }
 }
 
-void Recorder::note_fault(const Fault& fault, Instant now) {
+std::optional<size_t> Recorder::note_fault(const Fault& fault, Instant now) {
     advance_to(now);
     const bool only_ends_crash = end_faults_mended_by(fault) && fault.kind == Fault::Kind::restart;
     if (fault.mends() || only_ends_crash || ++recording_.faults_injected > Recording::kMaxFaults) {
-        return;
+        return std::nullopt;
     }
     FaultRecord record{fault.subject, fault.to_string(), recording_.length};
+    record.line = fault.line;
+    if (fault.writes_awaited > 0) {
+        record.has_struck = false;
+    }
     if (fault.duration) {
         record.end = record.start + *fault.duration;
     }
     open_.push_back({recording_.faults.size(), fault.name(), fault.can_fail_paths,
                      is_mild_fault(fault.name())});
     recording_.faults.push_back(std::move(record));
+    return open_.back().index;
 }
 
 bool Recorder::end_faults_mended_by(const Fault& fault) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "tools/lab/fault.hpp"
 #include "tools/lab/observation.hpp"
@@ -38,6 +39,8 @@ struct PathRecord {
 };
 
 struct FaultRecord {
+    bool has_met_io() const { return has_struck.value_or(requests > 0); }
+
     std::string subject;
     std::string text;
     Duration start{};
@@ -49,6 +52,9 @@ struct FaultRecord {
     // From its end until those paths were all up again, if one was not.
     std::optional<Duration> recover;
     Duration longest_request{};
+    uint64_t requests = 0;  // of the workload, in flight while the fault or its effects lasted
+    std::optional<bool> has_struck;  // for one that waits for a write
+    size_t line = 0;                 // in the scenario, or 0
 };
 
 // One run. Times count from its start, and its size is bounded however long it takes.
@@ -64,7 +70,9 @@ struct Recording {
     std::vector<FaultRecord> faults;  // the first ones
     uint64_t faults_injected = 0;
     RequestTotals requests;
-    uint64_t writes = 0;
+    // Without what a file system does by itself once the workload has ended, or to unmount.
+    uint64_t workload_requests = 0;
+    uint64_t workload_writes = 0;
 };
 
 class Recorder {
@@ -73,8 +81,13 @@ public:
 
     void observe(const Observation& observation, Instant now);
     void note_request(Duration latency, bool is_write, bool has_failed, Instant now);
-    // Its subject is not "any".
-    void note_fault(const Fault& fault, Instant now);
+    // Its subject is not "any". Gives its place among the recording's faults, if it has one.
+    std::optional<size_t> note_fault(const Fault& fault, Instant now);
+    void note_strike(size_t fault) { recording_.faults.at(fault).has_struck = true; }
+    // Returns what it was.
+    bool set_workload_running(bool is_running) {
+        return std::exchange(is_workload_running_, is_running);
+    }
 
     const Recording& recording() const { return recording_; }
     // Whether every fault that ends by itself has ended, and its effects too.
@@ -96,6 +109,7 @@ private:
         bool awaits_fence = false;
         bool is_well = true;  // the paths that it strikes are up
         std::optional<Duration> well_since;
+        Duration unwell_until{};
     };
 
     void advance_to(Instant now);
@@ -112,6 +126,7 @@ private:
 
     Instant start_;
     Recording recording_;
+    bool is_workload_running_ = true;
     DiskState disk_ = DiskState::healthy;
     std::vector<PathTrack> tracks_;
     std::vector<OpenFault> open_;

@@ -32,10 +32,9 @@ Result<size_t> fit_choices(Injection& injection, const Rig& rig, std::string_vie
         const Result<void> verdict = rig.admits(injection.choices[index]);
         if (verdict) {
             admitted.choices.push_back(injection.choices[index]);
-            admitted.lines.push_back(injection.lines[index]);
             continue;
         }
-        const Error error = at_line(name, injection.lines[index], verdict.error());
+        const Error error = at_line(name, injection.choices[index].line, verdict.error());
         // A wrong name or number is a mistake, whatever the other choices are.
         if (verdict.error().code != Errc::unsupported) {
             return error;

@@ -152,7 +152,7 @@ private:
         const Result<Fault> fault = parse_fault(words);
         TWINPATH_TRY(fault);
         injection.choices.push_back(*fault);
-        injection.lines.push_back(source_.line);
+        injection.choices.back().line = source_.line;
         return {};
     }
 
@@ -232,6 +232,13 @@ private:
 };
 
 }  // namespace
+
+bool Scenario::has_faults() const {
+    return std::ranges::any_of(steps, [](const Step& step) {
+        const auto* injection = std::get_if<Injection>(&step.action);
+        return injection != nullptr && !std::ranges::all_of(injection->choices, &Fault::mends);
+    });
+}
 
 bool Scenario::can_end_target_process() const {
     return std::ranges::any_of(steps, [](const Step& step) {

@@ -18,7 +18,6 @@ struct Source {
 
 struct Injection {
     std::vector<Fault> choices;  // the seed picks one
-    std::vector<size_t> lines;   // of each
 };
 
 // Holds up the timeline until it is so, and fails if that takes too long.
@@ -32,7 +31,7 @@ struct Pause {
     Duration length{};
 };
 
-// Until a write completes, or the workload has ended.
+// Until a write completes. It fails if the workload ends first.
 struct WaitForWrites {};
 
 struct Step {
@@ -53,6 +52,7 @@ struct RunExpectation {
 };
 
 struct Scenario {
+    bool has_faults() const;
     bool can_end_target_process() const;
 
     std::string name;

@@ -10,7 +10,8 @@ namespace {
 // Less than the command line waits for us, so that the user gets the real cause.
 constexpr Duration kTargetAnswerPatience = 4s;
 constexpr Duration kReconnectPause = 20ms;
-constexpr size_t kLongestTargetReply = 4 * kKiB;
+constexpr size_t kLongestTargetReply = 16 * kMiB;  // the status of one with many LUNs
+constexpr size_t kTargetReplyChunk = 16 * kKiB;
 
 }  // namespace
 
@@ -51,7 +52,7 @@ void TargetClient::connect() {
 }
 
 void TargetClient::receive() {
-    std::array<char, kLongestTargetReply> chunk{};
+    std::array<char, kTargetReplyChunk> chunk{};
     const ssize_t count = recv(socket_.get(), chunk.data(), chunk.size(), MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) {
         return;
@@ -68,10 +69,10 @@ void TargetClient::receive() {
     const Result<std::string> reply = host::decode_reply(reply_).value_or(Error{
         Errc::malformed,
         quoted_text(control_path_) + " gave no proper answer; check that it is a control socket"});
-    finish(reply ? Result<void>{} : Error{reply.error().code, printable(reply.error().message)});
+    finish(reply ? reply : Error{reply.error().code, printable(reply.error().message)});
 }
 
-void TargetClient::finish(const Result<void>& result) {
+void TargetClient::finish(const Result<std::string>& result) {
     const Done done = std::move(requests_.front().done);
     requests_.pop_front();
     watcher_.reset();

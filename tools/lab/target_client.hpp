@@ -11,7 +11,7 @@ namespace twinpath::lab {
 // may be frozen, and this process has a disk to serve.
 class TargetClient : Pinned {
 public:
-    using Done = std::function<void(const Result<void>&)>;
+    using Done = std::function<void(const Result<std::string>&)>;
 
     TargetClient(EventLoop& loop, std::string control_path);
 
@@ -27,7 +27,7 @@ private:
     void start_next();
     void connect();
     void receive();
-    void finish(const Result<void>& result);
+    void finish(const Result<std::string>& result);
 
     EventLoop& loop_;
     std::string control_path_;

@@ -54,6 +54,20 @@ TEST_F(RecorderTest, TimesDetectionFencingAndRecoveryOfTheFaultThatStruck) {
     EXPECT_EQ(recording.paths[1].failures, 0U);
 }
 
+TEST_F(RecorderTest, AFaultIsMetOnlyByTheWorkloadsRequestsWhileItLasts) {
+    recorder.note_request(1ms, true, false, Instant(900ms));
+    fault_at(1s, {"hca0", "cut", "for", "100ms"});
+    recorder.set_workload_running(false);
+    recorder.note_request(1ms, true, false, Instant(1050ms));
+    recorder.set_workload_running(true);
+    recorder.note_request(1ms, false, false, Instant(1150ms));
+    EXPECT_FALSE(recording.faults.at(0).has_met_io());
+    recorder.note_request(70ms, false, false, Instant(1160ms));
+    EXPECT_TRUE(recording.faults.at(0).has_met_io());
+    EXPECT_EQ(recording.workload_requests, 3U);
+    EXPECT_EQ(recording.workload_writes, 1U);
+}
+
 TEST_F(RecorderTest, StaysBoundedAndKeepsItsTotalsInALongRun) {
     constexpr uint64_t kSeconds = 6000;
     observe_at(0s);

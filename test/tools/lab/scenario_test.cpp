@@ -10,6 +10,8 @@ namespace {
 using test::fails_with;
 using test::must;
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
 
 constexpr Rig kLabRig{.hcas = 2,
                       .has_target_control = true,
@@ -17,7 +19,8 @@ constexpr Rig kLabRig{.hcas = 2,
                       .target_luns = 1,
                       .target_ports = 2};
 
-// Plays a scenario in virtual time, against paths that `down` fails and `clear` mends.
+// Plays a scenario in virtual time, against paths that `down` fails and `clear` mends. After
+// `cut` they seem well, but do not answer.
 struct Performance {
     explicit Performance(std::string_view text, uint64_t seed = 1)
         : player(scheduler, must(parse_scenario(text, "test")), seed,
@@ -26,15 +29,19 @@ struct Performance {
     void inject(const Fault& fault, const Player::Done& done) {
         injected.push_back(std::to_string((scheduler.now() - start) / 1ms) + " " +
                            fault.to_string());
-        if (fault.name() == "down" || fault.name() == "clear") {
+        if (fault.name() == "down" || (fault.name() == "clear" && notices_mending)) {
             observation.paths[0].condition =
                 fault.mends() ? PathCondition::active : PathCondition::failed;
+        }
+        if (fault.name() == "cut") {
+            observation.paths[0].has_answered = false;
         }
         done(fault.name() == "busy" ? Error{Errc::rejected, "refused"} : Result<void>{});
     }
 
     bool play(Duration limit = 1min) {
         const auto has_finished = [this] {
+            observation.asked_at = player.asked_at();
             player.advance(observation, writes);
             return player.is_finished();
         };
@@ -52,7 +59,8 @@ struct Performance {
 
     SimScheduler scheduler;
     Instant start = scheduler.now();
-    Observation observation{.paths = {{"a", "hca0"}}};
+    Observation observation{.paths = {{.id = "a", .hca = "hca0", .has_answered = true}}};
+    bool notices_mending = true;
     uint64_t writes = 0;
     std::vector<std::string> injected;
     Player player;
@@ -174,12 +182,92 @@ TEST(PlayerTest, JudgesTheWholeRun) {
         "expect no errors\nexpect errors\nexpect stall under 1s\nexpect stall under 3s\n"
         "expect hca0 never fails\nexpect hca1 never fails");
     const Recording recording{.paths = {{"a", "hca0", 0, 2}, {"b", "hca1"}},
-                              .requests = {.count = 9, .errors = 1, .longest = 2s}};
+                              .requests = {.count = 9, .errors = 1, .longest = 2s},
+                              .workload_requests = 9};
     EXPECT_THAT(performance.score(recording),
                 ElementsAre("1 failed: 1 of 9 requests failed", "2 passed: 1 of 9 requests failed",
                             "3 failed: the longest request took 2s",
                             "4 passed: the longest request took 2s", "5 failed: 2 failures",
                             "6 passed: 0 failures"));
+}
+
+TEST(PlayerTest, AGoodStateNeedsAnAnswerFromAfterTheFault) {
+    Performance performance(
+        "expect disk healthy\nhca0 cut\nexpect disk healthy\nexpect hca0 up within 1s");
+    ASSERT_TRUE(performance.play());
+    EXPECT_THAT(
+        performance.score(),
+        ElementsAre(StartsWith("1 passed"),
+                    "3 failed: it still seemed healthy after 2s, but a path has not answered since",
+                    StartsWith("4 failed: it still seemed up after 3s")));
+}
+
+TEST(PlayerTest, ABadStateMustOutlastItsMending) {
+    for (const bool recovers : {true, false}) {
+        Performance performance("hca0 down\nhca0 clear\nexpect hca0 failed");
+        performance.notices_mending = false;
+        ASSERT_FALSE(performance.play(500ms));
+        if (recovers) {
+            performance.observation.paths[0].condition = PathCondition::active;
+        }
+        ASSERT_TRUE(performance.play());
+        EXPECT_THAT(performance.score(),
+                    ElementsAre(StartsWith(recovers ? "3 failed" : "3 passed")));
+    }
+}
+
+TEST(PlayerTest, AfterARestartOnlyANewLoginCounts) {
+    Performance performance("target restart\nexpect disk healthy within 5s");
+    for (const PathCondition next : {PathCondition::failed, PathCondition::active}) {
+        ASSERT_FALSE(performance.play(1s));
+        performance.observation.paths[0].condition = next;
+        performance.observation.disk = is_up(next) ? DiskState::healthy : DiskState::queueing;
+    }
+    ASSERT_TRUE(performance.play());
+    EXPECT_THAT(performance.score(), ElementsAre(StartsWith("2 passed")));
+}
+
+TEST(PlayerTest, OnlyIoShowsThatAPortIsStillActive) {
+    Performance performance("target alua standby\nexpect hca0 active\nexpect hca0 active");
+    ASSERT_FALSE(performance.play(3s));
+    performance.observation.paths[0].bytes += 512;
+    ASSERT_TRUE(performance.play());
+    EXPECT_THAT(performance.score(),
+                ElementsAre(HasSubstr("no I/O has tried"), StartsWith("3 passed")));
+}
+
+TEST(PlayerTest, WaitingForWritesFailsIfTheWorkloadEndsFirst) {
+    Performance performance("wait for writes");
+    performance.player.note_workload_ended();
+    ASSERT_TRUE(performance.play());
+    EXPECT_THAT(performance.score(), ElementsAre("1 failed: the workload ended first"));
+}
+
+TEST(PlayerTest, AnEndlessScenarioMustHaveBegun) {
+    for (const char* text : {"after 5s hca0 down\nrepeat", "wait for writes\nwait 1s\nrepeat"}) {
+        Performance performance(text);
+        ASSERT_FALSE(performance.play(1s));
+        EXPECT_THAT(performance.score(), ElementsAre("0 failed: stopped at line 1"));
+    }
+}
+
+TEST(PlayerTest, NothingIsShownOfFaultsThatNoIoMet) {
+    Performance performance(
+        "expect no errors\nexpect stall under 1s\nexpect hca0 never fails\nhca0 cut\ntarget "
+        "hold-write");
+    ASSERT_TRUE(performance.play());
+    EXPECT_THAT(performance.score(),
+                testing::Each(HasSubstr("failed: the workload made no request")));
+    Recording recording{.faults = {{.line = 4}, {.requests = 5, .has_struck = false, .line = 5}},
+                        .workload_requests = 9};
+    const auto unmet = HasSubstr("failed: no I/O met a fault");
+    const auto missed = StartsWith("5 failed: it struck no write");
+    EXPECT_THAT(performance.score(recording), ElementsAre(unmet, unmet, unmet, missed));
+    recording.faults[0].requests = 1;
+    const auto passed = HasSubstr("passed");
+    EXPECT_THAT(performance.score(recording), ElementsAre(passed, passed, passed, missed));
+    recording.faults[1].has_struck = true;
+    EXPECT_THAT(performance.score(recording), ElementsAre(passed, passed, passed));
 }
 
 TEST(PlayerTest, ChaosFollowsFromItsSeedAndNeverEnds) {

@@ -83,11 +83,10 @@ std::string html_faults(const Recording& recording) {
         table_row("th", {"At", "Fault", "Lasted", "Detect", "Fence", "Recover", "Longest request"});
     for (const FaultRecord& fault : recording.faults) {
         const Duration end = std::min(fault.end.value_or(recording.length), recording.length);
-        html +=
-            table_row("td", {fmt::format("{:.2f}s", in_seconds(fault.start)), fault.text,
-                             end == fault.start ? "-" : format_duration(end - fault.start),
-                             format_time(fault.detect), format_time(fault.fence),
-                             format_time(fault.recover), format_duration(fault.longest_request)});
+        html += table_row("td", {fmt::format("{:.2f}s", in_seconds(fault.start)), fault.text,
+                                 end == fault.start ? "-" : format_duration(end - fault.start),
+                                 format_time(fault.detect), format_time(fault.fence),
+                                 format_time(fault.recover), format_longest_request(fault)});
     }
     html += "</table></div>";
     if (recording.faults_injected > recording.faults.size()) {
@@ -155,7 +154,9 @@ std::string as_html(const Report& report) {
     // What went wrong comes first.
     const std::string outcomes = html_outcomes(report);
     html += report.passed() ? "" : outcomes;
-    html += "<section>" + draw_chart(report.recording) + "</section>\n";
+    if (!report.recording.samples.empty()) {
+        html += "<section>" + draw_chart(report.recording) + "</section>\n";
+    }
     html += html_faults(report.recording);
     html += report.passed() ? outcomes : "";
     return html + html_setup(report) + "</body></html>\n";

@@ -25,7 +25,9 @@ Json fault_json(const FaultRecord& fault) {
             {"detect_seconds", seconds_or_null(fault.detect)},
             {"fence_seconds", seconds_or_null(fault.fence)},
             {"recover_seconds", seconds_or_null(fault.recover)},
-            {"longest_request_seconds", in_seconds(fault.longest_request)}};
+            {"longest_request_seconds", in_seconds(fault.longest_request)},
+            {"requests", fault.requests},
+            {"met_io", fault.has_met_io()}};
 }
 
 Json outcome_json(const Outcome& outcome) {

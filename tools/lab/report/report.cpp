@@ -58,6 +58,17 @@ Result<ReportFile> ReportFile::prepare(std::string_view path) {
     return ReportFile(name, format->second);
 }
 
+bool ReportFile::is_stream(const std::string& path) {
+    struct stat status{};
+    return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+bool ReportFile::holds(const Report& report) const {
+    const std::string text = format_(report);
+    const Result<std::string> stored = read_file(path_, text.size(), "cannot read the report");
+    return stored && *stored == text;
+}
+
 Result<void> ReportFile::write(const Report& report) const {
     const std::string text = format_(report);
     const FileDescriptor file(
@@ -85,6 +96,10 @@ std::string escape_markup(std::string_view text) {
         }
     }
     return escaped;
+}
+
+std::string format_longest_request(const FaultRecord& fault) {
+    return fault.has_met_io() ? format_duration(fault.longest_request) : "met no I/O";
 }
 
 std::string format_time(std::optional<Duration> time) {

@@ -36,8 +36,11 @@ class ReportFile {
 public:
     // Fails now if the file could not be written later, and leaves it as it is.
     static Result<ReportFile> prepare(std::string_view path);
+    // Whether there is a pipe or a device of that name.
+    static bool is_stream(const std::string& path);
 
     Result<void> write(const Report& report) const;
+    bool holds(const Report& report) const;
 
 private:
     using Format = std::string (*)(const Report&);
@@ -51,6 +54,8 @@ private:
 // For the formats.
 
 std::string escape_markup(std::string_view text);
+// What the workload saw of a fault.
+std::string format_longest_request(const FaultRecord& fault);
 // "-" where there was nothing to measure.
 std::string format_time(std::optional<Duration> time);
 

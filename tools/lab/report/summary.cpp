@@ -26,7 +26,7 @@ std::string summary_of_faults(const Recording& recording) {
     for (const FaultRecord& fault : shown) {
         text += row({fmt::format("{:.2f}s", in_seconds(fault.start)), fault.text,
                      format_time(fault.detect), format_time(fault.fence),
-                     format_time(fault.recover), format_duration(fault.longest_request)});
+                     format_time(fault.recover), format_longest_request(fault)});
     }
     if (recording.faults_injected > shown.size()) {
         text += fmt::format("  and {} more; --report lists them\n",
