@@ -37,6 +37,14 @@ expect_on_target() {
     target_status_is "$1" || fail "not so: $1"$'\n'"$(on_target status --json)"
 }
 
+# make_losing_twinpath FILE: a program that is twinpath, but loses one overwrite under --run, which
+# must come last.
+make_losing_twinpath() {
+    # shellcheck disable=SC2016  # it expands them itself
+    printf '#!/bin/bash\nexec %q "${@:1:$#-1}" "twinpath fault target lose-write; ${!#}"\n' "$build/twinpath" >"$1"
+    chmod +x "$1"
+}
+
 # A slow disk lets the queue fill, however fast or loaded this machine is.
 fio_reaches_depth_32_by_nbd() {
     start_both
@@ -107,7 +115,7 @@ fio_engine_stays_awake_while_fio_thinks() {
 
 fio_engine_fails_over() {
     start_engine_target "$1"
-    sed "s|^runtime=.*|runtime=50\nlink=$1\nstate_dir=$work/state|" "$fio_jobs/engine-verify.fio" >job.fio
+    sed "s|^loops=.*|loops=1000000\nlink=$1\nstate_dir=$work/state|" "$fio_jobs/engine-verify.fio" >job.fio
     start_fio --output-format=json --output="$work/report" job.fio
     local reads
     TWINPATH_CONTROL=$work/twinpath-fio.control
@@ -135,11 +143,28 @@ fio_engine_outlives_a_killed_shm_target() {
     expect_report '.jobs[0].error == 0'
 }
 
+# On a blank disk the first overwrite comes in the second pass, which here is the last.
 fio_engine_job_notices_a_lost_overwrite() {
     start_engine_target roce
-    sed "s|^runtime=.*|runtime=50\nstate_dir=$work/state|" "$fio_jobs/engine-verify.fio" >job.fio
+    sed "s|^loops=.*|loops=2\nstate_dir=$work/state|" "$fio_jobs/engine-verify.fio" >job.fio
     on_target fault target lose-write
     ! fio job.fio 2>errors || fail "the job passed"
+    grep 'verify: bad header numberio' errors
+}
+
+fio_nbd_job_notices_a_lost_overwrite_in_its_last_pass() {
+    prepare
+    if grep -E '^(runtime|time_based)' "$fio_jobs"/*-verify.fio; then fail "some writes go unverified"; fi
+    sed 's/^loops=.*/loops=2/' "$fio_jobs/nbd-verify.fio" >job.fio
+    twinpath lab --lun mem:16M --run 'fio job.fio'
+    exits_with 1 twinpath lab --lun mem:16M --run 'twinpath fault target lose-write && fio job.fio' 2>errors
+    grep 'verify: bad header numberio' errors
+}
+
+the_demo_notices_a_lost_overwrite() {
+    prepare
+    make_losing_twinpath losing
+    exits_with 1 env TWINPATH="$work/losing" "$here/../../tools/demo/run" 2>errors
     grep 'verify: bad header numberio' errors
 }
 
@@ -185,5 +210,7 @@ run_case fio_engine_shares_one_stack
 run_case fio_engine_stays_awake_while_fio_thinks
 run_case fio_engine_outlives_a_killed_shm_target
 run_case fio_engine_job_notices_a_lost_overwrite
+run_case fio_nbd_job_notices_a_lost_overwrite_in_its_last_pass
+run_case the_demo_notices_a_lost_overwrite
 run_case fio_engine_stops_when_interrupted_in_an_outage
 run_case fio_engine_names_what_is_wrong
