@@ -152,6 +152,50 @@ metrics_are_served_past_silent_clients() {
 }
 run_case metrics_are_served_past_silent_clients
 
+# series_of FILE VALUES: each sample that the rules may use, for promtool, with "@" for its value.
+series_of() {
+    grep -E '^twinpath_(disk_state|disk_failed|events|lun_size)' "$1" | jq -R --arg values "$2" '
+        capture("(?<labels>.*)} (?<value>.*)") as $sample |
+        {series: ($sample.labels + ",job=\"twinpath\",instance=\"host\"}"), values: ($values | gsub("@"; $sample.value))}'
+}
+
+up_is() { jq -n --arg values "$1" '{series: "up{job=\"twinpath\",instance=\"host\"}", values: $values}'; }
+
+# alerts_are NAME...: those that fire after ten minutes of the series on standard input.
+alerts_are() {
+    jq -s '{rule_files: ["rules.yml"], tests: [{interval: "1m", input_series: ., promql_expr_test: [{
+        expr: "count by (alertname) (ALERTS{alertstate=\"firing\"})", eval_time: "10m",
+        exp_samples: [$ARGS.positional[] | {labels: "{alertname=\"\(.)\"}", value: 1}]}]}]}' --args "$@" >test.yml
+    promtool test rules test.yml
+}
+
+the_manuals_alerts_fire() {
+    command -v promtool >/dev/null || skip "it needs promtool"
+    start_both
+    sed -n '/^```yaml/,/^```$/{/^```/!p}' "$here/../../docs/operating.md" >rules.yml
+    await_status '.disks[0].state == "healthy"'
+    twinpath metrics >well
+    on_target metrics >target
+    promtool check metrics <well
+    twinpath fault hca0 down
+    await_status '.disks[0].state == "degraded"'
+    twinpath metrics >degraded
+
+    { up_is 1x10 && series_of well @x10; } | alerts_are
+    { up_is 1x10 && series_of degraded @x10; } | alerts_are TwinpathPathMissing
+    # The attach dies, and the exporter answers 503; or it finds a target instead; or it is gone.
+    { up_is '1x4 0x5' && series_of well '@x4 stale'; } | alerts_are TwinpathDown
+    { up_is 1x10 && series_of target @x10; } | alerts_are TwinpathDown
+    alerts_are TwinpathNotScraped </dev/null
+    local counter
+    for counter in failed_requests:IoErrors {cache_lost,key_lost,store_failed}:DataAtRisk; do
+        grep "${counter%:*}" well >rising
+        grep -v "${counter%:*}" well >steady
+        { up_is 1x10 && series_of steady @x10 && series_of rising '0x8 1 1'; } | alerts_are "Twinpath${counter#*:}"
+    done
+}
+run_case the_manuals_alerts_fire
+
 doctor_finds() { json_is "any(.checks[]; $1)" doctor.json; }
 
 doctor_says_what_to_mend() {
