@@ -28,13 +28,13 @@ Result<void> check_hca(const Rig& rig, const std::string& subject) {
 Result<size_t> fit_choices(Injection& injection, const Rig& rig, std::string_view name) {
     Injection admitted;
     std::optional<Error> first_error;
-    for (size_t index = 0; index < injection.choices.size(); ++index) {
-        const Result<void> verdict = rig.admits(injection.choices[index]);
+    for (const Fault& choice : injection.choices) {
+        const Result<void> verdict = rig.admits(choice);
         if (verdict) {
-            admitted.choices.push_back(injection.choices[index]);
+            admitted.choices.push_back(choice);
             continue;
         }
-        const Error error = at_line(name, injection.choices[index].line, verdict.error());
+        const Error error = at_line(name, choice.line, verdict.error());
         // A wrong name or number is a mistake, whatever the other choices are.
         if (verdict.error().code != Errc::unsupported) {
             return error;
