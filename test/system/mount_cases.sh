@@ -133,3 +133,45 @@ a_failed_attach_leaves_no_runtime_directory() {
         --connect-timeout 100ms
 }
 run_case a_failed_attach_leaves_no_runtime_directory
+
+mkfs_finds_data_past_the_start_and_logs_what_it_formats() {
+    prepare_mount
+    local lab=(twinpath lab --lun disk.img --mount mnt --mkfs ext4 --run true)
+    truncate -s 32M disk.img
+    mkfs.ext4 -q -E offset=$((9 << 20)) disk.img 16M
+    cp disk.img before
+    refuses 1 "at byte $(((9 << 20) + 1025))" "${lab[@]}"
+    cmp disk.img before
+    "${lab[@]}" --overwrite 2>log
+    grep -E 'formatting LUN 0 \(\w+\), of 32 MiB' log
+}
+run_case mkfs_finds_data_past_the_start_and_logs_what_it_formats
+
+nbd_cannot_write_beneath_the_mount() {
+    prepare_mount
+    start_target --lun mem:16M --lun mem:16M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    nbdinfo --is read-only "$nbd"
+    await_status '.disks | length == 2'
+    [ "$(nbdinfo --list --json "$nbd" | jq -c '[.exports[].is_read_only]')" = '[true,false]' ]
+}
+run_case nbd_cannot_write_beneath_the_mount
+
+a_read_only_attach_replays_no_journal() {
+    prepare_mount
+    mkfs.ext4 -q disk.img 16M
+    debugfs -w -R 'feature needs_recovery' disk.img
+    cp disk.img before
+    refuses 1 "journal must be replayed" twinpath lab --lun disk.img --read-only --mount mnt --run true
+    cmp disk.img before
+}
+run_case a_read_only_attach_replays_no_journal
+
+a_mount_may_not_hide_twinpaths_own_files() {
+    prepare_mount
+    local option
+    for option in --state-dir --control --nbd; do
+        refuses 2 "would hide" twinpath attach "${both_paths[@]}" --mount mnt "$option" "mnt/$option"
+    done
+}
+run_case a_mount_may_not_hide_twinpaths_own_files

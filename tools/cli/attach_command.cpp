@@ -18,6 +18,8 @@ Result<int> run_attach(const Arguments& arguments) {
     const std::optional<std::string> state_dir = arguments.value("state-dir");
     TWINPATH_ASSIGN(options->initiator.state_directory,
                     state_dir ? host::private_directory(*state_dir) : host::state_directory());
+    TWINPATH_TRY(host::check_outside_mount(options->exports, options->control_path));
+    TWINPATH_TRY(host::check_outside_mount(options->exports, *options->initiator.state_directory));
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
     std::set<IpAddress> hcas;

@@ -156,8 +156,11 @@ std::vector<Command> control_commands() {
         {.name = "detach",
          .summary = "Unmount, flush and stop",
          .usage = "[--force]",
+         .details = "Unless nobody uses the disk and all its data can be written and flushed, it "
+                    "refuses, and the\ndisk stays in service. If data may have been lost, it says "
+                    "so and exits with 1.",
          .example = "twinpath detach",
-         .options = {{"force", "", "even if the disk is in use, or I/O waits for a path"},
+         .options = {{"force", "", "never refuse; data that cannot be written is lost"},
                      whom_to_ask_option()},
          .run = run_detach}};
 }

@@ -5,12 +5,15 @@ twinpath_library(twinpath_export FOLDER tools
   SOURCES
     block/attachment.cpp
     block/block_server.cpp
+    block/data_search.cpp
     block/device_link.cpp
     block/file_system.cpp
     block/footprint.cpp
     block/fuse_file.cpp
     block/held_device.cpp
+    block/held_mount.cpp
     block/helper_process.cpp
+    block/keeper.cpp
     block/kernel_disk.cpp
     block/loop_device.cpp
     block/mount_table.cpp

@@ -21,8 +21,10 @@ twinpath_library(twinpath_initiator_host FOLDER tools
 
 twinpath_library(twinpath_host FOLDER tools
   SOURCES
+    disk_drain.cpp
     front_ends.cpp
     target_host.cpp
     target_status_json.cpp
+    wind_down.cpp
   USES twinpath_initiator_host twinpath_export twinpath_target
   PRIVATELY_USES nlohmann_json::nlohmann_json)

@@ -2,40 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "tools/export/ublk/control.hpp"
 #include "tools/host/directories.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::host {
 namespace {
 
-// How long stopping waits for a disk that has I/O and no path.
-constexpr Duration kOutagePatience = 2s;
-constexpr Duration kCheckInterval = 10ms;
+constexpr Duration kShutDownPatience = 2s;
 constexpr int kMaxBlockDevices = 256;
 constexpr const char* kLinkDirectory = "/dev/disk/by-id";
-
-struct Flush final : mpio::Request {
-    explicit Flush(const mpio::Disk& disk) : cursor(disk.new_loss_cursor()) {
-        operation = mpio::Operation::flush;
-        loss_cursor = &cursor;
-    }
-    void on_complete(mpio::IoStatus status) override { result = status; }
-
-    mpio::LossCursor cursor;
-    std::optional<mpio::IoStatus> result;
-};
-
-// Shared, because the answer may come after the caller has stopped waiting.
-struct Pending {
-    exports::KernelDisk::Completion completion() const {
-        return [slot = result](Result<void> outcome) { *slot = std::move(outcome); };
-    }
-    bool is_done() const { return result->has_value(); }
-
-    std::shared_ptr<std::optional<Result<void>>> result =
-        std::make_shared<std::optional<Result<void>>>();
-};
 
 // The same name in every run, by which a restart finds what a killed process left.
 Result<std::string> kernel_disk_dir(const ExportOptions& options, int slot) {
@@ -66,6 +45,11 @@ void remove_if_unused(const std::string& directory) {
     }
 }
 
+std::string name_for_messages(const mpio::Disk& disk) {
+    const std::optional<uint32_t> lun = srp::number_of(disk.identity().lun);
+    return lun ? fmt::format("LUN {} ({})", *lun, disk.wwid()) : "disk " + disk.wwid();
+}
+
 std::string percent_encoded(std::string_view path) {
     std::string encoded;
     for (const char character : path) {
@@ -94,6 +78,9 @@ Result<void> check_exports(const ExportOptions& options) {
         TWINPATH_TRY(exports::resolve_options(kernel_disk_options(options, "/")));
         return {};
     }
+    if (options.nbd_socket) {
+        TWINPATH_TRY(check_outside_mount(options, *options.nbd_socket));
+    }
     // A mount that a killed process left is ours only when seen from the same directory.
     const Result<std::string> directory = kernel_disk_dir(options, 0);
     TWINPATH_TRY(directory);
@@ -101,6 +88,21 @@ Result<void> check_exports(const ExportOptions& options) {
         exports::check_kernel_disk_support(kernel_disk_options(options, *directory));
     remove_if_unused(*directory);
     return support;
+}
+
+Result<void> check_outside_mount(const ExportOptions& options, const std::string& path) {
+    const auto as_directory = [](const std::string& name) {
+        std::error_code stale_mount;
+        const std::string resolved =
+            std::filesystem::weakly_canonical(absolute_path(name), stale_mount);
+        return (stale_mount ? absolute_path(name) : resolved) + '/';
+    };
+    if (options.mount_dir && as_directory(path).starts_with(as_directory(*options.mount_dir))) {
+        return Error{Errc::invalid_argument,
+                     fmt::format("a mount on {} would hide {}, which Twinpath needs; move either",
+                                 quoted_text(*options.mount_dir), quoted_text(path))};
+    }
+    return {};
 }
 
 FrontEnds::FrontEnds(EventLoop& loop, mpio::Multipath& multipath, ExportOptions options)
@@ -115,7 +117,7 @@ FrontEnds::~FrontEnds() {
             return std::ranges::all_of(
                 disks_, [](const auto& disk) { return disk->requests_in_flight() == 0; });
         },
-        kOutagePatience);
+        kShutDownPatience);
     kernel_disk_.reset();
     if (!kernel_disk_dir_.empty()) {
         remove_if_unused(kernel_disk_dir_);
@@ -136,27 +138,37 @@ Result<void> FrontEnds::start(mpio::Disk& chosen, const Interrupted& interrupted
     if (!options_.needs_kernel_disk()) {
         return {};
     }
-    TWINPATH_TRY(create_kernel_disk(exported));
-    const Pending started;
-    kernel_disk_->start(started.completion());
-    loop_.run_until([&] { return started.is_done() || interrupted(); });
-    return started.result->value_or(Error{Errc::timed_out, "stopped before the disk was ready"});
+    TWINPATH_TRY(create_kernel_disk(exported, name_for_messages(chosen)));
+    // Shared, because the answer may come after we have stopped waiting.
+    const auto started = std::make_shared<std::optional<Result<void>>>();
+    kernel_disk_->start([started](Result<void> outcome) { *started = std::move(outcome); });
+    loop_.run_until([&] { return started->has_value() || interrupted(); });
+    return started->value_or(Error{Errc::timed_out, "stopped before the disk was ready"});
 }
 
-exports::ExportedDisk& FrontEnds::export_disk(mpio::Disk& disk, bool is_default) {
-    disks_.push_back(std::make_unique<exports::ExportedDisk>(loop_, disk));
-    if (nbd_) {
-        nbd_->add_disk(*disks_.back(), is_default);
+exports::ExportedDisk& FrontEnds::export_disk(mpio::Disk& disk, bool is_chosen) {
+    drains_.emplace_back(loop_, disk);
+    exports::ExportedDisk& exported =
+        *disks_.emplace_back(std::make_unique<exports::ExportedDisk>(loop_, disk));
+    if (!nbd_) {
+        return exported;
     }
-    return *disks_.back();
+    if (is_chosen && options_.mount_dir) {
+        // A write from beneath would corrupt the mounted file system.
+        disks_.push_back(
+            std::make_unique<exports::ExportedDisk>(loop_, mounted_disk_for_nbd_.emplace(disk)));
+    }
+    nbd_->add_disk(*disks_.back(), is_chosen);
+    return exported;
 }
 
-Result<void> FrontEnds::create_kernel_disk(exports::ExportedDisk& disk) {
+Result<void> FrontEnds::create_kernel_disk(exports::ExportedDisk& disk, const std::string& name) {
     for (int slot = 0;; ++slot) {
         const Result<std::string> directory = kernel_disk_dir(options_, slot);
         TWINPATH_TRY(directory);
-        auto created =
-            exports::KernelDisk::create(loop_, disk, kernel_disk_options(options_, *directory));
+        exports::KernelDiskOptions options = kernel_disk_options(options_, *directory);
+        options.disk_name = name;
+        auto created = exports::KernelDisk::create(loop_, disk, options);
         if (created) {
             kernel_disk_ = *std::move(created);
             kernel_disk_dir_ = *directory;
@@ -180,98 +192,59 @@ std::string FrontEnds::device_path() const {
 }
 
 Result<void> FrontEnds::stop(bool force, const Interrupted& interrupted) {
-    if (!force) {
-        TWINPATH_TRY(refuse_if_busy());
-    }
-    Result<void> removed = stop_kernel_disk(force, interrupted);
-    if (!removed && !force && removed.error().code == Errc::in_use) {
-        return removed;
+    WindDown wind_down(loop_, drains_, kernel_disk_.get(), interrupted);
+    const Result<void> released = force ? wind_down.release_by_force() : release_gently(wind_down);
+    if (!force && !released && released.error().code == Errc::in_use) {
+        return released.error();
     }
     nbd_.reset();
-    const Result<void> flushed = flush_and_disconnect(interrupted);
-    return removed ? flushed : removed;
+    const Result<void> flushed = wind_down.flush_for_good();
+
+    // Nothing writes any more, and the paths are still up: the last chance to talk to the target.
+    multipath_.shut_down();
+
+    TWINPATH_TRY(released);
+    TWINPATH_TRY(check_for_untold_loss());
+    if (flushed) {
+        return {};
+    }
+    if (force) {
+        return Error{
+            Errc::io_error,
+            fmt::format("stopped with I/O that the target has not confirmed: {}; check the data",
+                        flushed.error().message)};
+    }
+    log::warning("all data was flushed, but the next mount may have a journal to replay: {}",
+                 flushed.error().message);
+    return {};
 }
 
-Result<void> FrontEnds::refuse_if_busy() const {
-    if (const mpio::Disk* disk = stuck_disk()) {
-        return Error{Errc::in_use,
-                     fmt::format("disk {} has I/O waiting for a path; restore one, or discard the "
-                                 "I/O with --force",
-                                 disk->wwid())};
+Result<void> FrontEnds::release_gently(WindDown& wind_down) {
+    TWINPATH_TRY(wind_down.refuse_without_path());
+    if (!nbd_) {
+        return wind_down.release_gently();
     }
-    if (nbd_ && nbd_->connection_count() > 0) {
+    if (nbd_->connection_count() > 0) {
         return Error{Errc::in_use, "an NBD client is connected; stop it, or use --force"};
     }
-    return {};
+    nbd_->set_detaching(true);
+    Result<void> released = wind_down.release_gently();
+    nbd_->set_detaching(false);
+    return released;
 }
 
-Result<void> FrontEnds::stop_kernel_disk(bool force, const Interrupted& interrupted) {
-    if (device_path().empty() && !force) {
-        return {};
-    }
-    if (!device_path().empty()) {
-        const Pending gentle;
-        kernel_disk_->stop(false, gentle.completion());
-        wait_while_paths_last([&] { return gentle.is_done(); }, interrupted);
-        if (gentle.is_done() && (**gentle.result || !force)) {
-            return **gentle.result;
+Result<void> FrontEnds::check_for_untold_loss() const {
+    for (const auto& disk : disks_) {
+        const mpio::CacheLosses losses = disk->cache_losses();
+        if (disk->has_untold_loss() || losses.count > losses.reported) {
+            return Error{
+                Errc::io_error,
+                fmt::format("detached, but the target lost its cache with writes to disk {} "
+                            "in it, and not every client was told; check the data",
+                            disk->wwid())};
         }
-    }
-    if (!kernel_disk_) {
-        return {};
-    }
-    const Pending forced;
-    kernel_disk_->stop(true, forced.completion());
-    loop_.run_until([&] { return forced.is_done(); });
-    return **forced.result;
-}
-
-Result<void> FrontEnds::flush_and_disconnect(const Interrupted& interrupted) {
-    const auto& disks = multipath_.disks();
-    const auto is_idle = [&] {
-        return std::ranges::all_of(
-            disks, [](const auto& disk) { return disk->requests_in_flight() == 0; });
-    };
-    const bool drained = wait_while_paths_last(is_idle, interrupted);
-    std::list<Flush> flushes;
-    for (const auto& disk : disks) {
-        if (disk->has_unflushed_writes()) {
-            disk->submit(flushes.emplace_back(*disk));
-        }
-    }
-    wait_while_paths_last(is_idle, interrupted);
-    multipath_.shut_down();
-    const auto succeeded = [](const Flush& flush) { return flush.result == mpio::IoStatus::ok; };
-    if (!drained || !std::ranges::all_of(flushes, succeeded) ||
-        std::ranges::any_of(disks_, &exports::ExportedDisk::has_untold_loss)) {
-        return Error{Errc::io_error,
-                     "stopped with I/O that the target has not confirmed; check the data"};
     }
     return {};
-}
-
-// Returns false if it gave up.
-bool FrontEnds::wait_while_paths_last(const std::function<bool()>& done,
-                                      const Interrupted& interrupted) {
-    Duration stuck_for{};
-    while (!loop_.run_until(done, kCheckInterval)) {
-        stuck_for = stuck_disk() != nullptr ? stuck_for + kCheckInterval : 0s;
-        if (stuck_for >= kOutagePatience || interrupted()) {
-            return false;
-        }
-    }
-    return true;
-}
-
-const mpio::Disk* FrontEnds::stuck_disk() const {
-    for (const auto& disk : multipath_.disks()) {
-        const mpio::DiskState state = disk->state();
-        if (disk->requests_in_flight() > 0 &&
-            (state == mpio::DiskState::queueing || state == mpio::DiskState::failed)) {
-            return disk.get();
-        }
-    }
-    return nullptr;
 }
 
 }  // namespace twinpath::host

@@ -3,6 +3,8 @@
 #include "mpio/multipath.hpp"
 #include "tools/export/block/kernel_disk.hpp"
 #include "tools/export/nbd/server.hpp"
+#include "tools/export/read_only_view.hpp"
+#include "tools/host/wind_down.hpp"
 
 namespace twinpath::host {
 
@@ -20,6 +22,10 @@ struct ExportOptions {
 // Finds what can be found wrong before any target is asked. Loads ublk if it may be of use.
 Result<void> check_exports(const ExportOptions& options);
 
+// Refuses a file of ours under the mount point. The mount would hide it, and writing it there we
+// would wait on our own disk.
+Result<void> check_outside_mount(const ExportOptions& options, const std::string& path);
+
 // All that exports the disks of one attach. Its calls run the loop, so none is for a callback.
 class FrontEnds : Pinned {
 public:
@@ -35,22 +41,22 @@ public:
     std::string nbd_uri() const;
     std::string device_path() const;
 
-    // Unmounts, flushes and disconnects. Without `force` it refuses, with Errc::in_use, while a
-    // disk is in use or has I/O waiting for a path. Any other error means that data may be lost.
+    // Unmounts, flushes and disconnects. Without `force` it refuses, with Errc::in_use, unless
+    // nobody uses the disks and all their data can be written and flushed; all then stays in
+    // service. Any other error comes once it has stopped, and says what may be lost.
     Result<void> stop(bool force, const Interrupted& interrupted);
 
 private:
-    exports::ExportedDisk& export_disk(mpio::Disk& disk, bool is_default);
-    Result<void> create_kernel_disk(exports::ExportedDisk& disk);
-    Result<void> refuse_if_busy() const;
-    Result<void> stop_kernel_disk(bool force, const Interrupted& interrupted);
-    Result<void> flush_and_disconnect(const Interrupted& interrupted);
-    bool wait_while_paths_last(const std::function<bool()>& done, const Interrupted& interrupted);
-    const mpio::Disk* stuck_disk() const;
+    exports::ExportedDisk& export_disk(mpio::Disk& disk, bool is_chosen);
+    Result<void> create_kernel_disk(exports::ExportedDisk& disk, const std::string& name);
+    Result<void> release_gently(WindDown& wind_down);
+    Result<void> check_for_untold_loss() const;
 
     EventLoop& loop_;
     mpio::Multipath& multipath_;
     ExportOptions options_;
+    std::list<DiskDrain> drains_;  // one for each disk, the chosen one first
+    std::optional<exports::ReadOnlyView> mounted_disk_for_nbd_;
     std::vector<std::unique_ptr<exports::ExportedDisk>> disks_;
     std::unique_ptr<exports::NbdServer> nbd_;
     std::string kernel_disk_dir_;

@@ -2,6 +2,7 @@ pkg_check_modules(nbd REQUIRED IMPORTED_TARGET libnbd)
 
 twinpath_test(export_test
   SOURCES
+    data_search_test.cpp
     exported_disk_test.cpp
     fake_device.cpp
     kernel_disk_test.cpp

@@ -28,6 +28,7 @@ void FakeDevice::submit(mpio::Request& request) {
     EXPECT_EQ(request.length % geometry_.block_size, 0U);
     EXPECT_EQ(request.length == 0, request.operation == Operation::flush);
     EXPECT_TRUE(fits_within(request.offset, request.length, geometry_.size));
+    stalled_ |= stalls_ && stalls_(request);
     queue_.push_back(&request);
     if (!timer_.armed()) {
         timer_.arm_after(kLatency);
@@ -36,6 +37,7 @@ void FakeDevice::submit(mpio::Request& request) {
 
 void FakeDevice::resume() {
     stalled_ = false;
+    stalls_ = nullptr;
     timer_.arm_after(kLatency);
 }
 
@@ -69,7 +71,8 @@ void FakeDevice::complete_some() {
             apply(request);
         }
         completed.push_back({request.operation, request.offset, request.length,
-                             request.force_unit_access, request.may_deallocate});
+                             request.force_unit_access, request.may_deallocate,
+                             request.must_deallocate});
         request.on_complete(status_);
     }
     timer_.arm_after(kLatency);

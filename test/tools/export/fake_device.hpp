@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "mpio/block_device.hpp"
@@ -20,6 +21,7 @@ public:
         uint64_t length;
         bool force_unit_access;
         bool may_deallocate;
+        bool must_deallocate;
     };
 
     static constexpr std::byte kTrimmed{0xdd};
@@ -30,11 +32,17 @@ public:
     const std::string& wwid() const override { return wwid_; }
     mpio::Geometry geometry() const override { return geometry_; }
     void submit(mpio::Request& request) override;
+    mpio::CacheLosses cache_losses() const override { return losses; }
 
     void stall() { stalled_ = true; }
+    // Stalls when a request that matches arrives.
+    void stall_at(std::function<bool(const mpio::Request&)> matches) {
+        stalls_ = std::move(matches);
+    }
     void resume();
     void fail_with(mpio::IoStatus status) { status_ = status; }
 
+    bool is_holding_requests() const { return stalled_ && !queue_.empty(); }
     size_t queued() const { return queue_.size(); }
     Buffer contents(uint64_t offset, size_t length) const;
 
@@ -44,6 +52,7 @@ public:
 
     size_t count(mpio::Operation operation) const;
     std::vector<Record> completed;
+    mpio::CacheLosses losses;
 
 private:
     void complete_some();
@@ -53,6 +62,7 @@ private:
     std::string wwid_;
     Random random_;
     FileDescriptor image_;
+    std::function<bool(const mpio::Request&)> stalls_;
     bool stalled_ = false;
     mpio::IoStatus status_ = mpio::IoStatus::ok;
     std::vector<mpio::Request*> queue_;

@@ -15,7 +15,8 @@ using exports::KernelDisk;
 using mpio::Operation;
 using tools::ChildProcess;
 
-constexpr mpio::Geometry kGeometry{.size = 320 * kMiB, .block_size = 4096, .can_trim = true};
+constexpr mpio::Geometry kGeometry{
+    .size = 320 * kMiB, .block_size = 4096, .can_trim = true, .can_zero_thinly = true};
 
 // The guest of test/interop runs these tests again, on ublk.
 exports::BlockDriver driver_under_test() {
@@ -80,6 +81,22 @@ protected:
     Result<void> stop(bool force) {
         Pending pending;
         kernel_disk->stop(force, into(pending));
+        return await(pending);
+    }
+
+    Result<void> stop_by_force_and_give_up() {
+        Pending pending;
+        kernel_disk->stop(true, into(pending));
+        kernel_disk->give_up("it stalls");
+        return await(pending);
+    }
+
+    // Gives up once the disk has stalled.
+    Result<void> stop_gently_and_give_up() {
+        Pending pending;
+        kernel_disk->stop(false, into(pending));
+        wait_until([&] { return pending || device->is_holding_requests(); });
+        kernel_disk->give_up("it stalls");
         return await(pending);
     }
 
@@ -196,9 +213,19 @@ TEST_F(Kernel, FlushFuaDiscardAndZeroingReachTheDisk) {
     EXPECT_EQ(last_after("sync $DEV").operation, Operation::flush);
     EXPECT_THAT(last_after("blkdiscard -f -o 1M -l 2M $DEV"),
                 FieldsAre(uses_ublk() ? Operation::trim : Operation::write_zeroes, kMiB, 2 * kMiB,
-                          false, !uses_ublk()));
+                          false, !uses_ublk(), !uses_ublk()));
     EXPECT_THAT(last_after("blkdiscard -f -z -o 1M -l 2M $DEV"),
-                FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, false));
+                FieldsAre(Operation::write_zeroes, kMiB, 2 * kMiB, false, false, false));
+}
+
+TEST_F(Kernel, DiscardNeverWritesZerosButZeroingDoes) {
+    use_device({.size = 16 * kMiB, .can_trim = true});
+    must(start());
+    EXPECT_TRUE(works("blkdiscard -f $DEV || true"));
+    EXPECT_EQ(device->count(Operation::write_zeroes) + device->count(Operation::write), 0U);
+    EXPECT_TRUE(
+        works("dd if=/dev/urandom of=$DEV bs=1M count=1 oflag=direct; "
+              "blkdiscard -f -z -l 1M $DEV; cmp -n 1M $IMAGE /dev/zero"));
 }
 
 TEST_F(Kernel, ManyRequestsAreInFlightAndWaitOutAStall) {
@@ -220,7 +247,7 @@ TEST_F(Kernel, DiskErrorsAreIoErrors) {
     must(start());
     device->fail_with(mpio::IoStatus::no_path);
     EXPECT_TRUE(works("LC_ALL=C dd if=$DEV of=out bs=4k count=1 iflag=direct 2>&1 | grep Input/"));
-    EXPECT_TRUE(fails_with(stop(false), Errc::io_error, "--force"));
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "--force"));
     EXPECT_TRUE(fails_with(stop(true), Errc::io_error, "may be lost"));
     EXPECT_EQ(mounts(), 0U);
 }
@@ -240,8 +267,9 @@ TEST_F(Kernel, BlankDiskIsFormattedOnceAndThenOnlyMounted) {
 }
 
 TEST_F(Kernel, OtherContentIsFormattedOnlyWithOverwrite) {
-    for (const char* fill : {"echo x | dd of=$IMAGE bs=1 seek=900000 conv=notrunc", "mkswap $IMAGE",
-                             "mkfs.ext2 -F $IMAGE"}) {
+    use_device({.size = 16 * kMiB});
+    for (const char* fill : {"echo x | dd of=$IMAGE bs=1 seek=9000000 conv=notrunc",
+                             "mkswap $IMAGE", "mkfs.ext2 -F $IMAGE"}) {
         ASSERT_TRUE(works(fill));
         EXPECT_TRUE(fails_with(start_mounted(), Errc::in_use, "--overwrite")) << fill;
         EXPECT_EQ(mounts(), 0U);
@@ -252,6 +280,35 @@ TEST_F(Kernel, OtherContentIsFormattedOnlyWithOverwrite) {
     EXPECT_EQ(exports::top_mount_at(mount_dir)->type, "ext4");
 }
 
+TEST_F(Kernel, RefusalToFormatSaysWhereTheDataIs) {
+    use_device({.size = 3072 * kGiB, .block_size = 4096});
+    ASSERT_TRUE(
+        works("echo x | dd of=$IMAGE bs=1 seek=5000001 conv=notrunc; "
+              "echo x | dd of=$IMAGE bs=1 seek=5300000 conv=notrunc"));
+    EXPECT_TRUE(fails_with(start_mounted(), Errc::in_use, "at byte 5000001"));
+}
+
+TEST_F(Kernel, DiskThatCannotBeReadEverywhereIsNotBlank) {
+    use_device({.size = 64 * kMiB});
+    device->stall_at([&](const mpio::Request& request) {
+        if (request.offset == 40 * kMiB) {
+            device->fail_with(mpio::IoStatus::device_error);
+        }
+        return false;
+    });
+    EXPECT_TRUE(fails_with(start_mounted(), Errc::io_error, "cannot tell whether"));
+    EXPECT_EQ(device->count(Operation::write), 0U);
+}
+
+TEST_F(Kernel, FileSystemUnderAPartitionTableIsNotMounted) {
+    use_device({.size = 16 * kMiB});
+    // One DOS partition of 2048 sectors, at sector 2048.
+    ASSERT_TRUE(works(R"(mkfs.ext4 -F $IMAGE
+        printf '\203\0\0\0\0\10\0\0\0\10' | dd of=$IMAGE bs=1 seek=450 conv=notrunc
+        printf '\125\252' | dd of=$IMAGE bs=1 seek=510 conv=notrunc)"));
+    EXPECT_TRUE(fails_with(start_mounted(), Errc::in_use, "partition table"));
+}
+
 TEST_F(Kernel, MakesXfsOrPassesOnWhyItCannot) {
     if (!installed("mkfs.xfs") || !succeeds("grep -qw xfs /proc/filesystems")) {
         GTEST_SKIP() << "xfsprogs or the xfs module is missing";
@@ -259,6 +316,8 @@ TEST_F(Kernel, MakesXfsOrPassesOnWhyItCannot) {
     must(start_mounted("xfs"));
     EXPECT_EQ(exports::top_mount_at(mount_dir)->type, "xfs");
     must(stop(false));
+    ASSERT_TRUE(works("echo | dd of=$IMAGE bs=1 seek=126 conv=notrunc"));
+    EXPECT_TRUE(fails_with(start_mounted("xfs"), Errc::in_use, "formatting was interrupted"));
 
     use_device({.size = kMiB});
     EXPECT_TRUE(fails_with(start_mounted("xfs"), Errc::io_error, "mkfs.xfs failed: "));
@@ -295,8 +354,83 @@ TEST_F(Kernel, OpenDeviceIsRefusedAndStaysMounted) {
     must(stop(false));
 }
 
+// The paths go at each flush of the stop in turn, and so before, during and after the unmount.
+TEST_F(Kernel, GentleStopThatStallsAtAnyPointRefusesOrHasFlushedEverything) {
+    use_device({.size = 16 * kMiB, .block_size = 4096});
+    int refusals = 0;
+    for (int flushes = 1;; ++flushes) {
+        must(start_mounted());
+        ASSERT_TRUE(works("head -c 200k /dev/urandom > data; cp data 'my disk'"));
+        device->stall_at([left = flushes](const mpio::Request& request) mutable {
+            return request.operation == Operation::flush && --left == 0;
+        });
+        const Result<void> stopped = stop_gently_and_give_up();
+        if (stopped) {
+            EXPECT_TRUE(
+                works("cp $IMAGE copy; e2fsck -p copy; debugfs -R 'cat data' copy | cmp data"));
+            break;
+        }
+        ++refusals;
+        ASSERT_TRUE(fails_with(stopped, Errc::in_use, "it stalls"));
+        EXPECT_EQ(mounts(), mounts_in_service());
+        device->resume();
+        EXPECT_TRUE(works("cmp data 'my disk/data'; touch 'my disk/more'"));
+        must(stop(false));
+    }
+    EXPECT_GE(refusals, 2);
+    EXPECT_TRUE(device->is_holding_requests());
+    device->resume();
+    wait_until([&] { return disk->requests_in_flight() == 0; });
+}
+
+TEST_F(Kernel, WritesThatFailDuringAGentleStopRefuseItAndAreReportedByTheNext) {
+    must(start_mounted());
+    ASSERT_TRUE(works("echo data > 'my disk/file'"));
+    device->fail_with(mpio::IoStatus::no_space);
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "failed while"));
+    EXPECT_EQ(mounts(), mounts_in_service());
+    device->fail_with(mpio::IoStatus::ok);
+    const Result<void> stopped = stop(false);
+    ASSERT_TRUE(fails_with(stopped, Errc::io_error, "detached, but"));
+    EXPECT_THAT(stopped.error().message, testing::Not(testing::HasSubstr("--force")));
+    EXPECT_EQ(mounts(), 0U);
+}
+
+TEST_F(Kernel, LostCacheIsReportedByTheStop) {
+    must(start());
+    device->losses = {.count = 1, .reported = 1};
+    EXPECT_TRUE(fails_with(stop(false), Errc::io_error, "lost its cache"));
+}
+
+TEST_F(Kernel, SecondMountIsRefusedAndOursStaysAsItWas) {
+    must(start_mounted());
+    EXPECT_TRUE(works("findmnt -no OPTIONS 'my disk' | grep nosuid,nodev"));
+    ASSERT_TRUE(works("mount -o remount,noexec 'my disk'; mkdir b; mount --bind 'my disk' b"));
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, path("b")));
+    EXPECT_TRUE(works("umount b; findmnt -no OPTIONS 'my disk' | grep noexec"));
+
+    start_user("exec unshare --mount sh -c 'touch held; exec sleep 100'");
+    wait_for_file("held");
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "mount namespace of process"));
+    EXPECT_EQ(mounts(), mounts_in_service());
+    user.reset();
+    EXPECT_TRUE(works("umount 'my disk'"));
+    must(stop(false));
+}
+
+TEST_F(Kernel, ForceFailsAWriterThatGoesOnRatherThanLoseItsData) {
+    must(start_mounted());
+    start_user(
+        "exec 3> 'my disk/file'; mkfifo go; echo kept >&3; touch held; cat go; echo late >&3");
+    wait_for_file("held");
+    must(stop(true));
+    ASSERT_TRUE(works(": > go"));
+    wait_until([&] { return user_status.has_value(); });
+    EXPECT_NE(user_status, 0);
+    EXPECT_TRUE(works("e2fsck -fn $IMAGE; debugfs -R 'cat file' $IMAGE | grep kept"));
+}
+
 TEST_F(Kernel, ForceOvertakesAStopThatWaitsForAStalledDisk) {
-    options.forced_stop_patience = 100ms;
     must(start_mounted());
     ASSERT_TRUE(works("head -c 8M /dev/urandom > 'my disk/data'"));
     device->stall();
@@ -304,7 +438,7 @@ TEST_F(Kernel, ForceOvertakesAStopThatWaitsForAStalledDisk) {
     kernel_disk->stop(false, into(plain));
     wait_until([&] { return device->queued() > 0; });
 
-    EXPECT_TRUE(fails_with(stop(true), Errc::timed_out, "may be lost"));
+    EXPECT_TRUE(fails_with(stop_by_force_and_give_up(), Errc::timed_out, "may be lost"));
     EXPECT_TRUE(fails_with(await(plain), Errc::timed_out));
     EXPECT_EQ(mounts(), 0U);
 
@@ -314,7 +448,6 @@ TEST_F(Kernel, ForceOvertakesAStopThatWaitsForAStalledDisk) {
 }
 
 TEST_F(Kernel, ForceEndsAStartThatWaitsForAStalledDisk) {
-    options.forced_stop_patience = 100ms;
     options.mount_dir = mount_dir;
     device->stall();
     kernel_disk = must(KernelDisk::create(*loop, *disk, options));
@@ -322,8 +455,8 @@ TEST_F(Kernel, ForceEndsAStartThatWaitsForAStalledDisk) {
     kernel_disk->start(into(started));
     wait_until([&] { return device->queued() > 0; });
 
-    EXPECT_TRUE(fails_with(stop(false), Errc::invalid_state, "being set up"));
-    std::ignore = stop(true);
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "being set up"));
+    std::ignore = stop_by_force_and_give_up();
     EXPECT_TRUE(fails_with(await(started), Errc::invalid_state, "stopped"));
     EXPECT_EQ(mounts(), 0U);
 }

@@ -112,12 +112,13 @@ TEST_F(NbdClients, CommandsAndTheirFlagsReachTheDevice) {
         nbd_flush(nbd, 0);
     });
     using testing::FieldsAre;
-    EXPECT_THAT(device.completed,
-                testing::ElementsAre(FieldsAre(Operation::write, 0, 4096, true, false),
-                                     FieldsAre(Operation::write_zeroes, 0, 3 * kGiB, false, true),
-                                     FieldsAre(Operation::write_zeroes, 0, 4096, false, false),
-                                     FieldsAre(Operation::trim, 4096, 4096, false, false),
-                                     FieldsAre(Operation::flush, 0, 0, false, false)));
+    EXPECT_THAT(
+        device.completed,
+        testing::ElementsAre(FieldsAre(Operation::write, 0, 4096, true, false, false),
+                             FieldsAre(Operation::write_zeroes, 0, 3 * kGiB, false, true, false),
+                             FieldsAre(Operation::write_zeroes, 0, 4096, false, false, false),
+                             FieldsAre(Operation::trim, 4096, 4096, false, false, false),
+                             FieldsAre(Operation::flush, 0, 0, false, false, false)));
 }
 
 TEST_F(NbdClients, EachFailureHasItsErrorAndTheConnectionLives) {

@@ -3,6 +3,14 @@
 #include <sys/mman.h>
 
 namespace twinpath::exports {
+namespace {
+
+bool writes_data(const DiskRequest& request) {
+    return request.operation == mpio::Operation::write ||
+           request.operation == mpio::Operation::write_zeroes;
+}
+
+}  // namespace
 
 void BlockServer::abandon(std::unique_ptr<BlockServer> server) {
     server->disconnect();
@@ -25,13 +33,9 @@ Result<PageBuffer> BlockServer::allocate_slots(size_t count) {
     return memory;
 }
 
-BlockServer::BlockServer(EventLoop& loop, ExportedDisk& disk, PageBuffer memory)
-    : loop_(loop), disk_(disk), memory_(std::move(memory)), loss_cursor_(disk.new_loss_cursor()) {
+BlockServer::BlockServer(ExportedDisk& disk, PageBuffer memory)
+    : disk_(disk), memory_(std::move(memory)), loss_cursor_(disk.new_loss_cursor()) {
     loss_cursor_.is_sticky = true;
-}
-
-std::optional<Instant> BlockServer::stalled_since() const {
-    return requests_in_disk_ > 0 ? std::optional(last_progress_) : std::nullopt;
 }
 
 Bytes BlockServer::slot_memory(size_t index) const {
@@ -39,16 +43,23 @@ Bytes BlockServer::slot_memory(size_t index) const {
 }
 
 void BlockServer::submit(DiskRequest& request) {
-    if (requests_in_disk_++ == 0) {
-        last_progress_ = loop_.now();
-    }
+    ++requests_in_disk_;
+    tally_.writes += writes_data(request) ? 1 : 0;
     request.loss_cursor = &loss_cursor_;
     disk_.submit(request);
 }
 
-void BlockServer::count_completion() {
+void BlockServer::count_completion(const DiskRequest& request, mpio::IoStatus status) {
     --requests_in_disk_;
-    last_progress_ = loop_.now();
+    if (status == mpio::IoStatus::ok || status == mpio::IoStatus::unsupported) {
+        return;
+    }
+    if (writes_data(request)) {
+        ++tally_.failed_writes;
+    } else if (request.operation == mpio::Operation::flush &&
+               !(status == mpio::IoStatus::device_error && has_lost_cache())) {
+        ++tally_.failed_flushes;
+    }
 }
 
 }  // namespace twinpath::exports

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "tools/export/exported_disk.hpp"
 #include "transport/io/event_loop.hpp"
@@ -19,6 +18,13 @@ public:
     static constexpr size_t kMaxTransfer = 256 * kKiB;
     static constexpr unsigned kQueueDepth = 64;
 
+    // Of the requests since it started. Zeroing counts as a write, and a trim as nothing.
+    struct Tally {
+        uint64_t writes = 0;
+        uint64_t failed_writes = 0;
+        uint64_t failed_flushes = 0;  // other than by a lost cache
+    };
+
     // Disconnects the server, and frees it when the disk and the kernel are done with its buffers.
     static void abandon(std::unique_ptr<BlockServer> server);
 
@@ -28,8 +34,8 @@ public:
     virtual void disconnect() = 0;
     virtual bool is_connected() const = 0;
 
-    // Since when the disk has had requests of ours and has completed none.
-    std::optional<Instant> stalled_since() const;
+    const Tally& tally() const { return tally_; }
+    bool has_lost_cache() const { return loss_cursor_.losses_known < disk_.cache_losses().count; }
 
 protected:
     // Each buffer has a page in front of it, for the headers of a request.
@@ -38,7 +44,7 @@ protected:
 
     static Result<PageBuffer> allocate_slots(size_t count);
 
-    BlockServer(EventLoop& loop, ExportedDisk& disk, PageBuffer memory);
+    BlockServer(ExportedDisk& disk, PageBuffer memory);
 
     virtual bool is_held_by_kernel() const { return false; }
 
@@ -46,15 +52,14 @@ protected:
     Bytes slot_memory(size_t index) const;
     void submit(DiskRequest& request);
     // Call it from each request's on_done().
-    void count_completion();
+    void count_completion(const DiskRequest& request, mpio::IoStatus status);
 
 private:
-    EventLoop& loop_;
     ExportedDisk& disk_;
     PageBuffer memory_;
     mpio::LossCursor loss_cursor_;  // sticky, since the device's users cannot be told apart
     size_t requests_in_disk_ = 0;
-    Instant last_progress_;
+    Tally tally_;
 };
 
 }  // namespace twinpath::exports

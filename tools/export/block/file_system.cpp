@@ -11,12 +11,15 @@
 #include <memory>
 
 #include "tools/common/child_process.hpp"
+#include "tools/export/block/data_search.hpp"
+#include "tools/export/block/helper_process.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {
 namespace {
 
-constexpr size_t kBlankPrefix = 1 * kMiB;
+constexpr Duration kSearchLimit = 2min;
+constexpr off_t kXfsInProgressOffset = 126;
 constexpr size_t kMaxMkfsMessage = 512;
 constexpr int kAmbivalentProbe = -2;
 
@@ -53,11 +56,48 @@ std::string probed_value(const Probe& probe, const char* name) {
     return blkid_probe_lookup_value(probe.get(), name, &value, nullptr) == 0 ? value : "";
 }
 
-Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
-    std::vector<char> prefix(std::min(kBlankPrefix, disk_size));
-    if (pread(device.fd(), prefix.data(), prefix.size(), 0) != std::ssize(prefix)) {
-        return unreadable_disk();
+bool has_partitions(const Probe& probe) {
+    blkid_partlist partitions = blkid_probe_get_partitions(probe.get());
+    return partitions != nullptr && blkid_partlist_numof_partitions(partitions) > 0;
+}
+
+// mkfs.xfs writes its signature first, with this mark. mkfs.ext4 writes its signature last.
+bool is_unfinished_xfs(const HeldDevice& device) {
+    char in_progress = 0;
+    return pread(device.fd(), &in_progress, 1, kXfsInProgressOffset) == 1 && in_progress != 0;
+}
+
+Content judge_signature(const HeldDevice& device, const Probe& probe, const std::string& type) {
+    if (probed_value(probe, "USAGE") != "filesystem") {
+        return {Content::Kind::other, type + " at its start or end"};
     }
+    if (type == "xfs" && is_unfinished_xfs(device)) {
+        return {Content::Kind::other, "an xfs whose formatting was interrupted"};
+    }
+    // Mounting what is left of an older file system would write over the partitions.
+    if (type != "iso9660" && has_partitions(probe)) {
+        return {Content::Kind::other, "both a partition table and the signature of " + type};
+    }
+    return {Content::Kind::file_system, type};
+}
+
+Result<Content> search_for_data(const HeldDevice& device, uint64_t disk_size) {
+    const Result<std::optional<uint64_t>> found = find_data(device.path(), disk_size, kSearchLimit);
+    if (!found) {
+        return Error{Errc::io_error,
+                     "cannot tell whether the disk is blank: " + found.error().message +
+                         "; check its paths and its target"};
+    }
+    if (!*found) {
+        return Content{};
+    }
+    return Content{Content::Kind::other,
+                   fmt::format("data of an unknown kind at byte {} (perhaps a damaged or half-made "
+                               "file system)",
+                               **found)};
+}
+
+Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
     const Result<Probe> probe = new_probe(device);
     TWINPATH_TRY(probe);
     const int found = blkid_do_safeprobe(probe->get());
@@ -68,16 +108,12 @@ Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
         return unreadable_disk();
     }
     if (const std::string type = probed_value(*probe, "TYPE"); !type.empty()) {
-        const bool mountable = probed_value(*probe, "USAGE") == "filesystem";
-        return Content{mountable ? Content::Kind::file_system : Content::Kind::other, type};
+        return judge_signature(device, *probe, type);
     }
     if (found == 0) {
-        return Content{Content::Kind::other, "a partition table"};
+        return Content{Content::Kind::other, "a partition table at its start or end"};
     }
-    if (std::ranges::any_of(prefix, [](char byte) { return byte != 0; })) {
-        return Content{Content::Kind::other, "data of an unknown kind"};
-    }
-    return Content{};
+    return search_for_data(device, disk_size);
 }
 
 // A signature that mkfs happens to leave would make the disk ambiguous from then on.
@@ -134,11 +170,15 @@ Result<void> run_mkfs(const HeldDevice& device, const std::string& type) {
     return {};
 }
 
-Result<std::string> format_disk(const HeldDevice& device, const std::string& type, bool read_only) {
-    if (read_only) {
+Result<std::string> format_disk(const HeldDevice& device, const std::string& type,
+                                const KernelDiskOptions& options, const mpio::Geometry& geometry) {
+    if (geometry.read_only) {
         return Error{Errc::permission_denied,
                      "cannot format a read-only disk; attach it for writing"};
     }
+    HelperProcess::inform(fmt::format(
+        "formatting {}, of {}, as {}: {}", options.disk_name, format_size(geometry.size), type,
+        options.overwrite ? "--overwrite was given" : "no data was found on it"));
     TWINPATH_TRY(wipe_signatures(device));
     TWINPATH_TRY(run_mkfs(device, type));
     return type;
@@ -157,7 +197,7 @@ Result<std::vector<std::string>> mkfs_command(const std::string& type) {
         return Error{Errc::not_found, fmt::format("cannot find mkfs.{}; install {}", type,
                                                   ext4 ? "e2fsprogs" : "xfsprogs")};
     }
-    // No discard: through a loop device it is zeroing, which some targets do block by block.
+    // No discard: on a large disk it takes long, and a blank one has nothing to give back.
     if (ext4) {
         return std::vector<std::string>{*program, "-q", "-F", "-E", "nodiscard"};
     }
@@ -167,34 +207,39 @@ Result<std::vector<std::string>> mkfs_command(const std::string& type) {
 Result<std::string> prepare_file_system(const HeldDevice& device, const KernelDiskOptions& options,
                                         const mpio::Geometry& geometry) {
     if (options.mkfs && options.overwrite) {
-        return format_disk(device, *options.mkfs, geometry.read_only);
+        return format_disk(device, *options.mkfs, options, geometry);
     }
     const Result<Content> content = inspect(device, geometry.size);
     TWINPATH_TRY(content);
     switch (content->kind) {
         case Content::Kind::blank:
             if (options.mkfs) {
-                return format_disk(device, *options.mkfs, geometry.read_only);
+                return format_disk(device, *options.mkfs, options, geometry);
             }
             return Error{Errc::not_found, "the disk is blank; add --mkfs ext4 to format it"};
         case Content::Kind::file_system:
             if (!options.mkfs || options.mkfs == content->description) {
                 return content->description;
             }
-            break;
+            return Error{
+                Errc::in_use,
+                fmt::format("{} holds {}, not {}; leave out --mkfs to mount it, or add "
+                            "--overwrite to destroy it",
+                            options.disk_name, printable(content->description), *options.mkfs)};
         case Content::Kind::other:
             break;
     }
     if (options.mkfs) {
-        return Error{Errc::in_use,
-                     fmt::format("the disk is not blank, it holds {}; add --overwrite "
-                                 "to destroy that and format it as {}",
-                                 printable(content->description), *options.mkfs)};
+        return Error{
+            Errc::in_use,
+            fmt::format("{} is not blank, it holds {}; look at it with --block, or add "
+                        "--overwrite to destroy that and format it as {}",
+                        options.disk_name, printable(content->description), *options.mkfs)};
     }
     return Error{Errc::unsupported,
-                 fmt::format("the disk holds {}, which cannot be mounted; use --block, or --mkfs "
+                 fmt::format("{} holds {}, which cannot be mounted; use --block, or --mkfs "
                              "with --overwrite to destroy it",
-                             printable(content->description))};
+                             options.disk_name, printable(content->description))};
 }
 
 }  // namespace twinpath::exports

@@ -1,6 +1,7 @@
 #include "tools/export/block/footprint.hpp"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
@@ -11,6 +12,30 @@
 
 namespace twinpath::exports {
 namespace {
+
+// ext4 and XFS have the same request. With this argument it writes everything out first.
+constexpr unsigned long kShutDownFileSystem = _IOR('X', 125, uint32_t);
+constexpr uint32_t kAfterWritingOut = 0;
+
+FileDescriptor open_for_sync(const std::string& path) {
+    return FileDescriptor(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
+// BLKFLSBUF reaches a file system that is mounted where we cannot see it.
+int sync_device(int device) {
+    ioctl(device, BLKFLSBUF, 0);
+    return fsync(device);
+}
+
+// Else a process that goes on writing would be told of success, for data that has nowhere to go.
+void shut_down_file_system(const MountEntry& entry) {
+    const FileDescriptor root = open_for_sync(entry.path);
+    struct stat status{};
+    // The path may lead to somebody else's mount, over ours.
+    if (root && fstat(root.get(), &status) == 0 && status.st_dev == entry.device) {
+        ioctl(root.get(), kShutDownFileSystem, &kAfterWritingOut);
+    }
+}
 
 bool is_empty_file(const std::string& path) {
     struct stat status{};
@@ -35,15 +60,6 @@ Result<void> detach(const MountEntry& entry) {
 }
 
 }  // namespace
-
-Result<void> write_out(const std::string& path, int (*sync)(int), std::string_view next_step) {
-    const FileDescriptor fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    if (!fd || sync(fd.get()) < 0) {
-        const int cause = errno;
-        return system_error(cause, "cannot write out " + quoted_text(path), next_step);
-    }
-    return {};
-}
 
 Result<void> Footprint::claim(const KernelDiskOptions& options) {
     const std::string path = fuse_file_path(options);
@@ -93,24 +109,26 @@ std::vector<std::string> Footprint::devices() const {
     return paths;
 }
 
-Result<void> Footprint::write_out_caches() const {
-    Result<void> first_failure;
+std::string Footprint::write_out_caches() const {
+    std::string complaint;
     const auto attempt = [&](const std::string& path, int (*sync)(int)) {
-        const Result<void> result = write_out(path, sync, "data that was not flushed may be lost");
-        if (first_failure) {
-            first_failure = result;
+        const FileDescriptor fd = open_for_sync(path);
+        if ((!fd || sync(fd.get()) < 0) && complaint.empty()) {
+            const int cause = errno;
+            complaint = system_error(cause, "cannot write out " + quoted_text(path)).message;
         }
     };
     for (const MountEntry& entry : mounts()) {
         attempt(entry.path, syncfs);
     }
+    std::ranges::for_each(mounts(), shut_down_file_system);
     for (const std::string& device : devices()) {
-        attempt(device, fsync);
+        attempt(device, sync_device);
     }
     if (top_mount_at(fuse_file_)) {
         attempt(fuse_file_, fsync);
     }
-    return first_failure;
+    return complaint;
 }
 
 // The mounts go first, since they are recognised by the rest.

@@ -24,8 +24,9 @@ public:
 
     // These two wait for the disk while it is being served, so they belong in a helper process.
 
-    // Writes what the kernel has cached, for the mounts and the devices, to stable storage.
-    Result<void> write_out_caches() const;
+    // Writes what the kernel has cached, for the mounts and the devices, to stable storage. From
+    // then on the file systems that can do so fail all writes. Returns the first complaint, if any.
+    std::string write_out_caches() const;
     // Removes everything, busy or not. A loop device goes with its last user.
     Result<void> remove() const;
 
@@ -37,8 +38,5 @@ private:
     std::string fuse_file_;
     std::vector<ublk::DeviceId> ublk_devices_;
 };
-
-// `sync` is fsync or syncfs.
-Result<void> write_out(const std::string& path, int (*sync)(int), std::string_view next_step);
 
 }  // namespace twinpath::exports

@@ -105,7 +105,7 @@ Result<std::unique_ptr<FuseFile>> FuseFile::mount(EventLoop& loop, ExportedDisk&
 }
 
 FuseFile::FuseFile(EventLoop& loop, ExportedDisk& disk, PageBuffer memory)
-    : BlockServer(loop, disk, std::move(memory)),
+    : BlockServer(disk, std::move(memory)),
       poll_(loop, [this](int, uint32_t) { read_requests(); }) {
     for (size_t index = 0; index < slots_.size(); ++index) {
         Slot& slot = slots_[index];
@@ -219,21 +219,22 @@ void FuseFile::start(Slot& slot, Operation operation, uint64_t offset, uint64_t 
 }
 
 // The loop device punches a hole for a discard, but also to write zeroes. So a hole must read as
-// zeroes, which a trim does not promise. Where holes are refused, it writes the zeroes.
+// zeroes, which a trim does not promise. And a discard must not allocate, so a hole is refused
+// unless it is a real one. The kernel then drops a discard, and writes zeroes itself.
 void FuseFile::start_fallocate(Slot& slot, ConstBytes message) {
     const auto request = fuse_field<fuse_fallocate_in>(message);
     const uint32_t action = request.mode & ~FALLOC_FL_KEEP_SIZE;
-    const bool punches = action == FALLOC_FL_PUNCH_HOLE && geometry().can_trim;
+    const bool punches = action == FALLOC_FL_PUNCH_HOLE && geometry().can_zero_thinly;
     if (!punches && action != FALLOC_FL_ZERO_RANGE) {
         reply(slot, EOPNOTSUPP);
         return;
     }
-    slot.may_deallocate = punches;
+    slot.may_deallocate = slot.must_deallocate = punches;
     start(slot, Operation::write_zeroes, request.offset, request.length);
 }
 
 void FuseFile::finish(Slot& slot, IoStatus status) {
-    count_completion();
+    count_completion(slot, status);
     if (!is_connected()) {
         return;
     }

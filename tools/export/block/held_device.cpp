@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <functional>
 #include <thread>
+
+#include "tools/export/block/mount_table.hpp"
 
 namespace twinpath::exports {
 namespace {
@@ -11,6 +14,17 @@ namespace {
 // udev opens a device briefly after it has changed.
 constexpr Duration kReleasePatience = 500ms;
 constexpr Duration kReleaseCheckInterval = 10ms;
+
+bool stays_true(const std::function<bool()>& is_in_use) {
+    const auto deadline = std::chrono::steady_clock::now() + kReleasePatience;
+    while (is_in_use()) {
+        if (std::chrono::steady_clock::now() > deadline) {
+            return true;
+        }
+        std::this_thread::sleep_for(kReleaseCheckInterval);
+    }
+    return false;
+}
 
 }  // namespace
 
@@ -28,15 +42,17 @@ bool HeldDevice::open_device(const std::string& path) {
     return true;
 }
 
+std::optional<std::string> HeldDevice::find_lasting_opener() const {
+    std::optional<std::string> process;
+    stays_true([&] { return (process = find_opener(path_)).has_value(); });
+    return process;
+}
+
 bool HeldDevice::try_release() {
     fd_.close();
-    const auto deadline = std::chrono::steady_clock::now() + kReleasePatience;
-    while (has_users()) {
-        if (std::chrono::steady_clock::now() > deadline) {
-            fd_ = FileDescriptor(open(path_.c_str(), open_flags_));
-            return false;
-        }
-        std::this_thread::sleep_for(kReleaseCheckInterval);
+    if (stays_true([this] { return has_users(); })) {
+        fd_ = FileDescriptor(open(path_.c_str(), open_flags_));
+        return false;
     }
     return true;
 }

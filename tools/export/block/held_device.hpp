@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 
 #include "mpio/block_device.hpp"
@@ -18,6 +19,9 @@ public:
     const std::string& path() const { return path_; }
     dev_t number() const { return number_; }
     int fd() const { return fd_.get(); }
+
+    // The ID of a process that keeps the device open. Some are found only by try_release().
+    std::optional<std::string> find_lasting_opener() const;
 
     // Closes the device. If somebody else goes on using it, holds it again and returns false.
     virtual bool try_release();

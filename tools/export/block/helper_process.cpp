@@ -1,5 +1,6 @@
 #include "tools/export/block/helper_process.hpp"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -11,10 +12,11 @@
 namespace twinpath::exports {
 namespace {
 
-// The channel is the helper's standard input and output. A reply is one packet: kSuccess, kWarning
-// or an Errc, then text.
+// The channel is the helper's standard input and output. A reply is one packet: kSuccess,
+// kWarning, kNews or an Errc, then text.
 constexpr char kSuccess = 0x7f;
 constexpr char kWarning = 0x7e;
+constexpr char kNews = 0x7d;
 constexpr size_t kMaxReply = 16384;
 
 int run_body(const std::function<void()>& body) {
@@ -24,6 +26,11 @@ int run_body(const std::function<void()>& body) {
     std::signal(SIGTERM, SIG_IGN);
     body();
     return 0;
+}
+
+void send_to_parent(char kind, const std::string& text) {
+    const std::string packet = kind + text;
+    send(STDOUT_FILENO, packet.data(), packet.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace
@@ -61,6 +68,7 @@ HelperProcess::HelperProcess(EventLoop& loop, FileDescriptor channel, ReplyHandl
 
 void HelperProcess::request(const Request& request) {
     send(channel_.get(), &request, sizeof(request), MSG_DONTWAIT | MSG_NOSIGNAL);
+    process_->send_signal(SIGCONT);  // in case somebody has stopped it
 }
 
 void HelperProcess::deliver_replies() {
@@ -72,6 +80,8 @@ void HelperProcess::deliver_replies() {
             on_reply_(std::move(text));
         } else if (packet.front() == kWarning) {
             log::write(log::Level::warning, text);
+        } else if (packet.front() == kNews) {
+            log::write(log::Level::info, text);
         } else {
             on_reply_(Error{static_cast<Errc>(packet.front()), std::move(text)});
         }
@@ -82,10 +92,11 @@ void HelperProcess::deliver_replies() {
 }
 
 void HelperProcess::reply(const Result<std::string>& result) {
-    const std::string packet =
-        result ? kSuccess + *result
-               : static_cast<char>(result.error().code) + result.error().message;
-    send(STDOUT_FILENO, packet.data(), packet.size(), MSG_NOSIGNAL);
+    if (result) {
+        send_to_parent(kSuccess, *result);
+    } else {
+        send_to_parent(static_cast<char>(result.error().code), result.error().message);
+    }
 }
 
 void HelperProcess::reply(const Result<void>& result) {
@@ -93,8 +104,16 @@ void HelperProcess::reply(const Result<void>& result) {
 }
 
 void HelperProcess::warn(const std::string& message) {
-    const std::string packet = kWarning + message;
-    send(STDOUT_FILENO, packet.data(), packet.size(), MSG_NOSIGNAL);
+    send_to_parent(kWarning, message);
+}
+
+void HelperProcess::inform(const std::string& message) {
+    send_to_parent(kNews, message);
+}
+
+bool HelperProcess::has_request() {
+    pollfd query{.fd = STDIN_FILENO, .events = POLLIN};
+    return poll(&query, 1, 0) > 0;
 }
 
 std::optional<HelperProcess::Request> HelperProcess::wait_for_request() {

@@ -16,9 +16,9 @@ namespace twinpath::exports {
 class HelperProcess : Pinned {
 public:
     struct Request {
-        enum class Kind : uint64_t { release, grow };
+        enum class Kind : uint64_t { write_out, resume, release, grow };
 
-        Kind kind = Kind::release;
+        Kind kind = Kind::write_out;
         uint64_t size = 0;  // to grow to
     };
     using ReplyHandler = std::function<void(const Result<std::string>& reply)>;
@@ -37,6 +37,9 @@ public:
     static void reply(const Result<std::string>& result);
     static void reply(const Result<void>& result);
     static void warn(const std::string& message);
+    static void inform(const std::string& message);
+    // Whether wait_for_request() would return at once.
+    static bool has_request();
     // Empty once the parent has died.
     static std::optional<Request> wait_for_request();
     // From now on the parent's death does not kill the helper, which gets to clean up.

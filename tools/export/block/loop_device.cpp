@@ -61,6 +61,16 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backin
                         "a container needs the loop devices in its /dev; else use --nbd");
 }
 
+Result<std::unique_ptr<HeldDevice>> LoopDevice::hold(const std::string& path,
+                                                     const std::string& backing_file,
+                                                     const mpio::Geometry& geometry) {
+    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file, geometry));
+    if (device->open_device(path) && device->has_users()) {
+        return device;
+    }
+    return attach(backing_file, geometry);
+}
+
 LoopDevice::LoopDevice(std::string backing_file, const mpio::Geometry& geometry)
     : HeldDevice(geometry), backing_file_(std::move(backing_file)) {}
 

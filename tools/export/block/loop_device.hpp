@@ -11,6 +11,10 @@ class LoopDevice final : public HeldDevice {
 public:
     static Result<std::unique_ptr<HeldDevice>> attach(const std::string& backing_file,
                                                       const mpio::Geometry& geometry);
+    // Holds the device at `path` if it still belongs to that file, and else attaches a new one.
+    static Result<std::unique_ptr<HeldDevice>> hold(const std::string& path,
+                                                    const std::string& backing_file,
+                                                    const mpio::Geometry& geometry);
 
     bool try_release() override;
     Result<void> grow(uint64_t size) override;

@@ -10,9 +10,11 @@
 #include <charconv>
 #include <climits>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include "transport/io/files.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::exports {
 namespace {
@@ -55,15 +57,62 @@ MountEntry parse_mount(const std::string& line) {
     return entry;
 }
 
-}  // namespace
-
-std::vector<MountEntry> read_mount_table() {
+std::vector<MountEntry> mounts_seen_by(const std::string& process) {
     std::vector<MountEntry> table;
-    std::ifstream file("/proc/self/mountinfo");
+    std::ifstream file("/proc/" + process + "/mountinfo");
     for (std::string line; std::getline(file, line);) {
         table.push_back(parse_mount(line));
     }
     return table;
+}
+
+std::vector<std::string> other_processes() {
+    std::vector<std::string> ids = paths_matching("/proc/[0-9]*");
+    for (std::string& id : ids) {
+        id.erase(0, id.rfind('/') + 1);
+    }
+    std::erase(ids, read_link("/proc/self"));
+    return ids;
+}
+
+std::optional<std::string> mount_seen_by(const std::string& process, dev_t device) {
+    const std::vector<MountEntry> table = mounts_seen_by(process);
+    const auto found = std::ranges::find(table, device, &MountEntry::device);
+    return found == table.end() ? std::nullopt : std::optional(quoted_text(found->path));
+}
+
+}  // namespace
+
+std::vector<MountEntry> read_mount_table() {
+    return mounts_seen_by("self");
+}
+
+std::optional<std::string> find_mount_anywhere(dev_t device) {
+    if (std::optional<std::string> place = mount_seen_by("self", device)) {
+        return place;
+    }
+    std::set<std::string> namespaces{read_link("/proc/self/ns/mnt")};
+    for (const std::string& process : other_processes()) {
+        if (!namespaces.insert(read_link("/proc/" + process + "/ns/mnt")).second) {
+            continue;
+        }
+        if (const std::optional<std::string> place = mount_seen_by(process, device)) {
+            return fmt::format("{} in the mount namespace of process {}", *place, process);
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> find_opener(const std::string& device) {
+    for (const std::string& process : other_processes()) {
+        for (const std::string& descriptor : paths_matching("/proc/" + process + "/fd/*")) {
+            const std::string path = read_link(descriptor);
+            if (path == device || path.starts_with(device + 'p')) {
+                return process;
+            }
+        }
+    }
+    return std::nullopt;
 }
 
 std::optional<MountEntry> top_mount_at(const std::string& path) {

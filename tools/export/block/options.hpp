@@ -5,7 +5,6 @@
 
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/result.hpp"
-#include "transport/io/time.hpp"
 
 namespace twinpath::exports {
 
@@ -22,8 +21,7 @@ struct KernelDiskOptions {
     bool overwrite = false;           // mkfs formats the disk whatever it holds
     BlockDriver driver = BlockDriver::automatic;
     std::optional<std::string> link_dir;  // gets a link to the device, named after the WWID
-    // A forced stop writes out cached data until the disk has answered nothing for this long.
-    Duration forced_stop_patience = 5s;
+    std::string disk_name = "the disk";   // for messages
 };
 
 // Finds what can be found wrong before a disk is at hand, and changes nothing.

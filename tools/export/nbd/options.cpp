@@ -59,7 +59,7 @@ SizeAndFlags size_and_flags(const mpio::Geometry& geometry) {
 
 Answer answer_export_name(const Catalogue& catalogue, uint32_t client_flags, ConstBytes name) {
     ExportedDisk* disk = find_disk(catalogue, name);
-    if (disk == nullptr || !catalogue.has_room) {
+    if (disk == nullptr || !catalogue.admits()) {
         return {.then = Answer::Then::hang_up};  // this option has no way to report an error
     }
     Answer answer{.then = Answer::Then::transmit, .disk = disk};
@@ -117,8 +117,10 @@ Answer answer_info_or_go(const Catalogue& catalogue, Option option, ConstBytes d
         return refusal(option, OptionReplyType::unknown_export,
                        "no disk has that name; use a WWID from the list of exports");
     }
-    if (option == Option::go && !catalogue.has_room) {
-        return refusal(option, OptionReplyType::policy, "too many connections; close one first");
+    if (option == Option::go && !catalogue.admits()) {
+        return refusal(option, OptionReplyType::policy,
+                       catalogue.is_detaching ? "the disk is being detached"
+                                              : "too many connections; close one first");
     }
 
     const mpio::Geometry geometry = disk->geometry();

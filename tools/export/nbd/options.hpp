@@ -11,6 +11,9 @@ struct Catalogue {
     std::vector<ExportedDisk*> disks;
     ExportedDisk* default_disk = nullptr;
     bool has_room = true;  // for another connection
+    bool is_detaching = false;
+
+    bool admits() const { return has_room && !is_detaching; }
 };
 
 // What to send in reply to an option, and what to do once it is sent.

@@ -45,7 +45,7 @@ void NbdServer::greet(FileDescriptor client) {
         loop_, std::move(client), catalogue_, limits_.handshake_timeout,
         [this, entry](FileDescriptor socket, ExportedDisk* disk) {
             handshakes_.erase(entry);
-            if (disk != nullptr && catalogue_.has_room) {
+            if (disk != nullptr && catalogue_.admits()) {
                 serve(std::move(socket), *disk);
             }
         });

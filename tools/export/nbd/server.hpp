@@ -38,6 +38,8 @@ public:
     void add_disk(ExportedDisk& disk, bool is_default);
 
     size_t connection_count() const { return connections_.size(); }
+    // Turns new clients away meanwhile.
+    void set_detaching(bool is_detaching) { catalogue_.is_detaching = is_detaching; }
 
 private:
     NbdServer(EventLoop& loop, const NbdLimits& limits);

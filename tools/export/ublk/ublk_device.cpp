@@ -11,6 +11,11 @@ namespace twinpath::exports {
 Result<std::unique_ptr<HeldDevice>> UblkDevice::start(ublk::DeviceId id, pid_t server,
                                                       const mpio::Geometry& geometry) {
     TWINPATH_TRY(ublk::start_device(id, server));
+    return hold(id, geometry);
+}
+
+Result<std::unique_ptr<HeldDevice>> UblkDevice::hold(ublk::DeviceId id,
+                                                     const mpio::Geometry& geometry) {
     std::unique_ptr<UblkDevice> device(new UblkDevice(id, geometry));
     if (!device->open_device(ublk::block_device_path(id))) {
         const int cause = errno;
@@ -24,14 +29,7 @@ bool UblkDevice::has_users() const {
     if (!FileDescriptor(open(path().c_str(), O_RDONLY | O_EXCL | O_CLOEXEC)) && errno == EBUSY) {
         return true;
     }
-    for (const std::string& process : paths_matching("/proc/[0-9]*")) {
-        for (const std::string& descriptor : paths_matching(process + "/fd/*")) {
-            if (ublk::is_part_of(id_, read_link(descriptor))) {
-                return true;
-            }
-        }
-    }
-    return false;
+    return find_opener(path()).has_value();
 }
 
 }  // namespace twinpath::exports

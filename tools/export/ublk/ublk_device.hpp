@@ -12,6 +12,9 @@ class UblkDevice final : public HeldDevice {
 public:
     static Result<std::unique_ptr<HeldDevice>> start(ublk::DeviceId id, pid_t server,
                                                      const mpio::Geometry& geometry);
+    // For one that has been started.
+    static Result<std::unique_ptr<HeldDevice>> hold(ublk::DeviceId id,
+                                                    const mpio::Geometry& geometry);
 
     Result<void> grow(uint64_t size) override { return ublk::resize_device(id_, size); }
 

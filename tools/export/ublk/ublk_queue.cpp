@@ -59,7 +59,7 @@ Result<std::unique_ptr<UblkQueue>> UblkQueue::create(EventLoop& loop, ExportedDi
     const Result<ublk::DeviceId> id =
         ublk::add_device({owner, disk.geometry(), kQueueDepth, kMaxTransfer});
     TWINPATH_TRY(id);
-    std::unique_ptr<UblkQueue> queue(new UblkQueue(loop, disk, *std::move(memory), *id));
+    std::unique_ptr<UblkQueue> queue(new UblkQueue(disk, *std::move(memory), *id));
     TWINPATH_TRY(queue->open_device());
     for (uint16_t number = 0; number < kQueueDepth; ++number) {
         queue->hand_back(queue->tags_.emplace_back(loop, *queue, number), UBLK_IO_FETCH_REQ, 0);
@@ -67,8 +67,8 @@ Result<std::unique_ptr<UblkQueue>> UblkQueue::create(EventLoop& loop, ExportedDi
     return queue;
 }
 
-UblkQueue::UblkQueue(EventLoop& loop, ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id)
-    : BlockServer(loop, disk, std::move(memory)), id_(id) {}
+UblkQueue::UblkQueue(ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id)
+    : BlockServer(disk, std::move(memory)), id_(id) {}
 
 Result<void> UblkQueue::open_device() {
     const std::string path = ublk::character_device_path(id_);
@@ -120,7 +120,7 @@ void UblkQueue::on_request(Tag& tag, int result) {
 }
 
 void UblkQueue::finish(Tag& tag, mpio::IoStatus status) {
-    count_completion();
+    count_completion(tag, status);
     if (std::exchange(tag.is_in_disk, false)) {
         hand_back(
             tag, UBLK_IO_COMMIT_AND_FETCH_REQ,

@@ -42,7 +42,7 @@ private:
         void operator()(const ublksrv_io_desc* descriptors) const;
     };
 
-    UblkQueue(EventLoop& loop, ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id);
+    UblkQueue(ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id);
 
     bool is_held_by_kernel() const override { return ublk::exists(id_); }
 

@@ -1,0 +1,47 @@
+#include "tools/export/block/data_search.hpp"
+
+#include <gtest/gtest.h>
+
+#include "transport/io/bytes.hpp"
+
+namespace twinpath::test {
+namespace {
+
+using exports::ByteRange;
+using exports::places_to_search;
+
+uint64_t bytes_searched(uint64_t disk_size) {
+    uint64_t total = 0;
+    uint64_t previous_end = 0;
+    for (const ByteRange& place : places_to_search(disk_size)) {
+        EXPECT_TRUE(previous_end <= place.begin && place.begin < place.end);
+        EXPECT_EQ((place.begin | place.end) % 4096, 0U);
+        total += place.end - place.begin;
+        previous_end = place.end;
+    }
+    EXPECT_EQ(previous_end, disk_size);
+    return total;
+}
+
+TEST(DataSearch, CoversAllOfASmallDiskAndABoundedPartOfAnyOther) {
+    for (const uint64_t size : {4 * kKiB, 65 * kMiB + 4 * kKiB, kGiB}) {
+        EXPECT_EQ(bytes_searched(size), size);
+    }
+    for (const uint64_t size : {kGiB + 4 * kKiB, 3000 * kGiB, UINT64_MAX - 4095}) {
+        EXPECT_LE(bytes_searched(size), kGiB);
+    }
+}
+
+TEST(DataSearch, CoversWherePartitionsAndBackupsLive) {
+    constexpr uint64_t kSize = 3000 * kGiB;
+    const std::vector<ByteRange> places = places_to_search(kSize);
+    for (const uint64_t offset : {kMiB, 27 * (128 * kMiB), 49 * (128 * kMiB) + kMiB, kSize / 4,
+                                  256 * kGiB, 100 * kGiB + kMiB + kKiB, kSize - 8 * kKiB}) {
+        EXPECT_TRUE(std::ranges::any_of(places, [&](const ByteRange& place) {
+            return place.begin <= offset && offset < place.end;
+        })) << offset;
+    }
+}
+
+}  // namespace
+}  // namespace twinpath::test
