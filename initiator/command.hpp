@@ -16,7 +16,11 @@ struct Outcome {
         not_sent,  // the path went down first
     };
 
-    bool is_good() const { return kind == Kind::answered && status == scsi::Status::good; }
+    bool is_good() const {
+        const bool has_recovered = status == scsi::Status::check_condition && !sense.is_deferred &&
+                                   sense.key == scsi::SenseKey::recovered_error;
+        return kind == Kind::answered && (status == scsi::Status::good || has_recovered);
+    }
 
     Kind kind = Kind::answered;
     scsi::Status status = scsi::Status::good;

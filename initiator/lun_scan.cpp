@@ -23,7 +23,8 @@ bool may_pass(const Outcome& outcome) {
     return outcome.kind == Outcome::Kind::aborted || outcome.status == scsi::Status::busy ||
            outcome.status == scsi::Status::task_set_full ||
            outcome.status == scsi::Status::task_aborted ||
-           outcome.sense.key == scsi::SenseKey::unit_attention;
+           outcome.sense.key == scsi::SenseKey::aborted_command || outcome.sense.is_deferred ||
+           scsi::asks_for_patience(outcome.sense);
 }
 
 }  // namespace
@@ -55,13 +56,15 @@ void LunScan::send_for_step() {
             return send(scsi::report_luns(kLunListSize), kLunListSize);
         case Step::inquiry:
             return send(scsi::inquiry(kInquirySize), kInquirySize);
+        case Step::node:
+            return send(scsi::inquiry(scsi::VpdPage::twinpath_node, kPageSize), kPageSize);
         case Step::identification:
             return send(scsi::inquiry(scsi::VpdPage::device_identification, kPageSize), kPageSize);
         case Step::capacity:
             return send(scsi::read_capacity(kCapacitySize), kCapacitySize);
         case Step::block_limits:
             return send(scsi::inquiry(scsi::VpdPage::block_limits, kPageSize), kPageSize);
-        case Step::mode_header:
+        case Step::caching_mode:
             return send(scsi::mode_sense_caching(kModeSize), kModeSize);
         case Step::port_groups:
             return send(scsi::report_port_groups(kPageSize), kPageSize);
@@ -76,6 +79,7 @@ void LunScan::send_for_step() {
             if (follower_.is_out) {
                 return retry_.arm_after(kBusyDelay);
             }
+            scsi::mark_shared_identifiers(found_.luns);
             return on_done_(std::move(found_));
     }
 }
@@ -89,8 +93,8 @@ void LunScan::send(const srp::Cdb& command, size_t reply_size) {
 }
 
 void LunScan::send_activation() {
-    log::info("asking port group {} to take over disk {}", current_.port_group, current_.wwid);
-    const scsi::SetPortGroupParameters parameters{.group = current_.port_group};
+    log::info("asking port group {} to take over disk {}", current_.port.group, current_.wwid);
+    const scsi::SetPortGroupParameters parameters{.group = current_.port.group};
     buffer_.resize(sizeof(parameters));
     store(buffer_, 0, parameters);
     cdb = scsi::set_port_groups();
@@ -123,14 +127,16 @@ void LunScan::on_finished(const Outcome& outcome) {
         if (step_ <= Step::list_many_luns) {
             return on_done_(Error{Errc::timed_out, "the target stays too busy to list its disks"});
         }
-        has_skipped_a_lun_ = true;
-        step_ = Step::inquiry;
-        current_ = {};
-        return run(next_lun());
+        return run(skip_lun());
     }
     if (step_ <= Step::list_many_luns && !outcome.is_good()) {
         return on_done_(Error{Errc::io_error, "the target does not list its LUNs: " +
                                                   describe(outcome.sense) + "; see its log"});
+    }
+    // A unit that fails to say what it is has not said that it is no disk.
+    if (step_ <= Step::identification && !outcome.is_good() &&
+        outcome.sense.key != scsi::SenseKey::illegal_request) {
+        return run(skip_lun());
     }
     // A refused question is an empty reply: that leaves the default, or rules the LUN out.
     run(take_reply(data.first(outcome.is_good() ? outcome.transferred : 0)));
@@ -148,7 +154,14 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
             return next_lun();
         case Step::inquiry:
             scsi::parse_inquiry(reply, current_);
-            return current_.is_disk ? Step::identification : next_lun();
+            if (!current_.is_disk) {
+                return next_lun();
+            }
+            return session_.channel().login().fencing && !found_.node ? Step::node
+                                                                      : Step::identification;
+        case Step::node:
+            found_.node = scsi::parse_node(reply);
+            return Step::identification;
         case Step::identification:
             scsi::parse_identification(reply, current_);
             return Step::capacity;
@@ -157,9 +170,9 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
             return Step::block_limits;
         case Step::block_limits:
             scsi::parse_block_limits(reply, current_);
-            return Step::mode_header;
-        case Step::mode_header:
-            scsi::parse_mode_header(reply, current_);
+            return Step::caching_mode;
+        case Step::caching_mode:
+            scsi::parse_caching_mode(reply, current_);
             return current_.has_implicit_alua || current_.has_explicit_alua ? Step::port_groups
                                                                             : next_lun();
         case Step::port_groups:
@@ -179,15 +192,22 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
     return Step::done;
 }
 
+LunScan::Step LunScan::skip_lun() {
+    found_.unread_luns.push_back(current_.lun);
+    step_ = Step::inquiry;
+    current_ = {};
+    return next_lun();
+}
+
 LunScan::Step LunScan::next_lun() {
     if (current_.is_disk && !current_.wwid.empty()) {
-        found_.push_back(current_);
+        found_.luns.push_back(current_);
     } else if (step_ > Step::inquiry) {
         log::warning("ignoring LUN {}: it needs an identifier and blocks of 512 to 4096 bytes",
                      srp::number_of(current_.lun).value_or(0));
     }
     if (luns_left_.empty()) {
-        current_ = found_.empty() ? scsi::LunInfo{} : found_.front();
+        current_ = found_.luns.empty() ? scsi::LunInfo{} : found_.luns.front();
         return extras_.check_mtu ? Step::large_send : Step::done;
     }
     current_ = {.lun = luns_left_.back()};

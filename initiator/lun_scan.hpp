@@ -9,10 +9,19 @@ namespace twinpath::initiator {
 
 constexpr size_t kMaxLunsPerTarget = 1024;
 
+// What one scan found.
+struct Inventory {
+    std::vector<scsi::LunInfo> luns;
+    // Listed, but busy or failing. They are left out so that they cannot keep the others from the
+    // path.
+    std::vector<srp::Lun> unread_luns;
+    std::optional<scsi::NodeInfo> node;
+};
+
 // Finds the disks that one session reaches. It is silent if the session ends first.
 class LunScan final : Command {
 public:
-    using Handler = std::function<void(Result<std::vector<scsi::LunInfo>>)>;
+    using Handler = std::function<void(Result<Inventory>)>;
 
     struct Extras {
         // Ends by sending a full-size packet each way.
@@ -30,18 +39,17 @@ public:
     }
     // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
     bool is_stuck() const { return is_stuck_; }
-    // Whether a LUN was left out for being busy, so that it cannot keep the others from the path.
-    bool has_skipped_a_lun() const { return has_skipped_a_lun_; }
 
 private:
     enum class Step {
         list_luns,
         list_many_luns,
         inquiry,
+        node,
         identification,
         capacity,
         block_limits,
-        mode_header,
+        caching_mode,
         port_groups,
         activation,
         large_send,
@@ -63,6 +71,7 @@ private:
     void send_activation();
     void on_finished(const Outcome& outcome) override;
     Step take_reply(ConstBytes reply);
+    Step skip_lun();
     Step next_lun();
 
     Session& session_;
@@ -72,13 +81,12 @@ private:
     Timer follow_;
     Follower follower_;
     bool is_stuck_ = false;
-    bool has_skipped_a_lun_ = false;
     Step step_ = Step::list_luns;
     unsigned attempts_ = 0;
     std::vector<std::byte> buffer_;
     std::vector<srp::Lun> luns_left_;
     scsi::LunInfo current_;
-    std::vector<scsi::LunInfo> found_;
+    Inventory found_;
 };
 
 }  // namespace twinpath::initiator

@@ -1,5 +1,6 @@
 #include "initiator/path.hpp"
 
+#include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -12,6 +13,9 @@ constexpr Duration kIdleKeepAlive = 1s;
 // Until it is active nobody else watches a path.
 constexpr Duration kScanSilenceLimit = 1s;
 
+constexpr Duration kBusyTargetInterval = 500ms;
+constexpr unsigned kChannelShift = 56;
+
 constexpr Duration kFirstReconnectDelay = 10ms;
 constexpr Duration kMaxReconnectDelay = 500ms;
 
@@ -23,13 +27,18 @@ std::string path_id(const std::string& hca, const Endpoint& portal, uint32_t cha
 
 srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel) {
     // In the top byte, since IDs that users give tend to differ in the lowest.
-    first.extension ^= uint64_t{channel} << 56;
+    first.extension ^= uint64_t{channel} << kChannelShift;
     return first;
 }
 
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
     const std::string name = portal.to_string();
     return {stable_hash(text_bytes(name)), ca_guid};
+}
+
+bool is_default_id_for(const Endpoint& portal, srp::PortId id) {
+    const uint64_t difference = id.extension ^ default_initiator_id(id.guid, portal).extension;
+    return difference % (uint64_t{1} << kChannelShift) == 0;
 }
 
 Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
@@ -42,6 +51,7 @@ Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const Sess
       id_(path_id(hca_->name, options.channel.portal, channel)),
       login_{.nexus = options.channel.nexus},
       start_scan_(scheduler, [this] { start_scan(); }),
+      scan_later_(scheduler, [this] { rescan(); }),
       reconnect_(scheduler, [this] { connect(); }),
       keep_alive_(scheduler, [this] { keep_alive(); }) {
     options_.batches_equal_packets = hca_->device->attributes().batches_equal_packets;
@@ -109,10 +119,14 @@ void Path::start_scan() {
                                       std::bind_front(&Path::finish_scan, this));
 }
 
-void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
+void Path::finish_scan(Result<Inventory> inventory) {
     is_scanning_ = false;
-    if (!luns) {
-        return session_->channel().close(luns.error());
+    // The list is asked of LUN 0, and its being busy is no reason to give up the others.
+    if (!inventory && inventory.error().code == Errc::timed_out && is_active()) {
+        return scan_later_.arm_after(kBusyTargetInterval);
+    }
+    if (!inventory) {
+        return session_->channel().close(inventory.error());
     }
     if (scan_again_) {
         start_scan_.schedule();
@@ -126,7 +140,10 @@ void Path::finish_scan(Result<std::vector<scsi::LunInfo>> luns) {
         active_since_ = scheduler_.now();
         last_error_.reset();
     }
-    luns_ = *std::move(luns);
+    inventory_ = *std::move(inventory);
+    if (!inventory_.unread_luns.empty()) {
+        scan_later_.arm_after(kBusyTargetInterval);
+    }
     luns_in_doubt_ = false;
     if (const Result<void> accepted = observer_.on_scanned(*this); !accepted) {
         session_->channel().close(accepted.error());
@@ -150,9 +167,6 @@ void Path::keep_alive() {
     const bool is_silent = silent_since && scheduler_.now() - *silent_since >= kScanSilenceLimit;
     if (state_ == PathState::scanning && (is_silent || (scan_->is_stuck() && !silent_since))) {
         return give_up_on_scan();
-    }
-    if (!is_scanning_ && scan_->has_skipped_a_lun()) {
-        rescan();
     }
     is_busy_ = session_->outstanding() > 0 || is_scanning_;
     const Duration interval = is_busy_ ? kBusyKeepAlive : kIdleKeepAlive;
@@ -185,11 +199,13 @@ void Path::give_up_on_scan() {
 }
 
 void Path::on_unit_attention(srp::Lun lun, scsi::SenseCode code) {
-    if (code == scsi::SenseCode::luns_changed) {
+    using scsi::SenseCode;
+    const bool may_be_other_disks = scsi::casts_doubt_on_identity(code);
+    if (may_be_other_disks) {
         luns_in_doubt_ = scan_is_outdated_ = true;
     }
-    if (code == scsi::SenseCode::luns_changed || code == scsi::SenseCode::capacity_changed ||
-        code == scsi::SenseCode::access_state_changed) {
+    if (may_be_other_disks || code == SenseCode::capacity_changed ||
+        code == SenseCode::access_state_changed || code == SenseCode::mode_changed) {
         rescan();
     }
     observer_.on_unit_attention(*this, lun, code);
@@ -253,6 +269,7 @@ void Path::go_down(PathState next, const Error& reason) {
     session_.reset();
     wwids_to_activate_.clear();
     start_scan_.cancel();
+    scan_later_.cancel();
     keep_alive_.cancel();
     is_scanning_ = luns_in_doubt_ = is_busy_ = false;
     if (was_active) {

@@ -48,6 +48,9 @@ std::string path_id(const std::string& hca, const Endpoint& portal, uint32_t cha
 // An ID that is the same after a restart, and differs for each HCA and portal.
 srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal);
 
+// Whether `id` is such an ID, or that of a further channel, for this portal.
+bool is_default_id_for(const Endpoint& portal, srp::PortId id);
+
 // Each channel is a nexus of its own, so that fencing one leaves the others alone.
 srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel);
 
@@ -74,7 +77,9 @@ public:
     srp::Epoch latest_epoch() const { return options_.channel.epoch; }
     uint64_t login_count() const { return login_count_; }
     const std::optional<Error>& last_error() const { return last_error_; }
-    const std::vector<scsi::LunInfo>& luns() const { return luns_; }
+    // As of the latest scan.
+    const Inventory& inventory() const { return inventory_; }
+    const std::vector<scsi::LunInfo>& luns() const { return inventory_.luns; }
 
     // Only while active.
     Session& session() const { return *session_; }
@@ -96,7 +101,7 @@ public:
 private:
     void connect();
     void start_scan();
-    void finish_scan(Result<std::vector<scsi::LunInfo>> luns);
+    void finish_scan(Result<Inventory> inventory);
     void keep_alive();
     void give_up_on_scan();
     void go_down(PathState next, const Error& reason);
@@ -117,7 +122,7 @@ private:
     Login login_;
     uint64_t login_count_ = 0;
     std::optional<Error> last_error_;
-    std::vector<scsi::LunInfo> luns_;
+    Inventory inventory_;
 
     std::unique_ptr<Session> session_;
     std::unique_ptr<LunScan> scan_;
@@ -127,6 +132,7 @@ private:
     bool scan_is_outdated_ = false;  // the LUNs changed while it ran
     std::set<std::string> wwids_to_activate_;
     Deferred start_scan_;
+    Timer scan_later_;
 
     Timer reconnect_;
     Duration reconnect_delay_{};

@@ -1,6 +1,9 @@
 twinpath_library(twinpath_mpio FOLDER mpio
   SOURCES
     block_device.cpp
+    cache_watch.cpp
+    claim.cpp
+    claim_key.cpp
     condition.cpp
     disk.cpp
     disk_fence.cpp
@@ -8,12 +11,16 @@ twinpath_library(twinpath_mpio FOLDER mpio
     fragment.cpp
     health.cpp
     ledger.cpp
+    membership.cpp
     multipath.cpp
     options.cpp
+    read_back.cpp
     registrar.cpp
     relogins.cpp
     reservation_port.cpp
     reservations.cpp
     retry.cpp
     selector.cpp
-  USES twinpath_initiator)
+    write_journal.cpp
+  USES twinpath_initiator
+  PRIVATELY_USES PkgConfig::isal)

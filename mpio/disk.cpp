@@ -4,7 +4,9 @@
 
 #include <fmt/core.h>
 
+#include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -26,29 +28,33 @@ std::string explain_absence(const initiator::Path& path, srp::Lun lun) {
 
 }  // namespace
 
-Disk::Disk(Scheduler& scheduler, const Options& options, Relogins& relogins, Bytes zeros,
+Disk::Disk(const Services& services, const Options& options, std::string name,
            const scsi::LunInfo& lun)
-    : scheduler_(scheduler),
-      options_(options.for_disk(lun)),
-      zeros_(zeros),
-      identity_(lun),
-      fence_(scheduler, options_, lun.wwid, paths_, relogins,
-             [this](IntrusiveList<Fragment>& released) {
-                 writes_.retries.splice(writes_.retries.end(), released);
-                 dispatch_.schedule();
-             }),
-      reservations_(scheduler, paths_, fence_, [this] { on_paths_changed(); }),
-      dispatch_(scheduler, [this] { dispatch(); }),
-      deliver_(scheduler, [this] { deliver_completions(); }),
-      expiry_(scheduler, [this] { expire(); }),
-      port_poll_(scheduler, [this] { ask_ports_again(); }) {}
+    : scheduler_(services.scheduler),
+      ledger_(services.ledger),
+      zeros_(services.zeros),
+      name_(std::move(name)),
+      options_(options.for_disk(name_, lun)),
+      membership_(lun, options_.is_one_medium),
+      cache_(scheduler_, *this, lun.block_size,
+             {.on_flush_judged = std::bind_front(&Disk::finish, this),
+              .on_room = [this] { on_room(); }}),
+      fence_(scheduler_, options_, name_, paths_, services.relogins,
+             std::bind_front(&Disk::on_fenced, this)),
+      reservations_(scheduler_, paths_, fence_, [this] { on_paths_changed(); }),
+      claim_(reservations_, fence_),
+      dispatch_(scheduler_, [this] { dispatch(); }),
+      deliver_(scheduler_, [this] { deliver_completions(); }),
+      expiry_(scheduler_, [this] { expire(); }),
+      port_poll_(scheduler_, [this] { ask_ports_again(); }) {}
 
 Geometry Disk::geometry() const {
-    return {.size = identity_.blocks * identity_.block_size,
-            .block_size = identity_.block_size,
-            .read_only = identity_.read_only || options_.read_only,
-            .can_trim = identity_.is_thin && identity_.max_unmap > 0,
-            .can_zero_thinly = identity_.is_thin && identity_.unmapped_reads_zero};
+    const scsi::LunInfo& lun = identity();
+    return {.size = lun.blocks * lun.block_size,
+            .block_size = lun.block_size,
+            .read_only = lun.read_only || options_.read_only,
+            .can_trim = lun.is_thin && lun.max_unmap > 0,
+            .can_zero_thinly = lun.is_thin && lun.unmapped_reads_zero};
 }
 
 DiskState Disk::state() const {
@@ -69,17 +75,18 @@ DiskState Disk::state() const {
 }
 
 std::string Disk::note() const {
+    if (reservations_.has_lost_key()) {
+        return "this host's reservation key was preempted, cleared or forgotten by the target, so "
+               "it does not write; if no other host has the disk, attach or register again";
+    }
+    if (fence_.is_out_of_reach()) {
+        return "a write is in doubt at a target that no path reaches; restore a path to it, or, if "
+               "that target is switched off for good, attach once with --fence none";
+    }
     if (fence_.blocks_writes()) {
         return "writes wait until an earlier write, which is in doubt, has been fenced";
     }
-    if (lost_cached_writes_) {
-        return "the target lost its cache while writes were unflushed; check the data";
-    }
-    if (reservations_.has_lost_key()) {
-        return "this host's reservation key was preempted, cleared or forgotten by the target; "
-               "register it again if this host should have access";
-    }
-    return {};
+    return std::string(cache_.losses().count > 0 ? CacheWatch::kLossNote : "");
 }
 
 bool Disk::has_working_path() const {
@@ -92,50 +99,101 @@ DiskPath* Disk::find_path(const MonitoredPath& monitored) const {
     return found == paths_.end() ? nullptr : found->get();
 }
 
+void Disk::inherit_doubts() {
+    // Where it had to be made unique, an earlier process may have known the disk by either name.
+    for (const std::string& name : std::set{name_, identity().wwid}) {
+        for (const initiator::Login& login : ledger_.inherited_by(name)) {
+            log::info("disk {} was not detached cleanly; fencing initiator port {} first", name_,
+                      login.nexus.initiator.to_string());
+            fence_.inherit_doubt(login);
+            has_inherited_doubt_ = true;
+        }
+    }
+}
+
+void Disk::on_fenced(IntrusiveList<Fragment>& released) {
+    if (!fence_.blocks_writes() && std::exchange(has_inherited_doubt_, false)) {
+        ledger_.end_inheritance(name_);
+        ledger_.end_inheritance(identity().wwid);
+    }
+    writes_.retries.splice(writes_.retries.end(), released);
+    dispatch_.schedule();
+}
+
 void Disk::take_scan(MonitoredPath& monitored) {
     const std::vector<scsi::LunInfo>& luns = monitored.path->luns();
-    const auto found = std::ranges::find(luns, wwid(), &scsi::LunInfo::wwid);
+    const auto found = std::ranges::find_if(luns, std::bind_front(&Disk::matches, this));
     DiskPath* path = find_path(monitored);
     if (found == luns.end()) {
         if (path != nullptr) {
+            path->lists_disk = false;
             path->problem = explain_absence(path->path(), path->lun.lun);
             on_paths_changed();
         }
         return;
     }
     if (path == nullptr) {
-        heed_early_power_on(monitored);
         const auto id_of = [](const auto& other) { return other->path().id(); };
         const auto place = std::ranges::upper_bound(paths_, monitored.path->id(), {}, id_of);
         path = paths_.insert(place, std::make_unique<DiskPath>(DiskPath{monitored}))->get();
     }
+    path->lists_disk = true;
     path->lun = *found;
-    path->lun.block_size = identity_.block_size;
-    path->problem.clear();
-    if (found->blocks != 0 && found->block_size != identity_.block_size) {
-        path->problem =
-            fmt::format("the block size is now {}; detach and attach again", found->block_size);
-    } else if (options_.fence == FenceMethod::relogin &&
-               !path->path().login().can_be_fenced_by_relogin) {
-        path->problem = "this target cannot fence by relogin; use --fence auto or reset";
-    } else if (found->blocks != 0) {
-        identity_ = *found;
+    const uint64_t blocks_before = identity().blocks;
+    review(*path);
+    if (identity().blocks > blocks_before) {
+        for (const auto& other : paths_) {
+            if (other.get() != path) {
+                other->path().rescan();
+            }
+        }
     }
-    check_cache(*path);
-    reservations_.note_scan(*path);
     on_paths_changed();
+}
+
+// Admits a path that lists the disk, or says why not.
+void Disk::review(DiskPath& path) {
+    const initiator::Login& login = path.path().login();
+    const bool had_problem = !path.problem.empty();
+    const bool lacks_fence =
+        options_.fence == FenceMethod::relogin && !login.can_be_fenced_by_relogin;
+    path.problem = lacks_fence ? "this target cannot fence by relogin; use --fence auto or reset"
+                               : membership_.admit(path, paths_);
+    if (!path.problem.empty()) {
+        const bool is_news = !path.excluded_since;
+        path.excluded_since = path.excluded_since.value_or(scheduler_.now());
+        // Most likely the target has restarted, and other paths may still bring its old answers.
+        if (is_news && path.admitted_epoch) {
+            cache_.note_arrival(path);
+        } else if (is_news) {
+            log::warning("path {} stays out of disk {}: {}", path.path().id(), name_, path.problem);
+        }
+        return;
+    }
+    path.excluded_since.reset();
+    if (std::exchange(path.admitted_epoch, login.epoch) != login.epoch || had_problem) {
+        cache_.note_arrival(path);
+    }
+    reservations_.note_scan(path);
 }
 
 void Disk::remove_path(const MonitoredPath& monitored) {
     if (const DiskPath* path = find_path(monitored)) {
         fence_.forget(*path);
-        former_nexuses_.insert(path->path().login().nexus);
         std::erase_if(paths_, [path](const auto& other) { return other.get() == path; });
         on_paths_changed();
     }
 }
 
 void Disk::on_paths_changed() {
+    for (const auto& path : paths_) {
+        if (!path->path().is_active()) {
+            path->lists_disk = false;
+            path->excluded_since.reset();
+        } else if (path->lists_disk && !path->problem.empty()) {
+            review(*path);
+        }
+    }
     if (has_working_path()) {
         if (std::exchange(no_path_since_, std::nullopt)) {
             events::record(events::Kind::disk_has_path, {.disk = wwid()},
@@ -174,63 +232,46 @@ DiskPath* Disk::path_to_activate() {
 
 void Disk::ask_ports_again() {
     if (const DiskPath* standby = path_to_activate()) {
-        standby->path().activate_port_for(wwid());
+        standby->path().activate_port_for(identity().wwid);
     }
+    // An idle path has not heard that the disk has grown, if that is why another shows more.
+    const bool may_have_grown = std::ranges::any_of(paths_, [this](const auto& path) {
+        return path->lists_disk && path->lun.blocks > identity().blocks;
+    });
     for (const auto& path : paths_) {
-        if (path->reaches_disk() && path->lun.access != scsi::AccessState::optimized) {
+        if (may_have_grown || !path->problem.empty() ||
+            path->lun.access != scsi::AccessState::optimized) {
             path->path().rescan();
         }
-    }
-}
-
-// Every nexus that is new to a target is told of a power-on. That is no news while another path
-// works, which would be told as well.
-void Disk::heed_early_power_on(const MonitoredPath& monitored) {
-    const bool was_known = former_nexuses_.erase(monitored.path->login().nexus) > 0;
-    if (monitored.has_reported_power_on && (was_known || !has_working_path())) {
-        note_cache_loss();
-    }
-}
-
-void Disk::check_cache(DiskPath& path) {
-    const auto& fencing = path.path().session().channel().login().fencing;
-    if (!fencing) {
-        return;
-    }
-    const srp::PortId& target = path.path().login().nexus.target;
-    const auto [known, is_new] = cache_incarnations_.emplace(target, fencing->cache_incarnation);
-    if (!is_new && known->second != fencing->cache_incarnation) {
-        known->second = fencing->cache_incarnation;
-        note_cache_loss();
     }
 }
 
 void Disk::on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi::SenseCode code) {
     using scsi::SenseCode;
     DiskPath* path = find_path(monitored);
-    if (path == nullptr || path->lun.lun != lun) {
+    if (path == nullptr || (path->lun.lun != lun && code != SenseCode::luns_changed)) {
         return;
     }
-    if (shows_cache_loss(path->path().login(), code)) {
-        note_cache_loss();
+    if (scsi::tells_of_reset(code) || scsi::casts_doubt_on_identity(code)) {
+        path->witness_since = scheduler_.now();
     }
-    if (code == SenseCode::registrations_preempted || code == SenseCode::reservations_preempted) {
-        reservations_.note_preemption(*path);
-    }
-}
-
-void Disk::note_cache_loss() {
-    if (cache_.note_cache_loss()) {
-        lost_cached_writes_ = true;
-        events::record(events::Kind::cache_lost, {.disk = wwid()},
-                       fmt::format("disk {}: {}", wwid(), note()));
+    if (path->reaches_disk() &&
+        (code == SenseCode::registrations_preempted || code == SenseCode::reservations_preempted)) {
+        reservations_.note_preemption();
+    } else if (scsi::tells_of_reset(code)) {
+        reservations_.note_conflict(*path);
     }
 }
 
 void Disk::shut_down() {
     is_shut_down_ = true;
     fail_waiting(IoStatus::shut_down, [](const Request&) { return true; });
+    // A flush may end only because the reads that it waited for have.
+    const bool held_flushes = cache_.holds_flushes();
     deliver_completions();
+    if (held_flushes) {
+        deliver_completions();
+    }
     reservations_.shut_down();
 }
 

@@ -3,8 +3,11 @@
 #include <deque>
 
 #include "mpio/cache_watch.hpp"
+#include "mpio/claim.hpp"
 #include "mpio/condition.hpp"
 #include "mpio/disk_fence.hpp"
+#include "mpio/ledger.hpp"
+#include "mpio/membership.hpp"
 #include "mpio/reservations.hpp"
 #include "mpio/retry.hpp"
 #include "mpio/selector.hpp"
@@ -15,16 +18,25 @@ namespace twinpath::mpio {
 // retries them elsewhere, and queues them while no path is left.
 class Disk final : public BlockDevice {
 public:
-    // `zeros` is kMaxTransfer bytes of them.
-    Disk(Scheduler& scheduler, const Options& options, Relogins& relogins, Bytes zeros,
+    // What all disks share.
+    struct Services {
+        Scheduler& scheduler;
+        Relogins& relogins;
+        LedgerKeeper& ledger;
+        Bytes zeros;  // kMaxTransfer bytes of them
+    };
+
+    // `name` is the LUN's WWID, made unique if need be.
+    Disk(const Services& services, const Options& options, std::string name,
          const scsi::LunInfo& lun);
 
-    const std::string& wwid() const override { return identity_.wwid; }
+    const std::string& wwid() const override { return name_; }
     Geometry geometry() const override;
     void submit(Request& request) override;
     CacheLosses cache_losses() const override { return cache_.losses(); }
 
-    const scsi::LunInfo& identity() const { return identity_; }
+    const scsi::LunInfo& identity() const { return membership_.identity(); }
+    bool matches(const scsi::LunInfo& lun) const { return membership_.matches(lun); }
     // With this disk's own settings applied.
     const Options& options() const { return options_; }
     void set_policy(Policy policy) { options_.policy = policy; }
@@ -43,6 +55,7 @@ public:
     const DiskFence& fence() const { return fence_; }
     Reservations& reservations() { return reservations_; }
     const Reservations& reservations() const { return reservations_; }
+    Claim& claim() { return claim_; }
 
     // Sees each request, with its status in `progress`, just before it completes.
     void watch_requests(std::function<void(const Request&)> watcher) {
@@ -50,6 +63,7 @@ public:
     }
 
     // What Multipath tells a disk of its paths.
+    void inherit_doubts();
     void take_scan(MonitoredPath& monitored);
     void remove_path(const MonitoredPath& monitored);
     void on_paths_changed();
@@ -68,9 +82,8 @@ private:
     };
 
     DiskPath* find_path(const MonitoredPath& monitored) const;
-    void heed_early_power_on(const MonitoredPath& monitored);
-    void check_cache(DiskPath& path);
-    void note_cache_loss();
+    void review(DiskPath& path);
+    void on_fenced(IntrusiveList<Fragment>& released);
     void ask_ports_again();
     DiskPath* path_to_activate();
     bool has_working_path() const;
@@ -81,10 +94,14 @@ private:
     bool dispatch_one(Queue& queue);
     void count_credit_stalls();
     Fragment& cut_fragment(Request& request, const DiskPath& path);
+    Result<void> enter_in_ledger();
     void send(Fragment& fragment, DiskPath& path);
+    bool may_have_missed_preemption(const DiskPath& path) const;
+    void hand_to_path(Fragment& fragment);
 
     void on_outcome(Fragment& fragment, const initiator::Outcome& outcome);
-    void learn_from(DiskPath& path, const scsi::Sense& sense);
+    void follow(const Verdict& verdict, Fragment& fragment);
+    void learn_from(DiskPath& path, const initiator::Outcome& outcome);
     void on_command_done(Fragment& fragment);
     void requeue(Fragment& fragment);
     void finish(Fragment& fragment, IoStatus status);
@@ -96,16 +113,15 @@ private:
     void fail_waiting(IoStatus status, const std::function<bool(const Request&)>& has_expired);
 
     Scheduler& scheduler_;
-    Options options_;
+    LedgerKeeper& ledger_;
     Bytes zeros_;
-    scsi::LunInfo identity_;
+    std::string name_;
+    Options options_;
+    Membership membership_;
     DiskPaths paths_;
     Selector selector_;
     CacheWatch cache_;
-    std::map<srp::PortId, uint64_t> cache_incarnations_;  // by target port
-    std::set<srp::Nexus> former_nexuses_;                 // of paths that were removed
-    bool lost_cached_writes_ = false;
-    bool use_write_same_ = true;
+    bool has_inherited_doubt_ = false;
     bool is_shut_down_ = false;
     std::optional<Instant> no_path_since_;
     size_t activations_ = 0;
@@ -123,6 +139,7 @@ private:
     LatencyHistogram latency_;
     DiskFence fence_;
     Reservations reservations_;
+    Claim claim_;
 
     Deferred dispatch_;
     Deferred deliver_;

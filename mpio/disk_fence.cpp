@@ -30,12 +30,18 @@ FenceMethod DiskFence::method() const {
     if (options_.fence != FenceMethod::automatic) {
         return options_.fence;
     }
-    const bool can_relogin = std::ranges::all_of(paths_, [this](const auto& path) {
+    std::optional<srp::PortId> target;
+    for (const auto& path : paths_) {
         const initiator::Login& login = path->path().login();
-        return login.can_be_fenced_by_relogin &&
-               login.nexus.target == paths_.front()->path().login().nexus.target;
-    });
-    return can_relogin ? FenceMethod::relogin : FenceMethod::reset;
+        if (!path->admitted_epoch) {
+            continue;
+        }
+        target = target.value_or(login.nexus.target);
+        if (!login.can_be_fenced_by_relogin || login.nexus.target != target) {
+            return FenceMethod::reset;
+        }
+    }
+    return FenceMethod::relogin;
 }
 
 DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
@@ -51,7 +57,9 @@ DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
                    fmt::format("fencing {} for disk {}",
                                path_id.empty() ? "an earlier login" : path_id, wwid_));
     const Instant now = scheduler_.now();
-    return doubts_.emplace_back(Doubt{login, now + options_.packet_lifetime, now, path_id});
+    const auto portal =
+        path == paths_.end() ? std::nullopt : std::optional((*path)->path().portal());
+    return doubts_.emplace_back(Doubt{login, now + options_.packet_lifetime, now, path_id, portal});
 }
 
 void DiskFence::hold(Fragment& fragment, const initiator::Login& login) {
@@ -76,6 +84,15 @@ bool DiskFence::blocks_writes() const {
     return std::ranges::any_of(doubts_, &Doubt::blocks_writes);
 }
 
+bool DiskFence::is_out_of_reach() const {
+    return std::ranges::any_of(paths_, &DiskPath::reaches_disk) &&
+           std::ranges::any_of(doubts_, [this](const Doubt& doubt) {
+               return std::ranges::none_of(paths_, [&](const auto& path) {
+                   return path->reaches_disk() && leads_to_node_of(doubt, *path);
+               });
+           });
+}
+
 bool DiskFence::doubts(const srp::Nexus& nexus) const {
     return std::ranges::any_of(doubts_,
                                [&](const Doubt& doubt) { return doubt.login.nexus == nexus; });
@@ -95,8 +112,9 @@ void DiskFence::advance() {
                (options_.fence != FenceMethod::reset && relogins_.is_fenced(doubt.login));
     });
     bool needs_reset = reset_state_ != ResetState::idle;
-    for (const Doubt& doubt : doubts_) {
-        needs_reset |= !try_relogin(doubt) && scheduler_.now() >= doubt.packets_dead_at;
+    for (Doubt& doubt : doubts_) {
+        doubt.needs_reset = !try_relogin(doubt) && scheduler_.now() >= doubt.packets_dead_at;
+        needs_reset |= doubt.needs_reset;
     }
     if (needs_reset && options_.fence != FenceMethod::relogin) {
         advance_reset();
@@ -107,13 +125,28 @@ void DiskFence::advance() {
     }
 }
 
+// A target drains only its own commands, even if another serves the same medium.
+bool DiskFence::leads_to_node_of(const Doubt& doubt, const DiskPath& path) const {
+    const initiator::Path& via = path.path();
+    if (doubt.portal == via.portal() ||
+        initiator::is_default_id_for(via.portal(), doubt.login.nexus.initiator)) {
+        return true;
+    }
+    // Two of Twinpath's targets may have been given one GUID.
+    const std::optional<scsi::NodeInfo>& node = via.inventory().node;
+    const bool is_other_process =
+        options_.is_one_medium && node && doubt.portal && !node->serves(*doubt.portal);
+    return via.login().nexus.target.guid == doubt.login.nexus.target.guid && !is_other_process;
+}
+
 // Returns whether this doubt can be left to a relogin.
 bool DiskFence::try_relogin(const Doubt& doubt) {
     if (options_.fence == FenceMethod::reset || !doubt.login.can_be_fenced_by_relogin) {
         return false;
     }
     const DiskPath* via = next_answering_path([&](const DiskPath& path) {
-        return path.path().login().nexus.target == doubt.login.nexus.target;
+        return path.path().login().nexus.target == doubt.login.nexus.target &&
+               leads_to_node_of(doubt, path);
     });
     if (via == nullptr) {
         return false;
@@ -136,7 +169,11 @@ DiskPath* DiskFence::next_answering_path(const std::function<bool(const DiskPath
 void DiskFence::advance_reset() {
     const Instant now = scheduler_.now();
     if (reset_state_ == ResetState::idle && now >= next_reset_) {
-        reset_path_ = next_answering_path([](const DiskPath&) { return true; });
+        reset_path_ = next_answering_path([this](const DiskPath& path) {
+            return std::ranges::any_of(doubts_, [&](const Doubt& doubt) {
+                return doubt.needs_reset && leads_to_node_of(doubt, path);
+            });
+        });
         if (reset_path_ != nullptr) {
             reset_state_ = ResetState::quiescing;
             reset_path_->is_quiescing = true;
@@ -153,7 +190,8 @@ void DiskFence::advance_reset() {
         return;
     }
     for (Doubt& doubt : doubts_) {
-        doubt.covered_by_reset = now >= doubt.packets_dead_at;
+        doubt.covered_by_reset =
+            now >= doubt.packets_dead_at && leads_to_node_of(doubt, *reset_path_);
     }
     events::record(events::Kind::lun_reset, {reset_path_->path().id(), wwid_},
                    fmt::format("resetting disk {} through {}, to fence writes that are in doubt",

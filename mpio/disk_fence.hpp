@@ -29,6 +29,8 @@ public:
 
     // True while a write that nobody waits for could still land on top of a new one.
     bool blocks_writes() const;
+    // True if paths reach the disk, but none leads to the target that holds a write in doubt.
+    bool is_out_of_reach() const;
     bool has_doubt() const { return !doubts_.empty(); }
     bool doubts(const srp::Nexus& nexus) const;
     bool doubts(const initiator::Login& login) const;
@@ -43,8 +45,10 @@ private:
         Instant packets_dead_at;
         Instant began;
         std::string path_id;  // empty if no path of this process has that nexus
+        std::optional<Endpoint> portal;
         IntrusiveList<Fragment> held;
         bool blocks_writes = false;
+        bool needs_reset = false;
         bool covered_by_reset = false;  // by the one in flight
     };
 
@@ -52,6 +56,7 @@ private:
 
     Doubt& doubt_for(const initiator::Login& login);
     void advance();
+    bool leads_to_node_of(const Doubt& doubt, const DiskPath& path) const;
     bool try_relogin(const Doubt& doubt);
     DiskPath* next_answering_path(const std::function<bool(const DiskPath&)>& is_suitable);
     void advance_reset();

@@ -1,11 +1,15 @@
 // The way of a request through a disk: queue, split, send, judge, retry, complete.
 
+#include "initiator/scsi/sense.hpp"
 #include "mpio/disk.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::mpio {
 namespace {
 
 constexpr Duration kExpiryInterval = 20ms;
+// Less than another host needs to take a disk over, use it and give it up.
+constexpr Duration kTrustInKey = 100ms;
 
 bool is_fully_issued(const Request& request) {
     return !request.is_linked();
@@ -66,9 +70,13 @@ void Disk::dispatch() {
             queue.retries.empty() ? queue.requests.front() : *queue.retries.front().request;
         return first.progress.submitted_at;
     };
+    if (reservations_.has_lost_key()) {
+        fail_waiting(IoStatus::reservation_conflict,
+                     [](const Request& request) { return modifies_disk(request.operation); });
+    }
     const bool may_write = !fence_.blocks_writes();
     for (;;) {
-        const bool has_write = may_write && !writes_.empty();
+        const bool has_write = may_write && !writes_.empty() && !cache_.blocks_writes();
         if (!has_write && reads_.empty()) {
             break;
         }
@@ -90,10 +98,27 @@ bool Disk::dispatch_one(Queue& queue) {
         count_credit_stalls();
         return false;
     }
-    send(queue.retries.empty() ? cut_fragment(queue.requests.front(), *path)
-                               : take_front(queue.retries),
-         *path);
+    Fragment& fragment = queue.retries.empty() ? cut_fragment(queue.requests.front(), *path)
+                                               : take_front(queue.retries);
+    const bool needs_entry = &queue == &writes_ && !path->is_in_ledger;
+    if (const Result<void> entered = needs_entry ? enter_in_ledger() : Result<void>{}; !entered) {
+        log::error("disk {} takes no write: {}", name_, entered.error().message);
+        finish(fragment, IoStatus::device_error);
+    } else {
+        send(fragment, *path);
+    }
     return true;
+}
+
+// For all paths at once, so that a failover does not wait for it.
+Result<void> Disk::enter_in_ledger() {
+    for (const auto& path : paths_) {
+        if (path->reaches_disk() && !path->is_in_ledger) {
+            TWINPATH_TRY(ledger_.note_write(path->path(), name_));
+            path->is_in_ledger = true;
+        }
+    }
+    return {};
 }
 
 void Disk::count_credit_stalls() {
@@ -112,11 +137,7 @@ Fragment& Disk::cut_fragment(Request& request, const DiskPath& path) {
     }
     Request::Progress& progress = request.progress;
     Fragment& fragment = take_front(free_fragments_);
-    fragment.request = &request;
-    fragment.offset = request.offset + progress.bytes_issued;
-    fragment.remaining = std::min(request.length - progress.bytes_issued,
-                                  command_limit(request, path, use_write_same_));
-    fragment.retries = fragment.timeouts = 0;
+    fragment.cut_from(request, progress.bytes_issued, path);
     ++progress.open_fragments;
     progress.bytes_issued += fragment.remaining;
     if (progress.bytes_issued == request.length) {
@@ -125,14 +146,34 @@ Fragment& Disk::cut_fragment(Request& request, const DiskPath& path) {
     return fragment;
 }
 
+// Once the host that preempted us has left, nothing is reserved. The target then refuses only the
+// one command that it answers with the news, and takes any that were sent along with it.
+bool Disk::may_have_missed_preemption(const DiskPath& path) const {
+    return reservations_.key() != kNoKey && path.commands_in_flight == 0 &&
+           scheduler_.now() - path.informed_until > kTrustInKey;
+}
+
 void Disk::send(Fragment& fragment, DiskPath& path) {
-    fragment.prepare(path, use_write_same_, zeros_);
+    if (modifies_disk(fragment.request->operation) && may_have_missed_preemption(path)) {
+        path.is_being_asked = true;
+        fragment.prepare_question(path);
+        return hand_to_path(fragment);
+    }
+    // A flush through one node need not reach the cache of another.
+    fragment.is_durable = modifies_disk(fragment.request->operation) &&
+                          (fragment.request->force_unit_access || membership_.spans_nodes());
+    fragment.prepare(path, zeros_);
     fragment.allow_immediate_data = fragment.direction == srp::DataDirection::to_target &&
                                     fence_.method() != FenceMethod::reset;
     fragment.sent_at = scheduler_.now();
-    fragment.depth_when_sent = ++path.commands_in_flight;
-    fragment.writes_before = cache_.writes();
-    fragment.cache_generation = cache_.generation();
+    fragment.depth_when_sent = path.commands_in_flight + 1;
+    cache_.note_sent(fragment);
+    hand_to_path(fragment);
+}
+
+void Disk::hand_to_path(Fragment& fragment) {
+    DiskPath& path = *fragment.path;
+    ++path.commands_in_flight;
     path.bytes_in_flight += fragment.data.size();
     ++commands_sent_;
     path.path().submit(fragment);
@@ -142,33 +183,61 @@ void Disk::on_outcome(Fragment& fragment, const initiator::Outcome& outcome) {
     DiskPath& path = *fragment.path;
     --path.commands_in_flight;
     path.bytes_in_flight -= fragment.data.size();
-    learn_from(path, outcome.sense);
-    if (fragment.is_write_same() && outcome.sense.key == scsi::SenseKey::illegal_request) {
-        use_write_same_ = false;
+    learn_from(path, outcome);
+    const bool is_flush = fragment.is_flush();
+    const bool is_question = fragment.is_question();
+    if (is_question) {
+        path.is_being_asked = false;
+        dispatch_.schedule();
+    }
+    const bool is_refused = scsi::is_unsupported(outcome.sense);
+    const Verdict verdict = judge(
+        outcome,
+        {.modifies_disk = modifies_disk(fragment.request->operation) && !is_flush && !is_question,
+         .is_flush = is_flush,
+         .expected_bytes = fragment.data.size(),
+         .retries_so_far = fragment.retries,
+         .waits_so_far = fragment.waits,
+         .timeouts_so_far = fragment.timeouts});
+    if (verdict == Verdict{} || (is_refused && is_flush && !path.lun.caches_writes)) {
+        return on_command_done(fragment);
+    }
+    cache_.note_unacknowledged(fragment);
+    if (is_refused && fragment.fall_back()) {
         return requeue(fragment);
     }
-
-    const Verdict verdict =
-        judge(outcome, {modifies_disk(fragment.request->operation), fragment.data.size(),
-                        fragment.retries, fragment.timeouts});
+    if (is_refused && fragment.only_deallocates()) {
+        return finish(fragment, IoStatus::unsupported);
+    }
+    if (is_flush && verdict.action == Verdict::Action::complete &&
+        outcome.status == scsi::Status::check_condition &&
+        outcome.sense.key != scsi::SenseKey::illegal_request) {
+        cache_.note_failed_flush(*fragment.request);
+    }
     fragment.timeouts += outcome.timed_out ? 1 : 0;
+    follow(verdict, fragment);
+}
+
+void Disk::follow(const Verdict& verdict, Fragment& fragment) {
+    const initiator::Login& login = fragment.path->path().login();
     switch (verdict.action) {
         case Verdict::Action::complete:
-            return verdict.status == IoStatus::ok ? on_command_done(fragment)
-                                                  : finish(fragment, verdict.status);
+            return finish(fragment, verdict.status);
         case Verdict::Action::complete_in_doubt:
-            fence_.inherit_doubt(path.path().login());
+            fence_.inherit_doubt(login);
             return finish(fragment, verdict.status);
         case Verdict::Action::fence_then_retry:
-            return fence_.hold(fragment, path.path().login());
+            return fence_.hold(fragment, login);
         case Verdict::Action::retry:
             break;
     }
     // The deadline runs from the submission, so a path that keeps coming back cannot extend it.
     if (is_overdue(*fragment.request)) {
-        return finish(fragment, verdict.uses_a_retry ? IoStatus::device_error : IoStatus::no_path);
+        const bool blames_device = verdict.uses_a_retry || verdict.is_a_wait;
+        return finish(fragment, blames_device ? IoStatus::device_error : IoStatus::no_path);
     }
     fragment.retries += verdict.uses_a_retry ? 1 : 0;
+    fragment.waits += verdict.is_a_wait ? 1 : 0;
     if (verdict.delay == 0s) {
         return requeue(fragment);
     }
@@ -176,27 +245,43 @@ void Disk::on_outcome(Fragment& fragment, const initiator::Outcome& outcome) {
     fragment.retry_delay.arm_after(verdict.delay);
 }
 
-void Disk::learn_from(DiskPath& path, const scsi::Sense& sense) {
-    if (const std::optional<scsi::AccessState> access = access_state_in(sense)) {
+void Disk::learn_from(DiskPath& path, const initiator::Outcome& outcome) {
+    const scsi::Sense& sense = outcome.sense;
+    if (sense.is_deferred) {
+        // A write that was acknowledged may have failed on its way out of the cache.
+        for (const auto& each : paths_) {
+            each->witness_since = scheduler_.now();
+        }
+    } else if (const std::optional<scsi::AccessState> access = access_state_in(sense)) {
         path.lun.access = *access;
         on_paths_changed();
-    } else if (sense.code == scsi::SenseCode::lun_not_supported) {
+    } else if (sense.code == scsi::SenseCode::lun_not_supported ||
+               sense.code == scsi::SenseCode::lba_out_of_range) {
         path.path().rescan();
+    } else if (outcome.status == scsi::Status::reservation_conflict) {
+        reservations_.note_conflict(path);
     }
 }
 
 void Disk::on_command_done(Fragment& fragment) {
     DiskPath& path = *fragment.path;
     const Request& request = *fragment.request;
-    if (request.operation == Operation::flush) {
-        const bool is_honest = cache_.note_flush(fragment.writes_before, request);
-        return finish(fragment, is_honest ? IoStatus::ok : IoStatus::device_error);
-    }
-    const Duration latency = scheduler_.now() - fragment.sent_at;
-    // Its answer was overtaken by the news that the cache it went to is lost.
-    if (modifies_disk(request.operation) && fragment.cache_generation != cache_.generation()) {
+    if (fragment.is_question()) {
+        path.informed_until = scheduler_.now();
         return requeue(fragment);
     }
+    path.informed_until = std::max(path.informed_until, fragment.sent_at);
+    if (request.operation == Operation::flush) {
+        return cache_.judge_flush(fragment);
+    }
+    if (fragment.needs_flush()) {
+        fragment.prepare_flush();
+        return hand_to_path(fragment);
+    }
+    if (modifies_disk(request.operation) && !cache_.note_acknowledged(fragment)) {
+        return requeue(fragment);
+    }
+    const Duration latency = scheduler_.now() - fragment.sent_at;
     Selector::note_latency(path, latency, fragment.depth_when_sent);
     path.latency.add(latency);
     if (request.operation == Operation::read) {
@@ -205,9 +290,6 @@ void Disk::on_command_done(Fragment& fragment) {
     } else {
         ++path.writes;
         path.written_bytes += fragment.covered;
-        if (!request.force_unit_access) {
-            cache_.note_write();
-        }
     }
     fragment.offset += fragment.covered;
     fragment.remaining -= fragment.covered;

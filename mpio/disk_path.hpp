@@ -9,7 +9,7 @@ namespace twinpath::mpio {
 struct DiskPath {
     initiator::Path& path() const { return *monitored.path; }
 
-    // Logged in, and its latest scan found this very disk.
+    // Logged in, and its latest scan showed that it leads to this very disk.
     bool reaches_disk() const { return path().is_active() && problem.empty(); }
     bool is_accessible() const {
         return lun.access == scsi::AccessState::optimized ||
@@ -19,7 +19,7 @@ struct DiskPath {
 
     // Disks share a path's tags. One stops at twice what is left, so slow ones never take all.
     bool has_room() const {
-        const size_t room = is_quiescing ? 0 : path().room_for(lun.lun);
+        const size_t room = is_quiescing || is_being_asked ? 0 : path().room_for(lun.lun);
         return room > 0 && (path().luns().size() == 1 || commands_in_flight < 2 * room);
     }
 
@@ -34,9 +34,18 @@ struct DiskPath {
 
     MonitoredPath& monitored;
     scsi::LunInfo lun;
+    bool lists_disk = false;  // whether or not it has been admitted
     std::string problem;
+    std::optional<Instant> excluded_since;     // by Membership, in this login
+    std::optional<srp::Epoch> admitted_epoch;  // of the latest login that reached the disk
+    // From then on this path's session would have noticed a loss of the target's cache.
+    Instant witness_since;
+    bool is_in_ledger = false;
     bool is_quiescing = false;  // for a reset
     Registration registration;
+    // A preemption before this would have been reported through this path by now.
+    Instant informed_until;
+    bool is_being_asked = false;  // for such news
 
     uint32_t commands_in_flight = 0;
     uint64_t bytes_in_flight = 0;

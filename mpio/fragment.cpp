@@ -7,12 +7,6 @@ namespace {
 constexpr uint64_t kMaxUnmap = kGiB;
 constexpr uint64_t kMaxWriteSame = 32 * kMiB;
 
-bool sends_write_same(const Request& request, bool use_write_same) {
-    // WRITE SAME has no FUA bit.
-    return request.operation == Operation::write_zeroes && use_write_same &&
-           !request.force_unit_access;
-}
-
 uint64_t limit_in_bytes(uint32_t stated_blocks, uint32_t block_size, uint64_t ceiling) {
     const uint64_t stated = stated_blocks == 0 ? ceiling : uint64_t{stated_blocks} * block_size;
     return std::max<uint64_t>(std::min(stated, ceiling) / block_size, 1) * block_size;
@@ -20,28 +14,40 @@ uint64_t limit_in_bytes(uint32_t stated_blocks, uint32_t block_size, uint64_t ce
 
 }  // namespace
 
-uint64_t command_limit(const Request& request, const DiskPath& path, bool use_write_same) {
-    const scsi::LunInfo& lun = path.lun;
-    if (request.operation == Operation::trim) {
-        return limit_in_bytes(lun.max_unmap, lun.block_size, kMaxUnmap);
-    }
-    if (sends_write_same(request, use_write_same)) {
-        return limit_in_bytes(lun.max_write_same, lun.block_size, kMaxWriteSame);
-    }
-    return limit_in_bytes(lun.max_transfer, lun.block_size,
-                          std::min<uint64_t>(kMaxTransfer, path.path().session().max_transfer()));
-}
-
 Fragment::Fragment(Scheduler& scheduler, Handler on_outcome,
                    const std::function<void(Fragment&)>& on_due)
     : retry_delay(scheduler, [this, on_due] { on_due(*this); }),
       on_outcome_(std::move(on_outcome)) {}
 
-void Fragment::prepare(DiskPath& via, bool use_write_same, Bytes zeros) {
+void Fragment::cut_from(Request& whole, uint64_t issued, const DiskPath& via) {
+    const bool deallocates =
+        whole.must_deallocate || (whole.may_deallocate && via.lun.unmapped_reads_zero);
+    request = &whole;
+    zeroing_ = deallocates ? Zeroing::deallocate : Zeroing::write_same;
+    may_use_fua_ = true;
+    offset = whole.offset + issued;
+    remaining = std::min(whole.length - issued, limit_on(via));
+    retries = waits = timeouts = 0;
+}
+
+uint64_t Fragment::limit_on(const DiskPath& via) const {
+    const scsi::LunInfo& info = via.lun;
+    if (request->operation == Operation::trim) {
+        return limit_in_bytes(info.max_unmap, info.block_size, kMaxUnmap);
+    }
+    if (request->operation == Operation::write_zeroes && zeroing_ != Zeroing::write) {
+        return limit_in_bytes(info.max_write_same, info.block_size, kMaxWriteSame);
+    }
+    return limit_in_bytes(info.max_transfer, info.block_size,
+                          std::min<uint64_t>(kMaxTransfer, via.path().session().max_transfer()));
+}
+
+void Fragment::prepare(DiskPath& via, Bytes zeros) {
     const scsi::LunInfo& info = via.lun;
     path = &via;
     lun = info.lun;
-    covered = std::min(remaining, command_limit(*request, via, use_write_same));
+    covered = std::min(remaining, limit_on(via));
+    uses_fua_ = false;
     const scsi::Extent extent{offset / info.block_size,
                               static_cast<uint32_t>(covered / info.block_size)};
     const auto callers_data = [this] {
@@ -55,13 +61,10 @@ void Fragment::prepare(DiskPath& via, bool use_write_same, Bytes zeros) {
             data = callers_data();
             break;
         case Operation::write:
-            cdb = scsi::write(extent, request->force_unit_access);
-            data = callers_data();
+            prepare_write(extent, callers_data());
             break;
         case Operation::flush:
-            cdb = scsi::synchronize_cache();
-            direction = srp::DataDirection::none;
-            data = {};
+            prepare_flush();
             break;
         case Operation::trim:
             cdb = scsi::unmap();
@@ -69,15 +72,56 @@ void Fragment::prepare(DiskPath& via, bool use_write_same, Bytes zeros) {
             data = std::as_writable_bytes(std::span(&unmap_, 1));
             break;
         case Operation::write_zeroes:
-            if (sends_write_same(*request, use_write_same)) {
-                cdb = scsi::write_same(extent, request->may_deallocate && info.unmapped_reads_zero);
-                data = zeros.first(info.block_size);
+            if (zeroing_ == Zeroing::write) {
+                prepare_write(extent, zeros.first(covered));
             } else {
-                cdb = scsi::write(extent, request->force_unit_access);
-                data = zeros.first(covered);
+                cdb = scsi::write_same(extent, zeroing_ == Zeroing::deallocate);
+                data = zeros.first(info.block_size);
             }
             break;
     }
+}
+
+void Fragment::prepare_write(scsi::Extent extent, Bytes from) {
+    uses_fua_ = is_durable && may_use_fua_ && path->lun.supports_fua;
+    cdb = scsi::write(extent, uses_fua_);
+    data = from;
+}
+
+bool Fragment::needs_flush() const {
+    // A target that refuses the FUA it offered has changed its cache without a word.
+    const bool may_be_cached =
+        path->lun.caches_writes || !may_use_fua_ || request->operation != Operation::write;
+    return is_durable && !uses_fua_ && !is_flush() && may_be_cached;
+}
+
+void Fragment::prepare_flush() {
+    prepare_without_data(scsi::synchronize_cache());
+}
+
+void Fragment::prepare_question(DiskPath& via) {
+    path = &via;
+    lun = via.lun.lun;
+    prepare_without_data(scsi::test_unit_ready());
+}
+
+void Fragment::prepare_without_data(const srp::Cdb& command) {
+    cdb = command;
+    direction = srp::DataDirection::none;
+    data = {};
+    uses_fua_ = false;
+}
+
+bool Fragment::fall_back() {
+    if (uses_fua_) {
+        may_use_fua_ = false;
+        return true;
+    }
+    if (cdb[0] != to_underlying(scsi::Opcode::write_same_16) || request->must_deallocate) {
+        return false;
+    }
+    zeroing_ = zeroing_ == Zeroing::deallocate ? Zeroing::write_same : Zeroing::write;
+    return true;
 }
 
 }  // namespace twinpath::mpio

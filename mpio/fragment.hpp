@@ -3,11 +3,9 @@
 #include "initiator/scsi/commands.hpp"
 #include "mpio/block_device.hpp"
 #include "mpio/disk_path.hpp"
+#include "mpio/write_journal.hpp"
 
 namespace twinpath::mpio {
-
-// The most bytes of `request` that one command on `path` can cover.
-uint64_t command_limit(const Request& request, const DiskPath& path, bool use_write_same);
 
 // The part of a request that is retried and doubted as one. It fits the path that it first ran on;
 // on a path with lower limits it runs as several commands, one after another.
@@ -18,15 +16,34 @@ public:
     Fragment(Scheduler& scheduler, Handler on_outcome,
              const std::function<void(Fragment&)>& on_due);
 
+    // Takes as much of `whole`, from its first `issued` bytes on, as one command on `via` covers.
+    void cut_from(Request& whole, uint64_t issued, const DiskPath& via);
+
     // Fills in the command for as much of what remains as `via` takes. `zeros` is at least as
     // large as a transfer.
-    void prepare(DiskPath& via, bool use_write_same, Bytes zeros);
-    bool is_write_same() const { return cdb[0] == to_underlying(scsi::Opcode::write_same_16); }
+    void prepare(DiskPath& via, Bytes zeros);
+    // Whether the change that was just carried out must be flushed to be as durable as asked.
+    bool needs_flush() const;
+    // For the same path. If this fails to vouch for the change, prepare() makes the change again.
+    void prepare_flush();
+    // Only collects a unit attention that may be waiting.
+    void prepare_question(DiskPath& via);
+    bool is_question() const { return cdb[0] == to_underlying(scsi::Opcode::test_unit_ready); }
+    bool is_flush() const { return cdb[0] == to_underlying(scsi::Opcode::synchronize_cache_10); }
+
+    // After the target has refused the command as unsupported. Returns whether there is a plainer
+    // way. No other fragment learns of it, so one odd refusal has no lasting effect.
+    bool fall_back();
+    bool only_deallocates() const {
+        return !is_flush() && (request->operation == Operation::trim || request->must_deallocate);
+    }
 
     Request* request = nullptr;
     uint64_t offset = 0;  // on the disk
     uint64_t remaining = 0;
+    bool is_durable = false;  // it must be on the medium when it completes
     unsigned retries = 0;
+    unsigned waits = 0;
     unsigned timeouts = 0;
     Timer retry_delay;
 
@@ -37,12 +54,23 @@ public:
     uint32_t depth_when_sent = 0;
     uint64_t writes_before = 0;  // that had completed, and that a flush therefore covers
     uint64_t cache_generation = 0;
+    std::optional<WriteJournal::Serial> journal_entry;
+    Instant witness_since;  // of a flush's path, when it answered
 
 private:
+    // From the best way to the plainest.
+    enum class Zeroing { deallocate, write_same, write };
+
+    uint64_t limit_on(const DiskPath& via) const;
+    void prepare_without_data(const srp::Cdb& command);
+    void prepare_write(scsi::Extent extent, Bytes from);
     void on_finished(const initiator::Outcome& outcome) override { on_outcome_(*this, outcome); }
 
     Handler on_outcome_;
     scsi::UnmapParameters unmap_;
+    Zeroing zeroing_ = Zeroing::write_same;
+    bool may_use_fua_ = true;
+    bool uses_fua_ = false;
 };
 
 constexpr uint64_t kMaxTransfer = kMiB;

@@ -36,7 +36,6 @@ struct MonitoredPath {
     uint64_t failures = 0;
     Instant state_since;
     bool awaits_failback = false;
-    bool has_reported_power_on = false;  // for disks that did not know the path by then
     Instant held_out_until;
     Duration flap_penalty{};
 };

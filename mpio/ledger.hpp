@@ -10,8 +10,8 @@ namespace twinpath::mpio {
 struct OpenNexus {
     bool operator==(const OpenNexus&) const = default;
 
-    initiator::Login login;  // with an epoch that is at least that of any login made
-    std::set<std::string> wwids;
+    initiator::Login login;       // with an epoch that is at least that of any login made
+    std::set<std::string> wwids;  // of the disks that it has been used to write
 };
 
 // Durable storage by which doubt survives a crash.
@@ -21,8 +21,9 @@ public:
     virtual std::vector<OpenNexus> leftovers() = 0;
     // Replaces the entry of that nexus, and claims the nexus for this process.
     virtual Result<void> record(const OpenNexus& entry) = 0;
+    // Leaves only these disks in the entry, or erases it if there are none, and gives up the nexus.
     // Does nothing if another process has claimed the nexus or changed its entry.
-    virtual void erase(const OpenNexus& entry) = 0;
+    virtual void release(const OpenNexus& entry, const std::set<std::string>& wwids_left) = 0;
 
 protected:
     ~Ledger() = default;
@@ -38,16 +39,27 @@ public:
     // The logins that must be fenced before this disk takes a write.
     std::vector<initiator::Login> inherited_by(const std::string& wwid) const;
 
-    // Must succeed before the path carries a write.
-    Result<void> record(const initiator::Path& path);
-    // Erases the entries that leave nothing in doubt.
-    void close(const std::function<bool(const OpenNexus&)>& is_settled);
+    // Both must succeed before the path carries a write to that disk.
+    Result<void> note_scan(const initiator::Path& path);
+    Result<void> note_write(const initiator::Path& path, const std::string& wwid);
+    // The logins that the disk inherited have been fenced.
+    void end_inheritance(const std::string& wwid);
+    // Leaves only what is still in doubt.
+    void close(const std::function<bool(const srp::Nexus&, const std::string& wwid)>& is_settled);
 
 private:
+    struct Account {
+        OpenNexus stored;
+        initiator::Login inherited_login;
+        std::set<std::string> inherited;
+        std::set<std::string> written;
+        bool is_claimed = false;
+    };
+
+    Result<void> store(Account& account, const initiator::Login& login);
+
     Ledger* ledger_;
-    std::vector<OpenNexus> inherited_;
-    std::map<srp::Nexus, OpenNexus> entries_;
-    std::set<srp::Nexus> claimed_;
+    std::map<srp::Nexus, Account> accounts_;
 };
 
 }  // namespace twinpath::mpio

@@ -174,16 +174,10 @@ void Multipath::shut_down() {
         disk->shut_down();
     }
     if (!options_.read_only) {
-        ledger_.close(std::bind_front(&Multipath::is_settled, this));
+        ledger_.close([this](const srp::Nexus& nexus, const std::string& wwid) {
+            return !find_disk(wwid)->fence().doubts(nexus);
+        });
     }
-}
-
-// A disk that never showed up has not been fenced, so its entry stays for the next attach.
-bool Multipath::is_settled(const OpenNexus& entry) const {
-    return std::ranges::all_of(entry.wwids, [&](const std::string& wwid) {
-        const Disk* disk = find_disk(wwid);
-        return disk != nullptr && !disk->fence().doubts(entry.login.nexus);
-    });
 }
 
 MonitoredPath& Multipath::monitored(const initiator::Path& path) const {
@@ -201,35 +195,83 @@ void Multipath::on_logged_in(initiator::Path& path) {
 
 Result<void> Multipath::on_scanned(initiator::Path& path) {
     if (!options_.read_only) {
-        TWINPATH_TRY(ledger_.record(path));
+        TWINPATH_TRY(ledger_.note_scan(path));
     }
-    const size_t known_disks = disks_.size();
-    for (const scsi::LunInfo& lun : path.luns()) {
-        if (lun.blocks != 0 && find_disk(lun.wwid) == nullptr && disks_.size() < kMaxDisks) {
-            disks_.push_back(
-                std::make_unique<Disk>(scheduler_, options_, relogins_, zeros_.bytes(), lun));
-        }
-        if (lun.blocks == 0 && !capacity_poll_.armed()) {
-            capacity_poll_.arm_after(kCapacityPollInterval);
-        }
+    if (std::ranges::count(path.luns(), 0, &scsi::LunInfo::blocks) > 0) {
+        capacity_poll_.arm_by(scheduler_.now() + kCapacityPollInterval);
     }
     health_.note_scanned(monitored(path));
-    for (size_t index = 0; index < known_disks; ++index) {
-        disks_[index]->take_scan(monitored(path));
+    for (const auto& disk : disks_) {
+        disk->take_scan(monitored(path));
     }
-    for (size_t index = known_disks; index < disks_.size(); ++index) {
-        introduce(*disks_[index]);
-    }
+    add_disks_of(path);
+    // A disk may have probed a path, to learn whether its target has restarted.
+    health_.watch();
     return {};
+}
+
+void Multipath::form_disks() {
+    options_.defers_disks = false;
+    for (const MonitoredPath* monitored : active_paths_in_order()) {
+        add_disks_of(*monitored->path);
+    }
+}
+
+std::vector<MonitoredPath*> Multipath::active_paths_in_order() const {
+    std::vector<MonitoredPath*> active;
+    for (const auto& monitored : paths_) {
+        if (monitored->path->is_active()) {
+            active.push_back(monitored.get());
+        }
+    }
+    std::ranges::stable_sort(active, {}, [](const auto* path) { return path->settings.place; });
+    return active;
+}
+
+bool Multipath::has_disk_for(const scsi::LunInfo& lun) const {
+    return std::ranges::any_of(disks_, [&](const auto& disk) { return disk->matches(lun); });
+}
+
+void Multipath::add_disks_of(const initiator::Path& path) {
+    for (const scsi::LunInfo& lun : path.luns()) {
+        if (options_.defers_disks || lun.blocks == 0 || disks_.size() == kMaxDisks ||
+            has_disk_for(lun)) {
+            continue;
+        }
+        std::string name = lun.wwid;
+        if (lun.shares_wwid || find_disk(name) != nullptr) {
+            name = lun.numbered_wwid();
+            log::warning(
+                "several LUNs have the WWID {}, so one is called {}; give each its own "
+                "serial number",
+                lun.wwid, name);
+        }
+        if (find_disk(name) == nullptr) {
+            const Disk::Services services{scheduler_, relogins_, ledger_, zeros_.bytes()};
+            disks_.push_back(std::make_unique<Disk>(services, options_, std::move(name), lun));
+            // Its founder comes first, since the others are compared with that.
+            disks_.back()->take_scan(monitored(path));
+            introduce(*disks_.back());
+        }
+    }
 }
 
 // There is no disk until a port has told the capacity, and only an accessible one has to.
 void Multipath::ask_for_missing_capacities() {
     std::set<std::string> activated;
+    std::set<std::string> measured;
+    for (const MonitoredPath* monitored : active_paths_in_order()) {
+        for (const scsi::LunInfo& lun : monitored->path->luns()) {
+            if (lun.blocks != 0 && !lun.shares_wwid) {
+                measured.insert(lun.wwid);
+            }
+        }
+    }
     for (const auto& monitored : paths_) {
         initiator::Path& path = *monitored->path;
         for (const scsi::LunInfo& lun : path.luns()) {
-            if (!path.is_active() || lun.blocks != 0 || find_disk(lun.wwid) != nullptr) {
+            if (!path.is_active() || lun.blocks != 0 || measured.contains(lun.wwid) ||
+                has_disk_for(lun)) {
                 continue;
             }
             if (lun.can_be_activated() && activated.insert(lun.wwid).second) {
@@ -245,17 +287,11 @@ void Multipath::introduce(Disk& disk) {
         events::Kind::disk_added, {.disk = disk.wwid()},
         fmt::format("found disk {} of {}", disk.wwid(), format_size(disk.geometry().size)));
     // A port that would not tell the capacity may have listed the disk already.
-    for (const auto& monitored : paths_) {
-        if (monitored->path->is_active()) {
-            disk.take_scan(*monitored);
-        }
+    for (MonitoredPath* monitored : active_paths_in_order()) {
+        disk.take_scan(*monitored);
     }
-    for (const initiator::Login& login : ledger_.inherited_by(disk.wwid())) {
-        if (!options_.read_only) {
-            log::info("disk {} was not detached cleanly; fencing initiator port {} first",
-                      disk.wwid(), login.nexus.initiator.to_string());
-            disk.fence().inherit_doubt(login);
-        }
+    if (!options_.read_only) {
+        disk.inherit_doubts();
     }
     if (on_disk_added_) {
         on_disk_added_(disk);
@@ -280,8 +316,7 @@ void Multipath::on_login_rejected(initiator::Path& /*path*/, srp::LoginRejectRea
 }
 
 void Multipath::on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) {
-    MonitoredPath& source = monitored(path);
-    source.has_reported_power_on |= shows_cache_loss(path.login(), code);
+    const MonitoredPath& source = monitored(path);
     for (const auto& disk : disks_) {
         disk->on_unit_attention(source, lun, code);
     }

@@ -7,7 +7,7 @@
 namespace twinpath::mpio {
 
 // The top of the stack. It makes a path for each way to each controller in the device tree, and
-// groups what the paths find into disks by WWID. A disk stays for as long as this object.
+// groups what the paths find into disks. A disk stays for as long as this object.
 //
 // A request's completion may call anything but the destructor.
 class Multipath final : initiator::PathObserver, Pinned {
@@ -24,6 +24,9 @@ public:
     const HealthMonitor& health() const { return health_; }
     // The handler must not change paths or HCAs.
     void on_disk_added(std::function<void(Disk&)> handler) { on_disk_added_ = std::move(handler); }
+
+    // Ends Options::defers_disks.
+    void form_disks();
 
     void set_policy(Policy policy);
     // The path need not exist yet. An initiator ID applies to paths made afterwards.
@@ -46,9 +49,11 @@ private:
     Result<std::vector<MonitoredPath*>> paths_named(std::string_view id) const;
     MonitoredPath& monitored(const initiator::Path& path) const;
     Disk* find_disk(const std::string& wwid) const;
+    bool has_disk_for(const scsi::LunInfo& lun) const;
+    void add_disks_of(const initiator::Path& path);
     void introduce(Disk& disk);
+    std::vector<MonitoredPath*> active_paths_in_order() const;
     void ask_for_missing_capacities();
-    bool is_settled(const OpenNexus& entry) const;
 
     void on_logged_in(initiator::Path& path) override;
     Result<void> on_scanned(initiator::Path& path) override;

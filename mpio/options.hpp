@@ -20,6 +20,8 @@ struct PathSettings {
     uint32_t priority = 0;
     uint32_t weight = 1;  // for Policy::weighted
     std::optional<srp::PortId> initiator_id;
+    // Among the paths as they were given. Of two copies of a disk, the earlier path's is used.
+    size_t place = 0;
 };
 
 // What one disk does differently from the others.
@@ -28,15 +30,21 @@ struct DiskSettings {
     std::optional<Policy> policy;
     std::optional<std::optional<Duration>> no_path_timeout;
     bool read_only = false;
+    bool is_one_medium = false;
 };
 
 struct Options {
     // With the settings of every entry in `disks` that names this one; later ones win.
-    Options for_disk(const scsi::LunInfo& lun) const;
+    Options for_disk(const std::string& name, const scsi::LunInfo& lun) const;
 
     Policy policy = Policy::service_time;
     FenceMethod fence = FenceMethod::automatic;
     bool read_only = false;
+    // The user's word that all paths which show a disk's WWID and size reach one medium.
+    bool is_one_medium = false;
+    // No disk is made until Multipath::form_disks(), so that it does not matter which path is
+    // first.
+    bool defers_disks = false;
     // Connections from each HCA to each portal. Each is a path, with its own initiator port ID.
     uint32_t channels = 1;
 

@@ -1,6 +1,8 @@
 #include "mpio/reservation_port.hpp"
 
 #include "initiator/scsi/sense.hpp"
+#include "mpio/retry.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -25,12 +27,19 @@ Error refusal_in(const Outcome& outcome) {
             "the disk refused: " + describe(outcome.sense) + "; check the key and the type"};
 }
 
+bool registers(const ReservationPort::Change& change) {
+    return change.action == scsi::ReserveOutAction::register_key ||
+           change.action == scsi::ReserveOutAction::register_and_ignore;
+}
+
 Answer answer_in(const Outcome& outcome) {
-    if (outcome.kind == Outcome::Kind::not_sent ||
-        outcome.sense.code == scsi::SenseCode::luns_changed) {
+    if (outcome.kind == Outcome::Kind::not_sent || outcome.status == scsi::Status::busy ||
+        outcome.status == scsi::Status::task_set_full || outcome.sense.is_deferred ||
+        scsi::asks_for_patience(outcome.sense) || access_state_in(outcome.sense)) {
         return {Answer::Kind::not_run};
     }
-    if (outcome.kind != Outcome::Kind::answered || outcome.status == scsi::Status::task_aborted) {
+    if (outcome.kind != Outcome::Kind::answered || outcome.status == scsi::Status::task_aborted ||
+        outcome.sense.key == scsi::SenseKey::aborted_command) {
         return {Answer::Kind::unknown};
     }
     if (outcome.status == scsi::Status::reservation_conflict) {
@@ -43,17 +52,46 @@ Answer answer_in(const Outcome& outcome) {
 
 void ReservationPort::change(DiskPath& path, const Change& change,
                              std::function<void(const Answer&)> on_answer) {
+    // Each registration, and each removal of one, decides for all whether they outlast a restart.
+    send_change(path, change, registers(change), std::move(on_answer));
+}
+
+void ReservationPort::send_change(DiskPath& path, const Change& change, bool asks_to_persist,
+                                  std::function<void(const Answer&)> on_answer) {
     cdb = scsi::reserve_out(change.action, change.type);
-    parameters_ = {to_underlying(change.key), to_underlying(change.action_key)};
+    parameters_ = {
+        .key = to_underlying(change.key),
+        .action_key = to_underlying(change.action_key),
+        .flags = asks_to_persist ? scsi::ReserveOutParameters::kThroughPowerLoss : uint8_t{0}};
     data = std::as_writable_bytes(std::span(&parameters_, 1));
     direction = srp::DataDirection::to_target;
-    send(path, [this, on_answer = std::move(on_answer)](DiskPath& via, const Outcome& outcome) {
+    send(path, [this, change, asks_to_persist, on_answer = std::move(on_answer)](
+                   DiskPath& via, const Outcome& outcome) {
+        if (asks_to_persist && outcome.sense.key == scsi::SenseKey::illegal_request &&
+            outcome.sense.code != scsi::SenseCode::lun_not_supported) {
+            return send_change(via, change, false, on_answer);
+        }
         if (outcome.kind == Outcome::Kind::lost) {
             lost_on_ = via.path().login();
             fence_.add_doubt(*lost_on_);
         }
+        // Linux's target says this once it has registered, if it cannot write its file of keys.
+        const bool is_unsaved = outcome.sense.code == scsi::SenseCode::communication_failure;
+        if (registers(change) && (is_unsaved || (!asks_to_persist && outcome.is_good()))) {
+            note_volatile(via);
+            return on_answer({});
+        }
         on_answer(answer_in(outcome));
     });
+}
+
+void ReservationPort::note_volatile(const DiskPath& path) {
+    if (!std::exchange(is_known_volatile_, true)) {
+        log::warning(
+            "the target cannot keep the reservation keys of disk {} over a restart; after one, "
+            "this host stops writing until it is attached or registered again",
+            path.lun.wwid);
+    }
 }
 
 void ReservationPort::read(DiskPath& path, StatusHandler on_status) {
@@ -93,7 +131,7 @@ void ReservationPort::on_finished(const Outcome& outcome) {
     // A unit attention means that the command was not carried out. After a change of LUNs, ours
     // may be another disk.
     if (outcome.sense.key == scsi::SenseKey::unit_attention &&
-        outcome.sense.code != scsi::SenseCode::luns_changed && ++attentions_ < kMaxAttentions) {
+        !scsi::casts_doubt_on_identity(outcome.sense.code) && ++attentions_ < kMaxAttentions) {
         return path_->path().submit(*this);
     }
     const Handler on_outcome = std::move(on_outcome_);

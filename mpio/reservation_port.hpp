@@ -42,6 +42,9 @@ public:
 private:
     using Handler = std::function<void(DiskPath&, const initiator::Outcome&)>;
 
+    void send_change(DiskPath& path, const Change& change, bool asks_to_persist,
+                     std::function<void(const Answer&)> on_answer);
+    void note_volatile(const DiskPath& path);
     void read_part(DiskPath& path, scsi::ReserveInAction action, StatusHandler on_status);
     void send(DiskPath& path, Handler on_outcome);
     void on_finished(const initiator::Outcome& outcome) override;
@@ -50,6 +53,7 @@ private:
     DiskPath* path_ = nullptr;
     Handler on_outcome_;
     unsigned attentions_ = 0;
+    bool is_known_volatile_ = false;
     std::optional<initiator::Login> lost_on_;
     scsi::ReserveOutParameters parameters_;
     std::vector<std::byte> reply_;

@@ -100,6 +100,18 @@ void Reservations::unregister(Handler on_done) {
     enqueue(Kind::unregister, {.action = ServiceAction::register_and_ignore}, std::move(on_done));
 }
 
+void Reservations::recognise_key(ReservationKey key, Handler on_done) {
+    enqueue(Kind::recognise, {.action = ServiceAction::register_key, .action_key = key},
+            std::move(on_done));
+}
+
+void Reservations::withdraw(Handler on_done) {
+    enqueue(Kind::withdraw,
+            {.action = ServiceAction::preempt,
+             .type = ReservationType::write_exclusive_registrants_only},
+            std::move(on_done));
+}
+
 void Reservations::reserve(ReservationType type, Handler on_done) {
     enqueue(Kind::reserve, {.action = ServiceAction::reserve, .type = type}, std::move(on_done));
 }
@@ -137,7 +149,15 @@ void Reservations::note_scan(DiskPath& path) {
     advance_.arm_after(0s);
 }
 
-void Reservations::note_preemption(DiskPath& path) {
+// Where nothing is reserved, the target would take the writes of a host that has been thrown out.
+void Reservations::note_preemption() {
+    for (const auto& path : paths_) {
+        note_conflict(*path);
+        path->registration.bars_io |= key() != kNoKey;
+    }
+}
+
+void Reservations::note_conflict(DiskPath& path) {
     registrar_.recheck(path);
     advance_.arm_after(0s);
 }
@@ -198,8 +218,8 @@ bool Reservations::advance_job(Job& job) {
                          !job.was_answered));
         return true;
     }
-    const bool needs_key =
-        job.stage == Stage::send && job.kind != Kind::register_key && job.kind != Kind::unregister;
+    const bool needs_key = job.stage == Stage::send && job.kind != Kind::register_key &&
+                           job.kind != Kind::recognise && job.kind != Kind::unregister;
     size_t to_skip = job.stage == Stage::send ? job.paths_tried : 0;
     DiskPath* path = usable_path([&](const DiskPath& candidate) {
         return !(needs_key && candidate.registration.is_stale) && to_skip-- == 0;
@@ -229,7 +249,7 @@ DiskPath* Reservations::usable_path(const std::function<bool(const DiskPath&)>& 
 }
 
 Result<void> Reservations::check(const Job& job) const {
-    if (job.stage != Stage::send || job.kind == Kind::unregister) {
+    if (job.stage != Stage::send || job.kind == Kind::recognise || job.kind == Kind::unregister) {
         return {};
     }
     if (job.kind == Kind::register_key) {
@@ -252,7 +272,10 @@ Result<void> Reservations::check(const Job& job) const {
 
 void Reservations::send(Job& job, DiskPath& path) {
     if (job.stage == Stage::send) {
-        job.change.key = key();
+        job.change.key = job.kind == Kind::recognise ? job.change.action_key : key();
+        if (job.kind == Kind::withdraw) {
+            job.change.action_key = key();
+        }
         return port_.change(path, job.change,
                             std::bind_front(&Reservations::take_answer, this, std::ref(job)));
     }
@@ -267,20 +290,22 @@ void Reservations::send(Job& job, DiskPath& path) {
 }
 
 void Reservations::take_answer(Job& job, const Answer& answer) {
-    advance_.arm_after(0s);
+    advance_.arm_after(answer.kind == Answer::Kind::not_run ? kAdvanceInterval : 0s);
     job.stage = Stage::read_back;
     switch (answer.kind) {
         case Answer::Kind::done:
             // These two act on one path, and succeed even if another has the key or reservation.
-            if (job.kind == Kind::unregister) {
+            if (job.kind == Kind::unregister || job.kind == Kind::withdraw) {
                 registrar_.adopt(kNoKey);
             } else if (job.kind != Kind::release) {
                 succeed(job);
             }
             return;
         case Answer::Kind::conflict:
-            // The holder may be another of our own paths.
-            if (job.kind != Kind::reserve) {
+            // Another of our own paths may be the one with the key, or the holder.
+            if (job.kind == Kind::recognise && ++job.paths_tried < count_usable(paths_)) {
+                job.stage = Stage::send;
+            } else if (job.kind != Kind::reserve) {
                 end(job, conflict());
             }
             return;
@@ -313,6 +338,20 @@ void Reservations::take_status(Job& job, const ReservationStatus& status) {
             return end(job, status);
         case Kind::register_key:
             return succeed_if(lists(status, change.action_key), conflict());
+        case Kind::recognise:
+            // It changes nothing, so it can be sent again.
+            job.stage = Stage::send;
+            return;
+        case Kind::withdraw:
+            if (!was_answered) {
+                // It has been fenced, and does no harm if it is done twice.
+                if (lists(status, change.key)) {
+                    job.stage = Stage::send;
+                    return;
+                }
+                return registrar_.adopt(kNoKey);
+            }
+            [[fallthrough]];
         case Kind::unregister:
             if (was_answered) {
                 succeed_if(!lists(status, change.key),
@@ -343,7 +382,7 @@ void Reservations::take_status(Job& job, const ReservationStatus& status) {
 
 void Reservations::succeed(Job& job) {
     job.stage = Stage::settle_paths;
-    if (job.kind == Kind::register_key) {
+    if (job.kind == Kind::register_key || job.kind == Kind::recognise) {
         registrar_.adopt(job.change.action_key);
     } else if (job.kind == Kind::clear) {
         registrar_.adopt(kNoKey);

@@ -33,12 +33,18 @@ public:
 
     // 0 if this process has none. A key that an earlier process left must be registered again.
     ReservationKey key() const { return registrar_.key(); }
-    // Whether the key was preempted or cleared, or the target forgot it.
+    // Whether the key was preempted or cleared, or the target forgot it. The disk then takes no
+    // write, since there is no telling who else has it.
     bool has_lost_key() const { return registrar_.has_lost_key(); }
 
     // On every path, in place of any other key, and on each later one before it carries I/O.
     void register_key(ReservationKey key, Handler on_done);
+    // Takes this key for the host's own if a path is registered with it already. Otherwise it
+    // changes nothing, and ends as a conflict.
+    void recognise_key(ReservationKey key, Handler on_done);
     void unregister(Handler on_done);
+    // Unregisters the paths that are down too, and any other host that has the same key.
+    void withdraw(Handler on_done);
     // reserve() and preempt() refuse the two types that would admit only one path.
     void reserve(ReservationType type, Handler on_done);
     void release(ReservationType type, Handler on_done);
@@ -50,11 +56,22 @@ public:
 
     // What the disk tells it.
     void note_scan(DiskPath& path);
-    void note_preemption(DiskPath& path);
+    void note_preemption();
+    void note_conflict(DiskPath& path);
     void shut_down();
 
 private:
-    enum class Kind { read, register_key, unregister, reserve, release, clear, preempt };
+    enum class Kind {
+        read,
+        register_key,
+        recognise,
+        unregister,
+        withdraw,
+        reserve,
+        release,
+        clear,
+        preempt
+    };
     enum class Stage { send, read_back, settle_paths, done };
 
     struct Job {

@@ -1,34 +1,61 @@
 #include "mpio/retry.hpp"
 
+#include "initiator/scsi/sense.hpp"
+
 namespace twinpath::mpio {
 namespace {
 
 using Action = Verdict::Action;
 
-// The first retries are at once, as a unit attention needs. All of them take about ten seconds.
+// The first retries are at once, as a unit attention needs.
 constexpr unsigned kImmediateRetries = 3;
 constexpr Duration kRetryDelayStep = 5ms;
 constexpr Duration kPortChangeDelay = 1ms;
+
+// Additional sense codes, whatever their qualifier.
+constexpr uint8_t kProtectionCheckFailed = 0x10;
+constexpr std::array<uint8_t, 3> kUnreadable{0x11, 0x13, 0x14};
 
 Verdict fail_with(IoStatus status) {
     return {Action::complete, status};
 }
 
-Verdict bounded_retry(const Attempt& attempt) {
-    if (attempt.retries_so_far >= kMaxRetries) {
+// kMaxRetries of these take about ten seconds.
+Duration delay_after(unsigned tries) {
+    return tries < kImmediateRetries ? 0s : std::min(tries, kMaxRetries) * kRetryDelayStep;
+}
+
+Verdict bounded_retry(const Attempt& attempt, unsigned limit = kMaxRetries) {
+    if (attempt.retries_so_far >= limit) {
         return fail_with(IoStatus::device_error);
     }
-    const unsigned steps = attempt.retries_so_far < kImmediateRetries ? 0 : attempt.retries_so_far;
-    return {.action = Action::retry, .delay = steps * kRetryDelayStep, .uses_a_retry = true};
+    return {.action = Action::retry,
+            .delay = delay_after(attempt.retries_so_far),
+            .uses_a_retry = true};
+}
+
+Verdict wait_for_device(const Attempt& attempt) {
+    return {.action = Action::retry, .delay = delay_after(attempt.waits_so_far), .is_a_wait = true};
 }
 
 Verdict judge_transfer(const initiator::Outcome& outcome, const Attempt& attempt) {
-    return outcome.transferred < attempt.expected_bytes ? fail_with(IoStatus::device_error)
+    return outcome.transferred < attempt.expected_bytes ? bounded_retry(attempt, kMaxErrorRetries)
                                                         : Verdict{};
+}
+
+// A flush that has failed may have dropped what it could not write, so its repeat proves nothing.
+bool is_worth_repeating(const scsi::Sense& sense, const Attempt& attempt) {
+    return sense.key == scsi::SenseKey::no_sense ||
+           (sense.key == scsi::SenseKey::medium_error && !attempt.is_flush &&
+            std::ranges::count(kUnreadable, family_of(sense.code)) == 0);
 }
 
 Verdict judge_sense(const initiator::Outcome& outcome, const Attempt& attempt) {
     const scsi::Sense& sense = outcome.sense;
+    // It tells of an earlier command, and this one was not carried out.
+    if (sense.is_deferred) {
+        return bounded_retry(attempt);
+    }
     if (access_state_in(sense)) {
         // Bounded by the request's deadline, like any wait for a path.
         return {.action = Action::retry, .delay = kPortChangeDelay};
@@ -36,11 +63,16 @@ Verdict judge_sense(const initiator::Outcome& outcome, const Attempt& attempt) {
     if (sense.key == scsi::SenseKey::recovered_error) {
         return judge_transfer(outcome, attempt);
     }
-    if (sense.key == scsi::SenseKey::unit_attention ||
-        sense.key == scsi::SenseKey::aborted_command ||
-        sense.code == scsi::SenseCode::becoming_ready ||
+    if (scsi::asks_for_patience(sense)) {
+        return wait_for_device(attempt);
+    }
+    if ((sense.key == scsi::SenseKey::aborted_command &&
+         family_of(sense.code) != kProtectionCheckFailed) ||
         sense.code == scsi::SenseCode::lun_not_supported) {
         return bounded_retry(attempt);
+    }
+    if (is_worth_repeating(sense, attempt)) {
+        return bounded_retry(attempt, kMaxErrorRetries);
     }
     if (sense.code == scsi::SenseCode::space_allocation_failed) {
         return fail_with(IoStatus::no_space);
@@ -75,6 +107,7 @@ Verdict judge(const initiator::Outcome& outcome, const Attempt& attempt) {
             return judge_sense(outcome, attempt);
         case scsi::Status::busy:
         case scsi::Status::task_set_full:
+            return wait_for_device(attempt);
         case scsi::Status::task_aborted:
             return bounded_retry(attempt);
         case scsi::Status::reservation_conflict:
@@ -84,7 +117,7 @@ Verdict judge(const initiator::Outcome& outcome, const Attempt& attempt) {
 }
 
 std::optional<scsi::AccessState> access_state_in(const scsi::Sense& sense) {
-    if (sense.key != scsi::SenseKey::not_ready) {
+    if (sense.key != scsi::SenseKey::not_ready || sense.is_deferred) {
         return std::nullopt;
     }
     switch (sense.code) {

@@ -108,11 +108,11 @@ enum class SenseKey : uint8_t {
 // The additional sense code in the high byte, and its qualifier in the low one.
 enum class SenseCode : uint16_t {
     none = 0x0000,
-    becoming_ready = 0x0401,
     port_transitioning = 0x040a,
     port_standby = 0x040b,
     port_unavailable = 0x040c,
     port_offline = 0x0412,
+    communication_failure = 0x0800,
     write_error = 0x0c00,
     invalid_field_in_iu = 0x0e03,
     unrecovered_read_error = 0x1100,
@@ -125,9 +125,11 @@ enum class SenseCode : uint16_t {
     invalid_release = 0x2604,
     write_protected = 0x2700,
     space_allocation_failed = 0x2707,
+    medium_changed = 0x2800,
     power_on_or_reset = 0x2900,
     power_on = 0x2901,
     lun_reset = 0x2903,
+    mode_changed = 0x2a01,
     reservations_preempted = 0x2a03,
     reservations_released = 0x2a04,
     registrations_preempted = 0x2a05,
@@ -135,6 +137,7 @@ enum class SenseCode : uint16_t {
     capacity_changed = 0x2a09,
     saving_not_supported = 0x3900,
     medium_not_present = 0x3a00,
+    inquiry_changed = 0x3f03,
     luns_changed = 0x3f0e,
     internal_target_failure = 0x4400,
     invalid_message = 0x4900,
@@ -144,6 +147,7 @@ enum class SenseCode : uint16_t {
 struct Sense {
     SenseKey key = SenseKey::no_sense;
     SenseCode code = SenseCode::none;
+    bool is_deferred = false;  // it is about an earlier command, which had ended well
 
     bool operator==(const Sense&) const = default;
 };

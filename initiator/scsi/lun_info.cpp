@@ -1,7 +1,9 @@
 #include "initiator/scsi/lun_info.hpp"
 
 #include <bit>
+#include <map>
 
+#include "initiator/scsi/node_page.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::scsi {
@@ -23,7 +25,14 @@ struct StandardInquiry {
 };
 
 struct DesignatorHeader {
-    enum class Type : uint8_t { vendor_text = 1, eui64 = 2, naa = 3, port_group = 5, name = 8 };
+    enum class Type : uint8_t {
+        vendor_text = 1,
+        eui64 = 2,
+        naa = 3,
+        relative_port = 4,
+        port_group = 5,
+        name = 8,
+    };
 
     Type type() const { return static_cast<Type>(association_and_type & 0x0f); }
     bool names_the_unit() const { return (association_and_type & 0x30) == 0; }
@@ -42,6 +51,26 @@ struct Capacity {
 
     static constexpr uint8_t kThin = 0x80;
     static constexpr uint8_t kReadsZero = 0x40;
+};
+
+struct ModeHeader {
+    uint8_t length = 0;
+    uint8_t medium_type = 0;
+    uint8_t flags = 0;
+    uint8_t descriptors_length = 0;
+
+    static constexpr uint8_t kWriteProtected = 0x80;
+    static constexpr uint8_t kTakesFua = 0x10;
+};
+
+struct CachingMode {
+    bool is_that_page() const { return (page & 0x7f) == 0x08; }
+
+    uint8_t page = 0;
+    uint8_t length = 0;
+    uint8_t flags = 0;
+
+    static constexpr uint8_t kWriteCache = 0x04;
 };
 
 struct PortGroupDescriptor {
@@ -84,6 +113,10 @@ int rank_as_identifier(DesignatorHeader::Type type) {
 
 }  // namespace
 
+std::string LunInfo::numbered_wwid() const {
+    return wwid + "-lun" + std::to_string(srp::number_of(lun).value_or(0));
+}
+
 std::vector<srp::Lun> parse_lun_list(ConstBytes data) {
     const ConstBytes list = body_of<Be32>(data, 0, 8);
     std::vector<srp::Lun> luns;
@@ -118,11 +151,19 @@ void parse_identification(ConstBytes data, LunInfo& info) {
         const ConstBytes value = rest.subspan(sizeof(*header), header->length);
         rest = rest.subspan(sizeof(*header) + value.size());
         if (header->type() == DesignatorHeader::Type::port_group) {
-            info.port_group = load<Be16>(value, 2).value_or(Be16{}).get();
+            info.port.group = load<Be16>(value, 2).value_or(Be16{}).get();
+        } else if (header->type() == DesignatorHeader::Type::relative_port) {
+            info.port.relative_port = load<Be16>(value, 2).value_or(Be16{}).get();
         }
         const std::pair rank{rank_as_identifier(header->type()), value.size()};
-        if (header->names_the_unit() && !value.empty() && rank > best) {
+        if (!header->names_the_unit() || value.empty() || rank.first == 0) {
+            continue;
+        }
+        info.designators += stable_hash(value);
+        if (rank > best) {
             best = rank;
+            // Without a serial number, Linux's target gives all its units the same vendor text.
+            info.is_unique = header->type() != DesignatorHeader::Type::vendor_text;
             // The type's digit and then hex: for NAA and EUI-64, the WWID that Linux shows.
             info.wwid = std::to_string(to_underlying(header->type())) + to_hex(value);
         }
@@ -157,20 +198,61 @@ void parse_block_limits(ConstBytes data, LunInfo& info) {
     info.max_write_same = static_cast<uint32_t>(std::min<uint64_t>(write_same, UINT32_MAX));
 }
 
-void parse_mode_header(ConstBytes data, LunInfo& info) {
-    constexpr uint8_t kWriteProtected = 0x80;
-    info.read_only = (load<uint8_t>(data, 2).value_or(0) & kWriteProtected) != 0;
+void parse_caching_mode(ConstBytes data, LunInfo& info) {
+    const auto header = load<ModeHeader>(data);
+    if (!header) {
+        return;
+    }
+    info.read_only = (header->flags & ModeHeader::kWriteProtected) != 0;
+    info.supports_fua = (header->flags & ModeHeader::kTakesFua) != 0;
+    const auto page = load<CachingMode>(data, sizeof(ModeHeader) + header->descriptors_length);
+    if (page && page->is_that_page()) {
+        info.caches_writes = (page->flags & CachingMode::kWriteCache) != 0;
+    }
 }
 
 void parse_port_groups(ConstBytes data, LunInfo& info) {
-    constexpr size_t kPortEntrySize = 4;
     const ConstBytes groups = body_of<Be32>(data, 0, 4);
+    info.all_ports.clear();
     size_t offset = 0;
     while (const auto descriptor = load<PortGroupDescriptor>(groups, offset)) {
-        if (descriptor->group.get() == info.port_group) {
+        const uint16_t group = descriptor->group.get();
+        if (group == info.port.group) {
             info.access = static_cast<AccessState>(descriptor->state & 0x0f);
         }
-        offset += sizeof(*descriptor) + descriptor->port_count * kPortEntrySize;
+        offset += sizeof(*descriptor);
+        for (size_t port = 0; port < descriptor->port_count; ++port, offset += sizeof(Be32)) {
+            if (const auto entry = load<Be32>(groups, offset)) {
+                info.all_ports.push_back({group, static_cast<uint16_t>(entry->get())});
+            }
+        }
+    }
+}
+
+std::optional<NodeInfo> parse_node(ConstBytes data) {
+    const ConstBytes body = body_of<Be16>(data, 2, 4);
+    const auto header = load<NodeHeader>(body);
+    if (!header || !is_page(data, VpdPage::twinpath_node)) {
+        return std::nullopt;
+    }
+    NodeInfo node{.instance = header->instance.get()};
+    for (size_t offset = sizeof(NodeHeader); const auto port = load<NodePort>(body, offset);
+         offset += sizeof(NodePort)) {
+        node.portals.push_back({IpAddress{port->gid}, port->service_port.get()});
+    }
+    return node;
+}
+
+void mark_shared_identifiers(std::vector<LunInfo>& luns) {
+    std::map<std::string, size_t> by_wwid;
+    std::map<uint64_t, size_t> by_designators;
+    for (const LunInfo& lun : luns) {
+        ++by_wwid[lun.wwid];
+        ++by_designators[lun.designators];
+    }
+    for (LunInfo& lun : luns) {
+        lun.shares_wwid = by_wwid[lun.wwid] > 1;
+        lun.is_unique &= by_designators[lun.designators] == 1;
     }
 }
 

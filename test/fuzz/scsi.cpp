@@ -177,10 +177,10 @@ Seeds scsi_target_seeds() {
 }
 
 void run_scsi_initiator(ConstBytes input) {
-    scsi::LunInfo info{.port_group = 1};
+    scsi::LunInfo info{.port = {.group = 1}};
     for (const auto parse :
          {scsi::parse_inquiry, scsi::parse_identification, scsi::parse_capacity,
-          scsi::parse_block_limits, scsi::parse_mode_header, scsi::parse_port_groups}) {
+          scsi::parse_block_limits, scsi::parse_caching_mode, scsi::parse_port_groups}) {
         parse(input, info);
     }
     const std::string text =

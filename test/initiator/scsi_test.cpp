@@ -98,7 +98,7 @@ TEST(ScsiReplies, DamagedOrShortRepliesGiveNothingImpossible) {
         reply[random.below(reply.size())] = static_cast<std::byte>(random.next());
         LunInfo info;
         for (const auto parse : {parse_inquiry, parse_identification, parse_capacity,
-                                 parse_block_limits, parse_mode_header, parse_port_groups}) {
+                                 parse_block_limits, parse_caching_mode, parse_port_groups}) {
             parse(reply, info);
         }
         ReservationStatus status;

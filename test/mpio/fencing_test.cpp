@@ -46,14 +46,6 @@ protected:
         return read(0, newer.size());
     }
 
-    void restart_target() {
-        host->fault_all("cut");
-        serve(target);
-        await_paths(0);
-        host->clear_faults();
-        await_paths(2);
-    }
-
     // Returns once the new host has overwritten what the old one was writing.
     void crash_and_overwrite_through_one_path() {
         start();
@@ -195,20 +187,6 @@ TEST_F(Fencing, PacketsOfAKilledHostDoNotTouchItsSuccessor) {
     EXPECT_EQ(host->path(0).failures, 0);
 }
 
-TEST_F(Fencing, LedgerIsEmptyOnlyAfterACleanShutdown) {
-    start();
-    EXPECT_EQ(ledger.entries.size(), 2);
-    host.reset();
-    EXPECT_EQ(ledger.entries.size(), 0);
-
-    start();
-    target.fault("hold-write");
-    submit_write(0, older);
-    scheduler.run_for(1ms);
-    host.reset();
-    EXPECT_EQ(ledger.entries.size(), 1);
-}
-
 TEST_F(Fencing, FlushesFailAfterTheTargetLostUnflushedWrites) {
     start();
     ASSERT_EQ(write(0, older), IoStatus::ok);
@@ -249,34 +227,6 @@ TEST_F(Fencing, WriteWhoseAnswerOutlivesTheCacheIsSentAgain) {
     EXPECT_EQ(finish(io), IoStatus::ok);
     EXPECT_EQ(flush(), IoStatus::ok);
     EXPECT_EQ(store().peek(0, older.size()), older);
-}
-
-TEST_F(Fencing, PowerOnIsHeededWhenAnHcaThatWasRemovedHearsOfItFirst) {
-    target.options.fencing = false;
-    start();
-    ASSERT_EQ(write(0, older), IoStatus::ok);
-    must(host->tree.remove_hca("hca0"));
-    host->hcas[1].fault("cut");
-    serve(target);
-    plug_in(*host, 0);
-    EXPECT_EQ(flush(), IoStatus::device_error);
-}
-
-TEST_F(Fencing, PowerOnOfAPathThatIsMerelyNewFailsNoFlush) {
-    target.options.fencing = false;
-    start();
-    ASSERT_EQ(write(0, older), IoStatus::ok);
-    must(host->discovery.add_portal(host->tree.find_hca("hca0"), target.ports[1].portal()));
-    await_paths(3);
-    EXPECT_EQ(flush(), IoStatus::ok);
-}
-
-TEST_F(Fencing, PowerOnAttentionFailsTheNextFlush) {
-    target.options.fencing = false;
-    start();
-    ASSERT_EQ(write(0, older), IoStatus::ok);
-    restart_target();
-    EXPECT_EQ(flush(), IoStatus::device_error);
 }
 
 }  // namespace

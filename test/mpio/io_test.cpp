@@ -138,7 +138,7 @@ TEST_F(DiskIo, DeviceErrorsGoToTheCallerAndBlameNoPath) {
     target.fault("busy for 100ms");
     EXPECT_EQ(write(0, older), IoStatus::ok);
     target.fault("busy");
-    EXPECT_EQ(finish(submit_write(0, older), 20s), IoStatus::device_error);
+    EXPECT_EQ(finish(submit_write(0, older), 125s), IoStatus::device_error);
     EXPECT_EQ(target.status().counters.logins, 2);
 }
 

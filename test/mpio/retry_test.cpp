@@ -24,7 +24,10 @@ Verdict completes_with(IoStatus status) {
 TEST(Judge, GoodStatusNeedsAllTheData) {
     EXPECT_EQ(judge({.transferred = 512}, kRead), completes_with(IoStatus::ok));
     EXPECT_EQ(judge(checked(SenseKey::recovered_error), kRead), completes_with(IoStatus::ok));
-    EXPECT_EQ(judge({.transferred = 511}, kRead), completes_with(IoStatus::device_error));
+    EXPECT_EQ(judge({.transferred = 511}, kRead).action, Action::retry);
+    EXPECT_EQ(
+        judge({.transferred = 511}, {.expected_bytes = 512, .retries_so_far = kMaxErrorRetries}),
+        completes_with(IoStatus::device_error));
 }
 
 TEST(Judge, OnlyALostChangeIsFencedAndNoPathFailureUsesARetry) {
@@ -35,7 +38,7 @@ TEST(Judge, OnlyALostChangeIsFencedAndNoPathFailureUsesARetry) {
 }
 
 TEST(Judge, DeviceErrorsGoToTheCaller) {
-    EXPECT_EQ(judge(checked(SenseKey::medium_error), kRead),
+    EXPECT_EQ(judge(checked(SenseKey::medium_error, SenseCode::unrecovered_read_error), kRead),
               completes_with(IoStatus::device_error));
     EXPECT_EQ(judge(checked(SenseKey::data_protect, SenseCode::write_protected), kWrite),
               completes_with(IoStatus::read_only));
@@ -43,19 +46,39 @@ TEST(Judge, DeviceErrorsGoToTheCaller) {
               completes_with(IoStatus::no_space));
     EXPECT_EQ(judge({.status = scsi::Status::reservation_conflict}, kWrite),
               completes_with(IoStatus::reservation_conflict));
-    EXPECT_EQ(judge(checked(SenseKey::no_sense), kWrite), completes_with(IoStatus::device_error));
+    EXPECT_EQ(judge(checked(SenseKey::hardware_error), kWrite),
+              completes_with(IoStatus::device_error));
 }
 
 TEST(Judge, RetriesThatTheDeviceAsksForAreBounded) {
     for (const Outcome& outcome :
-         {Outcome{.status = scsi::Status::busy}, Outcome{.status = scsi::Status::task_set_full},
-          Outcome{.status = scsi::Status::task_aborted}, Outcome{Outcome::Kind::aborted},
-          checked(SenseKey::unit_attention, SenseCode::lun_reset)}) {
+         {Outcome{.status = scsi::Status::task_aborted}, Outcome{Outcome::Kind::aborted},
+          checked(SenseKey::aborted_command)}) {
         EXPECT_EQ(judge(outcome, kWrite), (Verdict{.action = Action::retry, .uses_a_retry = true}));
         EXPECT_GT(judge(outcome, {.retries_so_far = kMaxRetries - 1}).delay, 0s);
         EXPECT_EQ(judge(outcome, {.retries_so_far = kMaxRetries}),
                   completes_with(IoStatus::device_error));
     }
+}
+
+TEST(Judge, OnlyTheDeadlineEndsAWaitForTheDevice) {
+    for (const Outcome& outcome :
+         {Outcome{.status = scsi::Status::busy}, Outcome{.status = scsi::Status::task_set_full},
+          checked(SenseKey::unit_attention, SenseCode::lun_reset)}) {
+        EXPECT_EQ(judge(outcome, kWrite), (Verdict{.action = Action::retry, .is_a_wait = true}));
+        const Verdict late = judge(outcome, {.retries_so_far = kMaxRetries, .waits_so_far = 9999});
+        EXPECT_EQ(late.action, Action::retry);
+        EXPECT_GT(late.delay, 0s);
+        EXPECT_LT(late.delay, 1s);
+    }
+}
+
+TEST(Judge, AFailedWriteIsRepeatedButNeverAFailedFlush) {
+    const Outcome failed = checked(SenseKey::medium_error, SenseCode::write_error);
+    EXPECT_EQ(judge(failed, kWrite).action, Action::retry);
+    EXPECT_EQ(judge(failed, {.retries_so_far = kMaxErrorRetries}),
+              completes_with(IoStatus::device_error));
+    EXPECT_EQ(judge(failed, {.is_flush = true}), completes_with(IoStatus::device_error));
 }
 
 TEST(Judge, APortInTransitionUsesNoRetry) {

@@ -28,6 +28,34 @@ protected:
         EXPECT_TRUE(load.matches(store()));
     }
 
+    // It returns once both paths are back, and have heard of nothing in between.
+    void restart_target() {
+        host->fault_all("cut");
+        serve(target);
+        await_paths(0);
+        host->clear_faults();
+        await_paths(2);
+    }
+
+    // As far as a test can tell, `which` is then LIO as it comes, but with the given cache.
+    static void imitate_linux(SimTarget& which, target::Imitation::WriteCache cache) {
+        which.options.fencing = false;
+        which.options.imitation = {
+            .write_cache = cache,
+            .power_on_attention = target::Imitation::PowerOnAttention::never,
+            .reservations = target::Imitation::Reservations::persist_if_asked,
+            .first_port_group = 0,
+            .has_one_port_group = true};
+    }
+
+    // Calls a function that takes a handler, and waits for what the handler is given.
+    Result<void> outcome_of(const std::function<void(mpio::Reservations::Handler)>& call) {
+        std::optional<Result<void>> outcome;
+        call([&](const Result<void>& result) { outcome = result; });
+        await([&] { return outcome.has_value(); }, 60s);
+        return *outcome;
+    }
+
     const Buffer older = pattern(4 * kKiB, 1);
     const Buffer newer = pattern(4 * kKiB, 2);
 

@@ -111,15 +111,18 @@ Result<void> FileLedger::record(const mpio::OpenNexus& entry) {
     return replace_durably(directory_, stem_of(nexus) + ".nexus", state_file_text(entry));
 }
 
-void FileLedger::erase(const mpio::OpenNexus& entry) {
+void FileLedger::release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) {
     const srp::Nexus& nexus = entry.login.nexus;
     if (!claim(nexus)) {
         return;
     }
     const std::string stem = stem_of(nexus);
     const Result<mpio::OpenNexus> stored = read_entry(stem + ".nexus");
-    if (stored && *stored == entry) {
+    if (stored && *stored == entry && wwids_left.empty()) {
         unlink((stem + ".nexus").c_str());
+    } else if (stored && *stored == entry && wwids_left != entry.wwids) {
+        // An entry that says too much costs only a needless fence.
+        [[maybe_unused]] const Result<void> narrowed = record({entry.login, wwids_left});
     }
     unlink((stem + ".lock").c_str());
     locks_.erase(nexus);

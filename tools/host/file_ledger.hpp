@@ -15,7 +15,7 @@ public:
 
     std::vector<mpio::OpenNexus> leftovers() override { return leftovers_; }
     Result<void> record(const mpio::OpenNexus& entry) override;
-    void erase(const mpio::OpenNexus& entry) override;
+    void release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) override;
 
 private:
     explicit FileLedger(std::string directory) : directory_(std::move(directory)) {}

@@ -56,8 +56,12 @@ Result<void> MemoryLedger::record(const mpio::OpenNexus& entry) {
     return {};
 }
 
-void MemoryLedger::erase(const mpio::OpenNexus& entry) {
-    if (!ignores_erase) {
+void MemoryLedger::release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) {
+    if (ignores_release) {
+        return;
+    }
+    entries[entry.login.nexus] = {entry.login, wwids_left};
+    if (wwids_left.empty()) {
         entries.erase(entry.login.nexus);
     }
 }
@@ -108,10 +112,10 @@ void SimHost::clear_faults() const {
 
 void crash(std::unique_ptr<SimHost>& host, MemoryLedger& ledger) {
     host->fault_all("cut");
-    ledger.ignores_erase = true;
+    ledger.ignores_release = true;
     host->multipath->shut_down();
     host.reset();
-    ledger.ignores_erase = false;
+    ledger.ignores_release = false;
 }
 
 SimHca World::make_hca(uint8_t subnet, uint8_t number) {

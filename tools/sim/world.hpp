@@ -53,10 +53,10 @@ class MemoryLedger final : public mpio::Ledger {
 public:
     std::vector<mpio::OpenNexus> leftovers() override;
     Result<void> record(const mpio::OpenNexus& entry) override;
-    void erase(const mpio::OpenNexus& entry) override;
+    void release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) override;
 
     std::map<srp::Nexus, mpio::OpenNexus> entries;
-    bool ignores_erase = false;
+    bool ignores_release = false;
 };
 
 struct SimHost : Pinned {
