@@ -49,8 +49,8 @@ private:
                                                     std::bind_front(&Attachment::handle, this)));
         TWINPATH_ASSIGN(host_, host::InitiatorHost::create(loop_, options_.initiator));
         experiment_.emplace(loop_, *host_, options_.initiator.paths, options_.experiment);
-        const Result<mpio::Disk*> disk =
-            host_->wait_for_disk(options_.disk, options_.connect_timeout, is_cancelled);
+        const Result<mpio::Disk*> disk = host_->disks().wait_for(
+            {options_.disk, options_.exports.overwrite}, options_.connect_timeout, is_cancelled);
         TWINPATH_TRY(disk);
         front_ends_.emplace(loop_, host_->multipath(), options_.exports);
         TWINPATH_TRY(front_ends_->start(**disk, is_cancelled));

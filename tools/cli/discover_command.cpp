@@ -44,8 +44,8 @@ Result<int> run_discover(const Arguments& arguments) {
         return 0;
     }
 
-    const Result<mpio::Disk*> disk =
-        (*host)->wait_for_disk("", *timeout, [&] { return (*foreground)->stop_requested(); });
+    const Result<void> disk =
+        (*host)->disks().wait_for_any(*timeout, [&] { return (*foreground)->stop_requested(); });
     const std::string status = host::status_json(**host);
     const Result<std::string> text =
         arguments.has("json") ? status : monitor::discovery_text(status);

@@ -65,8 +65,8 @@ std::vector<Finding> check_path(Foreground& foreground, host::InitiatorOptions o
     if (!host) {
         return failure(host.error());
     }
-    const Result<mpio::Disk*> disk =
-        (*host)->wait_for_disk("", timeout, [&] { return foreground.stop_requested(); });
+    const Result<void> disk =
+        (*host)->disks().wait_for_any(timeout, [&] { return foreground.stop_requested(); });
     if (!disk) {
         Error error = disk.error();
         // The host names the path in its own way.

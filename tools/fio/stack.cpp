@@ -18,7 +18,7 @@ Result<std::vector<mpio::BlockDevice*>> Stack::wait_for_disks(std::span<const st
     std::vector<mpio::BlockDevice*> disks;
     for (const std::string& name : names) {
         TWINPATH_ASSIGN(disks.emplace_back(),
-                        host_->wait_for_disk(name, connect_timeout_, [] { return false; }));
+                        host_->disks().wait_for({name}, connect_timeout_, [] { return false; }));
     }
     return disks;
 }

@@ -6,6 +6,8 @@ twinpath_library(twinpath_initiator_host FOLDER tools
     control.cpp
     control_protocol.cpp
     directories.cpp
+    disk_choice.cpp
+    disk_finder.cpp
     event_requests.cpp
     file_ledger.cpp
     hca_set.cpp
@@ -16,6 +18,7 @@ twinpath_library(twinpath_initiator_host FOLDER tools
     state_file.cpp
     status_json.cpp
     status_parts.cpp
+    write_claim.cpp
   USES twinpath_mpio twinpath_hca_emu twinpath_common
   PRIVATELY_USES twinpath_ibverbs nlohmann_json::nlohmann_json)
 

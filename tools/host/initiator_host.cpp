@@ -11,12 +11,6 @@
 namespace twinpath::host {
 namespace {
 
-// How long the first disk waits for the other paths: those not heard from, and those logging in.
-constexpr Duration kGraceForSilentPaths = 200ms;
-constexpr Duration kGraceForSlowPaths = 3s;
-// A refusal can pass, as when the target is just starting.
-constexpr Duration kGraceForRefusals = 500ms;
-
 srp::Epoch epoch_from_wall_clock() {
     const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
     return srp::Epoch{static_cast<uint64_t>(since_1970 / 1us)};
@@ -34,8 +28,10 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     mpio::Options multipath = options.multipath;
     multipath.session.channel.epoch = epoch_from_wall_clock();
     multipath.channels = options.hcas.threads;
+    multipath.defers_disks = true;
     TWINPATH_ASSIGN(host->multipath_, mpio::Multipath::create(loop, host->tree_, host->discovery_,
                                                               multipath, host->ledger_.get()));
+    host->finder_.emplace(loop, host->discovery_, *host->multipath_);
     for (const PathSpec& path : options.paths) {
         TWINPATH_TRY(host->add_path(path));
     }
@@ -66,7 +62,9 @@ Result<void> InitiatorHost::add_path(const PathSpec& path) {
             TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
         }
         const std::string id = initiator::path_id(hca->name, path.portal);
-        multipath_->set_path_settings(id, path.settings);
+        mpio::PathSettings settings = path.settings;
+        settings.place = paths_added_++;
+        multipath_->set_path_settings(id, settings);
         std::vector<FileDescriptor> claims(logs_in_ ? multipath_->options().channels : 0);
         for (uint32_t channel = 0; channel < claims.size(); ++channel) {
             TWINPATH_ASSIGN(claims[channel], claim_initiator_id(initiator::initiator_id_of_channel(
@@ -123,96 +121,14 @@ srp::PortId InitiatorHost::initiator_id(const std::string& hca, const Endpoint& 
         .initiator_id.value_or(initiator::default_initiator_id(ca_guid, portal));
 }
 
-std::vector<InitiatorHost::PathProblem> InitiatorHost::path_problems() const {
-    std::vector<PathProblem> problems;
+mpio::ClaimKey InitiatorHost::claim_key(bool is_shared) const {
+    std::map<std::pair<IpAddress, Endpoint>, srp::PortId> ids;
     for (const initiator::PortalStatus& portal : discovery_.portals()) {
-        if (!portal.has_controllers) {
-            const Error silence{Errc::timed_out, "no answer yet; check the address and the target"};
-            problems.push_back({initiator::path_id(portal.hca, portal.portal),
-                                portal.last_error.value_or(silence)});
-        }
+        const auto hca = std::ranges::find(hcas_.all(), portal.hca, &HcaSet::Hca::name);
+        ids[{hca->address, portal.portal}] = initiator_id(portal.hca, portal.portal);
     }
-    for (const auto& monitored : multipath_->paths()) {
-        const initiator::Path& path = *monitored->path;
-        if (!path.is_active()) {
-            const Error slow{Errc::timed_out, "still logging in; raise --connect-timeout"};
-            problems.push_back({path.id(), path.last_error().value_or(slow), !path.last_error()});
-        }
-    }
-    return problems;
-}
-
-Result<mpio::Disk*> InitiatorHost::find_disk(const std::string& name) const {
-    mpio::Disk* found = nullptr;
-    const auto lun_of = [](const mpio::Disk& disk) { return srp::number_of(disk.identity().lun); };
-    for (const auto& disk : multipath_->disks()) {
-        const bool is_named = lower_case(name) == disk->wwid() ||
-                              name == std::to_string(lun_of(*disk).value_or(UINT32_MAX));
-        if (is_named && found != nullptr) {
-            return Error{Errc::in_use, "several targets have LUN " + name + "; give the WWID"};
-        }
-        if (is_named || (name.empty() && (found == nullptr || lun_of(*disk) < lun_of(*found)))) {
-            found = disk.get();
-        }
-    }
-    if (found != nullptr) {
-        return found;
-    }
-    if (name.empty()) {
-        return Error{Errc::not_found, "the target shows no disk; give it a LUN"};
-    }
-    return Error{Errc::not_found, "the target has no disk " + quoted_text(name) +
-                                      "; 'twinpath discover' lists its LUNs and WWIDs"};
-}
-
-Result<mpio::Disk*> InitiatorHost::wait_for_disk(const std::string& name, Duration timeout,
-                                                 const std::function<bool()>& is_cancelled) {
-    const auto is_refusal = [](const PathProblem& problem) {
-        return problem.error.code == Errc::rejected;
-    };
-    const auto is_decided = [&](Duration waited) {
-        const std::vector<PathProblem> problems = path_problems();
-        if (find_disk(name)) {
-            const bool is_slow = std::ranges::any_of(problems, &PathProblem::is_under_way);
-            return problems.empty() ||
-                   waited >= (is_slow ? kGraceForSlowPaths : kGraceForSilentPaths);
-        }
-        return waited >= kGraceForRefusals && std::ranges::all_of(problems, is_refusal);
-    };
-    const Instant start = loop_.now();
-    while (!is_cancelled() && loop_.now() - start < timeout && !is_decided(loop_.now() - start)) {
-        loop_.run_for(2ms);
-    }
-
-    Result<mpio::Disk*> disk = find_disk(name);
-    const std::vector<PathProblem> problems = path_problems();
-    const bool any_is_up = std::ranges::any_of(
-        multipath_->paths(), [](const auto& monitored) { return monitored->path->is_active(); });
-    if (!disk && !any_is_up && !problems.empty()) {
-        std::string message;
-        for (const PathProblem& problem : problems) {
-            message += fmt::format("{}path {}: {}", message.empty() ? "" : "\n", problem.id,
-                                   problem.error.message);
-        }
-        return Error{Errc::unreachable, message};
-    }
-    for (const PathProblem& problem : problems) {
-        log::warning("going on without path {} for now: {}", problem.id, problem.error.message);
-    }
-    TWINPATH_TRY(disk);
-    const mpio::DiskPaths& paths = (*disk)->paths();
-    if (!paths.empty() &&
-        std::ranges::none_of(paths, [](const auto& path) { return path->problem.empty(); })) {
-        return Error{Errc::unsupported, paths.front()->problem};
-    }
-    for (const mpio::DiskSettings& settings : multipath_->options().disks) {
-        if (const auto named = find_disk(settings.name);
-            !named && named.error().code == Errc::not_found) {
-            log::warning("there are settings for disk {}, but no such disk yet", settings.name);
-        }
-    }
-    chosen_wwid_ = (*disk)->wwid();
-    return disk;
+    const auto& [addresses, id] = *ids.begin();
+    return mpio::ClaimKey::of(addresses.first, id, is_shared);
 }
 
 void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply) {
@@ -227,12 +143,11 @@ void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply
     } else if (command == "path") {
         reply(recorded_reply(words, handle_path(arguments)));
     } else if (command == "reserve" && !arguments.empty()) {
-        const Result<mpio::Disk*> disk =
-            find_disk(arguments[0].empty() ? chosen_wwid_ : arguments[0]);
+        const Result<mpio::Disk*> disk = finder_->find(arguments[0]);
         if (!disk) {
             return reply(disk.error());
         }
-        handle_reserve((*disk)->reservations(), arguments.subspan(1), reply);
+        handle_reserve(**disk, arguments.subspan(1), reply);
     } else if (command == "rescan") {
         multipath_->rescan();
         reply(recorded_reply(words, {}));

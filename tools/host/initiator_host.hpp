@@ -2,6 +2,7 @@
 
 #include "mpio/multipath.hpp"
 #include "tools/host/control.hpp"
+#include "tools/host/disk_finder.hpp"
 #include "tools/host/file_ledger.hpp"
 #include "tools/host/hca_set.hpp"
 #include "tools/host/specs.hpp"
@@ -24,11 +25,9 @@ public:
     static Result<std::unique_ptr<InitiatorHost>> create(EventLoop& loop,
                                                          const InitiatorOptions& options);
 
-    // Runs the loop until a path shows the disk, and briefly longer for the other paths. `name`
-    // is a LUN or a WWID, and empty for the lowest LUN. Gives up early if every path is refused.
-    Result<mpio::Disk*> wait_for_disk(const std::string& name, Duration timeout,
-                                      const std::function<bool()>& is_cancelled);
-    Result<mpio::Disk*> find_disk(const std::string& name) const;
+    DiskFinder& disks() { return *finder_; }
+    // The same for the same paths, in whatever order they were given.
+    mpio::ClaimKey claim_key(bool is_shared) const;
 
     // Control requests, but for detach.
     void handle(const Words& words, const ControlServer::Reply& reply);
@@ -45,15 +44,8 @@ public:
     mpio::Multipath& multipath() const { return *multipath_; }
 
 private:
-    struct PathProblem {
-        std::string id;
-        Error error;
-        bool is_under_way = false;  // the target has been heard from, and has not refused
-    };
-
     InitiatorHost(EventLoop& loop, const HcaSetOptions& options);
 
-    std::vector<PathProblem> path_problems() const;
     void close_unused_hcas();
     Result<void> handle_path(std::span<const std::string> words);
     std::string path_named(const std::string& name) const;
@@ -68,7 +60,8 @@ private:
     initiator::Discovery discovery_;
     std::unique_ptr<FileLedger> ledger_;
     std::unique_ptr<mpio::Multipath> multipath_;
-    std::string chosen_wwid_;  // of the disk that was waited for
+    std::optional<DiskFinder> finder_;
+    size_t paths_added_ = 0;
 };
 
 }  // namespace twinpath::host

@@ -25,12 +25,22 @@ Result<mpio::ReservationType> type_in(std::span<const std::string> words, size_t
     return mpio::parse_reservation_type(words[index]);
 }
 
-Result<void> start(mpio::Reservations& reservations, std::span<const std::string> words,
+Result<void> start(mpio::Disk& disk, std::span<const std::string> words,
                    const ControlServer::Reply& reply) {
     const auto is = [&](std::string_view action, size_t min_values, size_t max_values) {
         return words.size() > min_values && words.size() <= max_values + 1 && words[0] == action;
     };
     const auto on_done = [reply](const Result<void>& result) { reply(silent_reply(result)); };
+    mpio::Reservations& reservations = disk.reservations();
+    // A mount's claim makes way for the user's own reservation, and returns when their key goes.
+    const auto as_user = [&](auto call, mpio::ReservationType type) {
+        disk.claim().hand_over(type, [=, &reservations](const Result<void>& result) {
+            result ? (reservations.*call)(type, on_done) : on_done(result);
+        });
+    };
+    const auto then_renew = [&disk, on_done](const Result<void>& result) {
+        result ? disk.claim().renew(on_done) : on_done(result);
+    };
     mpio::ReservationKey key{};
     mpio::ReservationType type = mpio::ReservationType::write_exclusive_registrants_only;
     if (is("status", 0, 0)) {
@@ -42,19 +52,19 @@ Result<void> start(mpio::Reservations& reservations, std::span<const std::string
         TWINPATH_ASSIGN(key, parse_key(words[1]));
         reservations.register_key(key, on_done);
     } else if (is("unregister", 0, 0)) {
-        reservations.unregister(on_done);
+        reservations.unregister(then_renew);
     } else if (is("acquire", 0, 1)) {
         TWINPATH_ASSIGN(type, type_in(words, 1));
-        reservations.reserve(type, on_done);
+        as_user(&mpio::Reservations::reserve, type);
     } else if (is("release", 0, 1)) {
         TWINPATH_ASSIGN(type, type_in(words, 1));
-        reservations.release(type, on_done);
+        as_user(&mpio::Reservations::release, type);
     } else if (is("preempt", 1, 2) || is("preempt-abort", 1, 2)) {
         TWINPATH_ASSIGN(key, parse_key(words[1]));
         TWINPATH_ASSIGN(type, type_in(words, 2));
         reservations.preempt(key, type, words[0] == "preempt-abort", on_done);
     } else if (is("clear", 0, 0)) {
-        reservations.clear(on_done);
+        reservations.clear(then_renew);
     } else {
         return Error{Errc::invalid_argument,
                      "that is not a reservation command; see 'twinpath reserve --help'"};
@@ -64,9 +74,9 @@ Result<void> start(mpio::Reservations& reservations, std::span<const std::string
 
 }  // namespace
 
-void handle_reserve(mpio::Reservations& reservations, std::span<const std::string> words,
+void handle_reserve(mpio::Disk& disk, std::span<const std::string> words,
                     const ControlServer::Reply& reply) {
-    if (const Result<void> started = start(reservations, words, reply); !started) {
+    if (const Result<void> started = start(disk, words, reply); !started) {
         reply(started.error());
     }
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "mpio/reservations.hpp"
+#include "mpio/disk.hpp"
 #include "tools/host/control.hpp"
 
 namespace twinpath::host {
 
 // Carries out the words that follow `twinpath reserve`. The reply comes when the target has
 // answered, and is JSON for "status".
-void handle_reserve(mpio::Reservations& reservations, std::span<const std::string> words,
+void handle_reserve(mpio::Disk& disk, std::span<const std::string> words,
                     const ControlServer::Reply& reply);
 
 }  // namespace twinpath::host

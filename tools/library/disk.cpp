@@ -44,8 +44,9 @@ Result<std::unique_ptr<Disk>> Disk::open(EventLoop& loop, const DiskOptions& opt
     TWINPATH_TRY(initiator);
     auto stack = std::make_unique<Stack>();
     TWINPATH_ASSIGN(stack->host, host::InitiatorHost::create(loop, *initiator));
-    TWINPATH_ASSIGN(stack->disk, stack->host->wait_for_disk(options.disk, options.connect_timeout,
-                                                            [] { return false; }));
+    TWINPATH_ASSIGN(stack->disk,
+                    stack->host->disks().wait_for({options.disk}, options.connect_timeout,
+                                                  [] { return false; }));
     return std::unique_ptr<Disk>(new Disk(std::move(stack)));
 }
 

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "mpio/multipath.hpp"
+#include "tools/host/disk_choice.hpp"
+#include "transport/io/event_loop.hpp"
+
+namespace twinpath::host {
+
+// Waits for the paths of one process, and finds the disk that a user has named. Waiting runs the
+// loop, and gives up early if every path is refused.
+class DiskFinder : Pinned {
+public:
+    using Cancelled = std::function<bool()>;
+
+    DiskFinder(EventLoop& loop, const initiator::Discovery& discovery, mpio::Multipath& multipath)
+        : loop_(loop), discovery_(discovery), multipath_(multipath) {}
+
+    // Until choose_disk() has an answer, and briefly longer for the other paths. It fails as that
+    // does, or with Errc::unreachable if no path is up.
+    Result<mpio::Disk*> wait_for(const DiskQuery& query, Duration timeout,
+                                 const Cancelled& is_cancelled);
+    // Until any disk shows, for a caller that only lists them.
+    Result<void> wait_for_any(Duration timeout, const Cancelled& is_cancelled);
+
+    // Among the disks that there are. An empty name is the disk that was waited for.
+    Result<mpio::Disk*> find(const std::string& name) const;
+
+private:
+    struct PathProblem {
+        std::string id;
+        Error error;
+        bool is_under_way = false;  // the target has been heard from, and has not refused
+    };
+
+    Result<void> wait(const std::function<Result<void>()>& look, Duration timeout,
+                      const Cancelled& is_cancelled);
+    std::vector<PathProblem> path_problems() const;
+    std::vector<PathProgress> progress() const;
+    void warn_of_unused_settings() const;
+
+    EventLoop& loop_;
+    const initiator::Discovery& discovery_;
+    mpio::Multipath& multipath_;
+    mpio::Disk* chosen_ = nullptr;
+};
+
+}  // namespace twinpath::host
