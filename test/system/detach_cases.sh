@@ -143,9 +143,10 @@ detach_after_lost_writes_says_what_happened() {
 }
 run_case detach_after_lost_writes_says_what_happened
 
-# For longer than it would wait with no path.
+# For longer than it would wait with no path, and although the mount is busy.
 a_signal_waits_for_a_slow_disk() {
     start_dirty_mount
+    exec 9<mnt
     on_target fault target hold-write
     kill -TERM "$attach_pid"
     sleep 6
@@ -183,6 +184,27 @@ a_lost_cache_fails_every_flush_of_a_device() {
     exits_with 1 wait "$attach_pid"
 }
 run_case a_lost_cache_fails_every_flush_of_a_device
+
+a_lost_cache_fails_the_writers_flush_though_another_client_flushed_first() {
+    need_root
+    prepare
+    start_target --lun disk.img --size 16M
+    start_attach "${both_paths[@]}"
+    mkfifo orders
+    qemu-io -f raw -t writeback "$nbd" <orders &
+    local writer=$!
+    defer end_process "$writer"
+    exec 9>orders
+    echo 'write 0 4k' >&9
+    await_status '[.disks[0].paths[].writes] | add > 0'
+    lose_the_targets_cache 9>&-
+    exits_with 1 disk_io -c flush
+    echo flush >&9
+    exec 9>&-
+    exits_with 1 wait "$writer"
+    twinpath detach
+}
+run_case a_lost_cache_fails_the_writers_flush_though_another_client_flushed_first
 
 detach_reports_a_lost_cache_that_no_client_heard_of() {
     need_root

@@ -60,7 +60,8 @@ cut_under_load() {
 ublk_carries_verified_fio_across_a_cut() {
     serve
     attach_in_guest --block --block-driver ublk
-    start_load in_guest --ioengine=libaio --direct=1 --filename="$DEVICE" --bsrange=4k-64k
+    start_load in_guest --ioengine=libaio --direct=1 --filename="$DEVICE" --bsrange=4k-64k \
+        --allow_file_create=0
     cut_under_load
     detach_in_guest
 }

@@ -396,6 +396,20 @@ TEST_F(Kernel, WritesThatFailDuringAGentleStopRefuseItAndAreReportedByTheNext) {
     EXPECT_EQ(mounts(), 0U);
 }
 
+TEST_F(Kernel, GentleStopOutlivesItsHelper) {
+    use_device({.size = 16 * kMiB, .block_size = 4096});
+    must(start_mounted());
+    ASSERT_TRUE(works("echo kept > 'my disk/file'"));
+    device->stall();
+    Pending stopped;
+    kernel_disk->stop(false, into(stopped));
+    wait_until([&] { return device->is_holding_requests(); });
+    EXPECT_TRUE(works("kill -KILL $(pgrep -P $PPID -x twinpath-disk)"));
+    device->resume();
+    must(await(stopped));
+    EXPECT_TRUE(works("e2fsck -fn $IMAGE; debugfs -R 'cat file' $IMAGE | grep kept"));
+}
+
 TEST_F(Kernel, LostCacheIsReportedByTheStop) {
     must(start());
     device->losses = {.count = 1, .reported = 1};

@@ -57,7 +57,7 @@ void BlockServer::count_completion(const DiskRequest& request, mpio::IoStatus st
     if (writes_data(request)) {
         ++tally_.failed_writes;
     } else if (request.operation == mpio::Operation::flush &&
-               !(status == mpio::IoStatus::device_error && has_lost_cache())) {
+               (status != mpio::IoStatus::device_error || !has_lost_cache())) {
         ++tally_.failed_flushes;
     }
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <functional>
 #include <thread>
 
@@ -36,6 +37,11 @@ bool HeldDevice::open_device(const std::string& path) {
     fd_ = FileDescriptor(open(path.c_str(), open_flags_));
     struct stat status{};
     if (!fd_ || fstat(fd(), &status) < 0) {
+        return false;
+    }
+    // A program that wrote to the name while there was no device has left a file there.
+    if (!S_ISBLK(status.st_mode)) {
+        errno = ENOTBLK;
         return false;
     }
     number_ = status.st_rdev;

@@ -19,7 +19,8 @@ Result<std::unique_ptr<HeldDevice>> UblkDevice::hold(ublk::DeviceId id,
     std::unique_ptr<UblkDevice> device(new UblkDevice(id, geometry));
     if (!device->open_device(ublk::block_device_path(id))) {
         const int cause = errno;
-        return system_error(cause, "cannot open " + device->path(), "use --block-driver fuse");
+        return system_error(cause, "cannot open " + device->path(),
+                            cause == ENOTBLK ? "remove that file" : "use --block-driver fuse");
     }
     return device;
 }
