@@ -16,7 +16,7 @@ using mpio::Operation;
 using tools::ChildProcess;
 
 constexpr mpio::Geometry kGeometry{
-    .size = 320 * kMiB, .block_size = 4096, .can_trim = true, .can_zero_thinly = true};
+    .size = 48 * kMiB, .block_size = 4096, .can_trim = true, .can_zero_thinly = true};
 
 // The guest of test/interop runs these tests again, on ublk.
 exports::BlockDriver driver_under_test() {
@@ -313,6 +313,7 @@ TEST_F(Kernel, MakesXfsOrPassesOnWhyItCannot) {
     if (!installed("mkfs.xfs") || !succeeds("grep -qw xfs /proc/filesystems")) {
         GTEST_SKIP() << "xfsprogs or the xfs module is missing";
     }
+    use_device({.size = 320 * kMiB, .block_size = 4096});
     must(start_mounted("xfs"));
     EXPECT_EQ(exports::top_mount_at(mount_dir)->type, "xfs");
     must(stop(false));
