@@ -9,6 +9,9 @@
 #include "test/fuzz/fuzzer.hpp"
 #include "tools/cli/configuration.hpp"
 #include "tools/host/control_protocol.hpp"
+#include "tools/host/lun_files.hpp"
+#include "tools/host/lun_spec.hpp"
+#include "tools/host/socket_table.hpp"
 #include "tools/host/specs.hpp"
 #include "tools/host/state_file.hpp"
 #include "tools/lab/rig.hpp"
@@ -82,6 +85,12 @@ void check_values(std::string_view text) {
         const auto again = Endpoint::parse(endpoint->to_string(), 2);
         check(again && *again == *endpoint, "an endpoint survives printing");
     }
+    if (const auto wwid = target::Wwid::parse(text); accepts(wwid)) {
+        check(lower_case(text).ends_with(wwid->to_string()), "a WWID survives printing");
+    }
+    check(host::owners_in_socket_table(text, {IpAddress::from_v4(0x7f000001), 4791}).size() <=
+              text.size(),
+          "each owner has a line");
     if (const auto id = srp::PortId::parse(text); accepts(id)) {
         check(lower_case(text).ends_with(id->to_string()), "a port ID survives printing");
     }
@@ -100,7 +109,9 @@ Seeds words_seeds() {
                      "slow 30ms", "hold-write", "2.5s", "1GiB", "10%", "[::1]:5555",
                      "127.0.0.1,127.0.0.2:5555,priority=1,weight=3,target-id=0123456789abcdef",
                      "0x0123456789abcdef0123456789abcdef", "mem:1G,block-size=4096,read-only",
-                     "disk.img,size=1M"});
+                     "disk.img,size=1M,wwid=360014050000000000000000000000001",
+                     "360014050000000000000000000000001",
+                     "1: 0100007F:12B7 00000000:0000 07 0:0 00:0 0 1000 0"});
 }
 
 std::string with_windows_line_ends(std::string_view text) {
@@ -199,12 +210,26 @@ void run_state(ConstBytes input) {
         const auto again = host::parse_state_file(host::state_file_text(*entry), "file");
         check(again && *again == *entry, "a state file reads back the same");
     }
+    if (const auto image = host::parse_image_record(as_text(input)); accepts(image)) {
+        const auto again = host::parse_image_record(host::text_of(*image));
+        check(again && *again == *image, "the record of an image reads back the same");
+    }
+    if (const auto record = host::parse_reservation_record(as_text(input)); accepts(record)) {
+        const auto again = host::parse_reservation_record(host::text_of(*record));
+        check(again && *again == *record, "a record of reservations reads back the same");
+    }
 }
 
 Seeds state_seeds() {
     const initiator::Login login{.nexus = {.initiator = {1, verbs::Guid{2}}},
                                  .epoch = srp::Epoch{6}};
-    return seeds_of({host::state_file_text({login, {"36025450", "20011"}})});
+    const target::Wwid wwid = target::Wwid::derived_from({});
+    const target::Registrant holder{login.nexus.initiator, IpAddress::from_v4(3)};
+    const target::ReservationState state{
+        {{holder, 0xa1}}, 1, scsi::ReservationType::write_exclusive, holder};
+    return seeds_of({host::text_of(host::ImageRecord{"/a/\xff", "/", 1, wwid, 4096, {{0, 512}}}),
+                     host::text_of(host::ReservationRecord{wwid, "/a", 1, state}),
+                     host::state_file_text({login, {"36025450", "20011"}})});
 }
 
 }  // namespace

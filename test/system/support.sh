@@ -30,7 +30,8 @@ serve() {
 }
 
 start_target() {
-    serve target twinpath target --listen "$net.21" --listen "$net.22" --control "$work/target.control" "$@"
+    serve target twinpath target --listen "$net.21" --listen "$net.22" --control "$work/target.control" \
+        --state-dir "$work/state" "$@"
     target_pid=$served
 }
 

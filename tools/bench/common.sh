@@ -105,7 +105,7 @@ start_pair() {
     local network=127.79.$((RANDOM % 250))
     at_end rm "$work/lun.img"
     serve target --link "$1" --listen "$network.1" --listen "$network.2" \
-        --lun "$work/lun.img,size=$2" --control "$work/target"
+        --lun "$work/lun.img,size=$2" --control "$work/target" --state-dir "$(mktemp -d -p "$work")"
     target_pid=$!
     serve attach --link "$1" --path "$network.11,$network.1" --path "$network.12,$network.2" \
         --nbd "$work/twinpath.sock" --state-dir "$work/state" --control "$work/control"

@@ -24,7 +24,7 @@ start_target() {
     local lun=mem:$LUN_SIZE
     [ "$store" = mem ] || lun=$work/$1.img,size=$LUN_SIZE
     serve target --link "$1" --threads "$threads" --listen "$network.1" --listen "$network.2" \
-        --lun "$lun" --control "$work/target-$1"
+        --lun "$lun" --control "$work/target-$1" --state-dir "$work/state"
 }
 start_target_roce() { start_target roce; }
 start_target_shm() { start_target shm; }

@@ -4,6 +4,7 @@
 
 #include "tools/common/config_file.hpp"
 #include "tools/common/spelling.hpp"
+#include "tools/host/lun_spec.hpp"
 #include "tools/host/specs.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
@@ -41,7 +42,7 @@ const std::vector<SectionKind>& section_kinds() {
          [](const std::string& value) { return outcome_of(host::parse_disk_settings(value)); }},
         {"lun",
          "lun",
-         {{"size", "SIZE"}, {"block-size", "N"}, {"read-only", ""}},
+         {{"size", "SIZE"}, {"block-size", "N"}, {"read-only", ""}, {"wwid", "WWID"}},
          [](const std::string& value) { return outcome_of(host::LunSpec::parse(value, {})); }}};
     return kinds;
 }

@@ -54,6 +54,7 @@ struct LabLuns {
                 return wrong_usage("--lun: " + lun.error().message);
             }
             if (lun->file) {
+                luns.files.push_back(*lun->file);
                 continue;
             }
             luns.in_memory.insert(number);
@@ -67,18 +68,28 @@ struct LabLuns {
         return luns;
     }
 
+    std::vector<std::string> missing_files() const {
+        std::vector<std::string> missing;
+        std::ranges::copy_if(files, std::back_inserter(missing), [](const std::string& file) {
+            return access(file.c_str(), F_OK) != 0;
+        });
+        return missing;
+    }
+
     bool survive_restart() const { return lasting.size() == in_memory.size(); }
 
     std::vector<std::string> specs;
+    std::vector<std::string> files;
     std::set<uint32_t> in_memory;
     std::vector<lab::LastingMemory> lasting;
 };
 
 std::vector<std::string> target_command_line(const Arguments& arguments,
-                                             const AttachmentOptions& options,
-                                             const LabLuns& luns) {
+                                             const AttachmentOptions& options, const LabLuns& luns,
+                                             const lab::ScratchDirectory& scratch) {
     std::vector<std::string> words{
         host::own_program(), "target", "--control=" + *options.experiment.target.control_path,
+        "--scratch-dir=" + scratch.path(),
         "--log-level=" + arguments.value("log-level").value_or("warning")};
     for (const host::PathSpec& path : options.initiator.paths) {
         words.push_back("--listen=" + path.portal.address.to_string());
@@ -91,6 +102,9 @@ std::vector<std::string> target_command_line(const Arguments& arguments,
         if (const std::optional<std::string> value = arguments.value(name)) {
             words.push_back(fmt::format("--{}={}", name, *value));
         }
+    }
+    if (arguments.has("read-only")) {
+        words.emplace_back("--read-only");
     }
     return words;
 }
@@ -147,13 +161,20 @@ Result<int> run_lab(const Arguments& arguments) {
                                          .target_luns = luns->specs.size(),
                                          .target_ports = paths}));
 
+    const auto scratch = lab::ScratchDirectory::create(*directory);
+    TWINPATH_TRY(scratch);
     lab::PrivateTarget target((*foreground)->loop(),
-                              target_command_line(arguments, *options, *luns),
+                              target_command_line(arguments, *options, *luns, **scratch),
                               luns->survive_restart());
+    // The target's own log shows only warnings.
+    const std::vector<std::string> missing = luns->missing_files();
     TWINPATH_TRY(target.start([&] { return (*foreground)->stop_requested(); }));
     if (target.exit_status()) {
         // It has said why.
         return std::clamp(*target.exit_status(), 1, 2);
+    }
+    for (const std::string& file : missing) {
+        log::info("created {}, a blank image", quoted_text(file));
     }
     options->experiment.target.process = &target;
     options->environment = {"TWINPATH_TARGET_CONTROL=" + target_control,

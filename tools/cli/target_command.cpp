@@ -6,6 +6,7 @@
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/value_parsers.hpp"
 #include "tools/common/service_manager.hpp"
+#include "tools/host/specs.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -18,18 +19,6 @@ Result<verbs::Guid> parse_guid(std::string_view text) {
         return wrong_usage(quoted_text(text) + " is not a GUID; give 16 hex digits, not all 0");
     }
     return id->guid;
-}
-
-Result<void> admit(target::TargetOptions& options, std::string_view entry) {
-    if (const Result<IpAddress> address = IpAddress::parse(entry)) {
-        options.allowed_addresses.push_back(*address);
-    } else if (const Result<srp::PortId> id = srp::PortId::parse(entry)) {
-        options.allowed_initiators.push_back(*id);
-    } else {
-        return wrong_usage(quoted_text(entry) +
-                           " will not do; give an IP address or 32 hex digits");
-    }
-    return {};
 }
 
 Result<void> read_limits(const Arguments& arguments, target::TargetOptions& options) {
@@ -62,7 +51,7 @@ Result<int> run_target(const Arguments& arguments) {
     const Result<std::string> control_path = own_control_path(arguments, "target");
     TWINPATH_TRY(control_path);
     std::unique_ptr<host::TargetHost> target;
-    const auto control = host::ControlServer::create(
+    auto control = host::ControlServer::create(
         loop, *control_path,
         [&](const host::Words& words, const auto& reply) { reply(target->handle(words)); });
     TWINPATH_TRY(control);
@@ -74,6 +63,8 @@ Result<int> run_target(const Arguments& arguments) {
     tools::notify_service_manager("READY=1");
     loop.run_until([&] { return (*foreground)->stop_requested(); });
     tools::notify_service_manager("STOPPING=1");
+    control->reset();
+    TWINPATH_TRY(target->stop());
     return 0;
 }
 
@@ -85,7 +76,15 @@ Result<std::vector<host::LunSpec>> read_luns(const Arguments& arguments) {
     TWINPATH_TRY(arguments.read("size", parse_size, defaults.size));
     TWINPATH_TRY(arguments.read("block-size", host::parse_block_size, defaults.options.block_size));
     TWINPATH_TRY(arguments.for_each(
-        "lun", [&](std::string_view text) { return host::LunSpec::parse(text, defaults); },
+        "lun",
+        [&](std::string_view text) -> Result<host::LunSpec> {
+            Result<host::LunSpec> lun = host::LunSpec::parse(text, defaults);
+            if (lun && lun->wwid && std::ranges::count(luns, lun->wwid, &host::LunSpec::wwid) > 0) {
+                return wrong_usage("two LUNs have the WWID " + lun->wwid->as_shown() +
+                                   "; give each its own");
+            }
+            return lun;
+        },
         [&](const host::LunSpec& lun) { luns.push_back(lun); }));
     return luns;
 }
@@ -106,7 +105,12 @@ Result<host::TargetHostOptions> read_target_options(const Arguments& arguments) 
 
     TWINPATH_ASSIGN(options.luns, read_luns(arguments));
     TWINPATH_TRY(arguments.read("guid", parse_guid, options.target.guid));
-    TWINPATH_TRY(arguments.apply("allow", std::bind_front(admit, std::ref(options.target))));
+    TWINPATH_TRY(
+        arguments.apply("allow", std::bind_front(&host::Admission::allow, &options.admission)));
+    TWINPATH_TRY(arguments.apply(
+        "allow-user", std::bind_front(&host::Admission::allow_user, &options.admission)));
+    options.is_read_only = arguments.has("read-only");
+    options.state = {arguments.value("state-dir"), arguments.value("scratch-dir")};
     TWINPATH_TRY(read_limits(arguments, options.target));
     return options;
 }
@@ -115,8 +119,8 @@ Options lun_options() {
     return {
         {"lun", "FILE|mem:SIZE...",
          "the next LUN, from 0: a file, a block device or memory. May be followed by ,size=SIZE "
-         ",block-size=N or ,read-only"},
-        {"size", "SIZE", "create a missing file with this size"},
+         ",block-size=N ,read-only or ,wwid=WWID"},
+        {"size", "SIZE", "create a missing file with this size, unless it has been served before"},
         {"block-size", "N", "512 (default) or 4096"}};
 }
 
@@ -125,7 +129,13 @@ Command target_command() {
         {"listen", "IP...", "serve on this address, with an HCA of its own"},
         {"port", "N", "the service port (5555); packets always use UDP 4791"},
         {"read-only", "", "refuse writes to every LUN"},
-        {"allow", "IP|ID...", "admit only these addresses, and only these initiator port IDs"},
+        {"allow", "IP|ID|any...",
+         "admit only these addresses, and only these initiator port IDs (default: only this host)"},
+        {"allow-user", "USER|any...",
+         "admit this user of this host, beside root and the target's own"},
+        {"state-dir", "DIR", "where to keep reservations, and what is known of each image"},
+        {"scratch-dir", "DIR",
+         "for a throwaway target: keep reservations only here, and ignore earlier ones"},
         {"guid", "GUID", "the controller's GUID (default: from the first address and the port)"},
         {"request-limit", "N", "commands in flight on a channel (128)"},
         {"max-iu", "SIZE", "the largest command, with its immediate data (8276)"},
@@ -134,15 +144,16 @@ Command target_command() {
         {"max-channels-per-peer", "N", "channels from one address (64)"},
         {"buffer-memory", "SIZE", "for data in flight (256M, of which a peer gets at most 64M)"},
         control_option()};
-    return {
-        .name = "target",
-        .summary = "Serve LUNs over SRP",
-        .usage = "--listen IP... --lun FILE|mem:SIZE... [OPTION]...",
-        .details = "SRP has no authentication or encryption: listen only on networks you trust.",
-        .example =
-            "twinpath target --listen 127.0.0.12 --listen 127.0.1.12 --lun disk.img --size 1G",
-        .options = lun_options() + own + Foreground::options(),
-        .run = run_target};
+    return {.name = "target",
+            .summary = "Serve LUNs over SRP",
+            .usage = "--listen IP... --lun FILE|mem:SIZE... [OPTION]...",
+            .details =
+                "Other hosts need --allow, and other users of this host --allow-user. SRP has "
+                "no\nauthentication or encryption: listen only on networks you trust.",
+            .example =
+                "twinpath target --listen 127.0.0.12 --listen 127.0.1.12 --lun disk.img --size 1G",
+            .options = lun_options() + own + Foreground::options(),
+            .run = run_target};
 }
 
 }  // namespace twinpath::cli

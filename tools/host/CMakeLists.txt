@@ -24,8 +24,16 @@ twinpath_library(twinpath_initiator_host FOLDER tools
 
 twinpath_library(twinpath_host FOLDER tools
   SOURCES
+    admission.cpp
     disk_drain.cpp
+    file_reservations.cpp
     front_ends.cpp
+    image_watcher.cpp
+    known_images.cpp
+    lun_files.cpp
+    lun_spec.cpp
+    lun_stores.cpp
+    socket_table.cpp
     target_host.cpp
     target_status_json.cpp
     wind_down.cpp

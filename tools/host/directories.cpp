@@ -1,11 +1,14 @@
 #include "tools/host/directories.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <vector>
 
+#include "transport/io/file_descriptor.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::host {
@@ -71,6 +74,22 @@ Result<std::string> state_directory() {
     add_from_environment(candidates, "XDG_STATE_HOME", "/twinpath");
     add_from_environment(candidates, "HOME", "/.local/state/twinpath");
     return first_usable(candidates, "/var/tmp");
+}
+
+Result<void> replace_state_file(const std::string& path, std::string_view text) {
+    const std::string draft = path + ".new" + std::to_string(getpid());
+    const FileDescriptor parent(
+        ::open(fs::path(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const FileDescriptor file(
+        ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!file || !write_all(file.get(), text_bytes(text)) || fsync(file.get()) != 0 ||
+        rename(draft.c_str(), path.c_str()) != 0 || fsync(parent.get()) != 0) {
+        const int cause = errno;
+        unlink(draft.c_str());
+        return system_error(cause, "cannot write the state file " + quoted_text(path),
+                            "make room, or choose another --state-dir");
+    }
+    return {};
 }
 
 std::string absolute_path(const std::string& path) {

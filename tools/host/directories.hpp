@@ -16,6 +16,9 @@ Result<std::string> runtime_directory();
 // ~/.local/state, else /var/tmp/twinpath-UID.
 Result<std::string> state_directory();
 
+// A crash leaves either the old file or the new one.
+Result<void> replace_state_file(const std::string& path, std::string_view text);
+
 std::string absolute_path(const std::string& path);
 // The file that this process runs.
 std::string own_program();

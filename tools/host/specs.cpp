@@ -10,11 +10,6 @@ namespace {
 
 constexpr uint32_t kMaxPriorityOrWeight = 1000;
 
-std::string_view without_spaces(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-    return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 std::vector<std::string_view> split_at_commas(std::string_view text) {
     std::vector<std::string_view> fields;
     for (size_t start = 0; start <= text.size();) {
@@ -23,16 +18,6 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
         start = end + 1;
     }
     return fields;
-}
-
-// What follows "key=" in `setting`.
-std::optional<std::string_view> value_of(std::string_view setting, std::string_view key) {
-    const size_t equals = setting.find('=');
-    if (equals == std::string_view::npos ||
-        lower_case(without_spaces(setting.substr(0, equals))) != key) {
-        return std::nullopt;
-    }
-    return without_spaces(setting.substr(equals + 1));
 }
 
 // As status shows it.
@@ -72,6 +57,20 @@ Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t h
                                  quoted_text(text), lowest, highest)};
     }
     return *number;
+}
+
+std::string_view without_spaces(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+std::optional<std::string_view> value_of(std::string_view setting, std::string_view key) {
+    const size_t equals = setting.find('=');
+    if (equals == std::string_view::npos ||
+        lower_case(without_spaces(setting.substr(0, equals))) != key) {
+        return std::nullopt;
+    }
+    return without_spaces(setting.substr(equals + 1));
 }
 
 bool has_setting(std::string_view spec, std::string_view key) {
@@ -155,42 +154,6 @@ Result<srp::PortId> parse_target_id(std::string_view text) {
         return doubled;
     }
     return srp::PortId::parse(text);
-}
-
-Result<uint32_t> parse_block_size(std::string_view text) {
-    const Result<uint64_t> size = parse_size(text);
-    if (!size || (*size != 512 && *size != 4096)) {
-        return Error{Errc::invalid_argument,
-                     quoted_text(text) + " is not a block size; choose 512 or 4096"};
-    }
-    return static_cast<uint32_t>(*size);
-}
-
-Result<LunSpec> LunSpec::parse(std::string_view text, const LunSpec& defaults) {
-    LunSpec lun = defaults;
-    // From the end, and only what is a setting: a file's name may have commas of its own.
-    for (size_t comma = text.rfind(','); comma != std::string_view::npos; comma = text.rfind(',')) {
-        const std::string_view setting = without_spaces(text.substr(comma + 1));
-        if (const auto size = value_of(setting, "size")) {
-            TWINPATH_ASSIGN(lun.size, parse_size(*size));
-        } else if (const auto block_size = value_of(setting, "block-size")) {
-            TWINPATH_ASSIGN(lun.options.block_size, parse_block_size(*block_size));
-        } else if (lower_case(setting) == "read-only") {
-            lun.options.read_only = true;
-        } else {
-            break;
-        }
-        text = without_spaces(text.substr(0, comma));
-    }
-    constexpr std::string_view kInMemory = "mem:";
-    if (lower_case(text).starts_with(kInMemory)) {
-        TWINPATH_ASSIGN(lun.size, parse_size(without_spaces(text.substr(kInMemory.size()))));
-    } else if (text.empty()) {
-        return Error{Errc::invalid_argument, "a LUN needs a name; give a file or mem:SIZE"};
-    } else {
-        lun.file = text;
-    }
-    return lun;
 }
 
 }  // namespace twinpath::host

@@ -1,13 +1,15 @@
 #pragma once
 
 #include "mpio/options.hpp"
-#include "tools/target/options.hpp"
 
-// Paths and LUNs as a user writes them.
+// Paths and disks as a user writes them.
 namespace twinpath::host {
 
 Result<uint32_t> parse_number(std::string_view text, uint32_t lowest, uint32_t highest);
 
+std::string_view without_spaces(std::string_view text);
+// What follows "key=" in `setting`.
+std::optional<std::string_view> value_of(std::string_view setting, std::string_view key);
 // Whether a path or a LUN is followed by ",key=...".
 bool has_setting(std::string_view spec, std::string_view key);
 
@@ -32,16 +34,5 @@ Result<mpio::DiskSettings> parse_disk_settings(std::string_view text);
 
 // 32 hex digits, or the 16 of a GUID that is also the extension, as with Linux and Twinpath.
 Result<srp::PortId> parse_target_id(std::string_view text);
-
-Result<uint32_t> parse_block_size(std::string_view text);
-
-struct LunSpec {
-    // FILE|mem:SIZE[,size=SIZE][,block-size=512|4096][,read-only], over `defaults`.
-    static Result<LunSpec> parse(std::string_view text, const LunSpec& defaults);
-
-    std::optional<std::string> file;  // else it is in memory
-    std::optional<uint64_t> size;     // of the memory, or of a file that is to be created
-    target::LunOptions options;
-};
 
 }  // namespace twinpath::host

@@ -1,6 +1,7 @@
 #include "tools/host/target_host.hpp"
 
 #include "tools/host/event_requests.hpp"
+#include "tools/host/specs.hpp"
 #include "tools/host/status_json.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -14,17 +15,24 @@ verbs::Guid guid_for(const Endpoint& first_port) {
     return verbs::Guid{kLocallyAdministered | stable_hash(text_bytes(name)) >> 8};
 }
 
+struct LastFlush final : target::StoreRequest {
+    void on_store_done(target::StoreResult outcome) override { result = outcome; }
+
+    std::optional<target::StoreResult> result;
+};
+
 }  // namespace
 
 Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
                                                        const TargetHostOptions& options) {
-    std::unique_ptr<TargetHost> host(new TargetHost(loop, options.hcas));
+    std::unique_ptr<TargetHost> host(new TargetHost(loop, options));
     target::TargetOptions target = options.target;
     if (target.guid == verbs::Guid{}) {
         target.guid = guid_for({options.addresses.front(), options.service_port});
     }
     target.instance = fresh_seed() | 1;
-    TWINPATH_ASSIGN(target.cache_incarnation, target::kernel_cache_incarnation());
+    TWINPATH_ASSIGN(target.cache_incarnation, host->stores_.cache_incarnation(options.luns));
+    options.admission.apply(options.hcas, target);
     TWINPATH_ASSIGN(host->target_, target::Target::create(loop, target));
     // Ports first, so that an address in use leaves no new file behind. Nobody is answered until
     // the loop runs.
@@ -40,11 +48,27 @@ Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
 }
 
 Result<void> TargetHost::add_lun(uint32_t number, const LunSpec& lun) {
-    const Result<std::shared_ptr<target::BackingStore>> store =
-        lun.file ? target::open_file_store(loop_, *lun.file, {lun.size, lun.options.read_only})
-                 : target::open_memory_store(*lun.size, fresh_seed());
+    const Result<std::shared_ptr<target::BackingStore>> store = stores_.open(lun);
     TWINPATH_TRY(store);
     return target_->add_lun(number, *store, lun.options);
+}
+
+Result<void> TargetHost::stop() {
+    const std::vector<std::shared_ptr<target::BackingStore>> stores = stores_.files();
+    target_.reset();
+    Result<void> outcome;
+    for (const auto& store : stores) {
+        LastFlush flush;
+        flush.operation = target::StoreOperation::flush;
+        store->submit(flush);
+        loop_.run_until([&] { return flush.result.has_value(); });
+        if (flush.result != target::StoreResult::ok) {
+            outcome =
+                Error{Errc::io_error, "writes to " + quoted_text(store->name()) +
+                                          " may have been lost; check its storage and its data"};
+        }
+    }
+    return outcome;
 }
 
 Result<std::string> TargetHost::handle(const Words& words) {
@@ -94,11 +118,17 @@ Result<void> TargetHost::handle_lun(std::span<const std::string> words) {
         return target_->remove_lun(*number);
     }
     if (words[0] == "add" && words.size() == 3) {
-        const Result<LunSpec> lun = LunSpec::parse(words[2], {});
+        const Result<LunSpec> lun =
+            LunSpec::parse(words[2], {.options = {.read_only = is_read_only_}});
         TWINPATH_TRY(lun);
         if (lun->file && !lun->file->starts_with('/')) {
             return Error{Errc::invalid_argument,
                          "the target has its own working directory; give the file's full path"};
+        }
+        // Before a file is made for it.
+        if (std::ranges::count(target_->status().luns, *number, &target::LunStatus::number) > 0) {
+            return Error{Errc::in_use, "LUN " + std::to_string(*number) +
+                                           " exists already; choose another number"};
         }
         return add_lun(*number, *lun);
     }

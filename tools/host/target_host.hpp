@@ -1,8 +1,9 @@
 #pragma once
 
+#include "tools/host/admission.hpp"
 #include "tools/host/control.hpp"
 #include "tools/host/hca_set.hpp"
-#include "tools/host/specs.hpp"
+#include "tools/host/lun_stores.hpp"
 #include "tools/target/target.hpp"
 
 namespace twinpath::host {
@@ -12,6 +13,9 @@ struct TargetHostOptions {
     std::vector<IpAddress> addresses;
     uint16_t service_port = srp::kDefaultServicePort;
     std::vector<LunSpec> luns;
+    bool is_read_only = false;  // for the LUNs that are added later
+    LunStateOptions state;
+    Admission admission;
     // A GUID of 0 is replaced by one that follows from the first address and the port.
     target::TargetOptions target;
 };
@@ -24,18 +28,28 @@ public:
 
     Result<std::string> handle(const Words& words);
 
+    // Stops serving, and runs the loop until all that was written is durable. Nothing may be asked
+    // of it afterwards.
+    Result<void> stop();
+
     const HcaSet& hcas() const { return hcas_; }
     const target::Target& target() const { return *target_; }
 
 private:
-    TargetHost(EventLoop& loop, const HcaSetOptions& options) : loop_(loop), hcas_(loop, options) {}
+    TargetHost(EventLoop& loop, const TargetHostOptions& options)
+        : loop_(loop),
+          is_read_only_(options.is_read_only),
+          hcas_(loop, options.hcas),
+          stores_(loop, options.state) {}
 
     Result<void> add_lun(uint32_t number, const LunSpec& lun);
     Result<void> handle_fault(std::span<const std::string> words);
     Result<void> handle_lun(std::span<const std::string> words);
 
     EventLoop& loop_;
+    bool is_read_only_;
     HcaSet hcas_;
+    LunStores stores_;
     std::unique_ptr<target::Target> target_;
 };
 

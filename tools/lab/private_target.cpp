@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -16,6 +18,14 @@ constexpr Duration kTargetExitPatience = 5s;
 // The kernel closes the sockets of an ended process's io_uring a moment after it has gone.
 constexpr Duration kPauseBeforeRestart = 100ms;
 constexpr unsigned kRestartRetries = 10;
+
+constexpr std::string_view kScratchPrefix = "lab-scratch-";
+
+FileDescriptor lock_directory(const std::string& path) {
+    FileDescriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    return directory && flock(directory.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(directory)
+                                                                       : FileDescriptor();
+}
 
 }  // namespace
 
@@ -129,6 +139,31 @@ void PrivateTarget::mend() {
                !started) {
         log::error("cannot start the target again: {}", started.error().message);
     }
+}
+
+Result<std::unique_ptr<ScratchDirectory>> ScratchDirectory::create(const std::string& parent) {
+    namespace fs = std::filesystem;
+    std::error_code ignored;
+    for (const fs::directory_entry& other : fs::directory_iterator(parent, ignored)) {
+        // One that is new may not be locked yet.
+        if (other.path().filename().string().starts_with(kScratchPrefix) &&
+            other.last_write_time(ignored) < fs::file_time_type::clock::now() - 10s &&
+            lock_directory(other.path())) {
+            fs::remove_all(other.path(), ignored);
+        }
+    }
+    std::string path = fmt::format("{}/{}XXXXXX", parent, kScratchPrefix);
+    if (mkdtemp(path.data()) == nullptr) {
+        const int cause = errno;
+        return system_error(cause, "cannot make a directory in " + quoted_text(parent),
+                            "make room");
+    }
+    return std::unique_ptr<ScratchDirectory>(new ScratchDirectory(path, lock_directory(path)));
+}
+
+ScratchDirectory::~ScratchDirectory() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
 }
 
 Result<LastingMemory> LastingMemory::allocate(uint64_t size) {

@@ -42,6 +42,23 @@ private:
     Timer mend_;
 };
 
+// Where a private target keeps its reservations over its restarts. It goes with this object, or
+// after a kill when the next one is made.
+class ScratchDirectory : Pinned {
+public:
+    static Result<std::unique_ptr<ScratchDirectory>> create(const std::string& parent);
+    ~ScratchDirectory();
+
+    const std::string& path() const { return path_; }
+
+private:
+    ScratchDirectory(std::string path, FileDescriptor lock)
+        : path_(std::move(path)), lock_(std::move(lock)) {}
+
+    std::string path_;
+    FileDescriptor lock_;
+};
+
 // Memory that outlives a target, which opens it as a file.
 class LastingMemory {
 public:

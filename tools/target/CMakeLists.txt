@@ -22,7 +22,10 @@ twinpath_library(twinpath_target FOLDER tools
     srp/port.cpp
     srp/send_queue.cpp
     store/backing_file.cpp
+    store/cut_watch.cpp
+    store/device_discards.cpp
     store/file_store.cpp
+    store/image_claim.cpp
     store/memory_store.cpp
     store/wwid.cpp
     target.cpp

@@ -10,18 +10,18 @@
 #include "transport/io/pinned.hpp"
 #include "transport/io/result.hpp"
 
-namespace twinpath {
-class EventLoop;
-}
-
 namespace twinpath::target {
 
 // The world-wide name of a logical unit: an NAA designator of type 6.
 struct Wwid {
     // The same bytes always give the same name.
     static Wwid derived_from(ConstBytes identity);
+    // 32 hex digits, or the 33 that status shows, in either case and with or without 0x or naa.
+    static Result<Wwid> parse(std::string_view text);
     // 32 hex digits.
     std::string to_string() const;
+    // With the designator's type in front, as initiators and status have it.
+    std::string as_shown() const { return "3" + to_string(); }
 
     bool operator==(const Wwid&) const = default;
 
@@ -32,8 +32,15 @@ enum class StoreOperation {
     read,
     write,
     flush,    // makes durable all that completed before it was submitted
-    discard,  // the range reads as zeros afterwards, and its space is given back if possible
+    discard,  // gives the range's space back, as far as Unmapping says, and never takes any
     zero,     // the range reads as zeros afterwards, and keeps its space if possible
+};
+
+// What a discard does.
+enum class Unmapping {
+    nothing,
+    leaves_anything,  // as a block device's does
+    leaves_zeros,
 };
 
 enum class StoreResult { ok, no_space, io_error };
@@ -64,6 +71,7 @@ public:
     virtual Wwid wwid() const = 0;
     virtual uint64_t size() const = 0;
     virtual bool is_read_only() const = 0;
+    virtual Unmapping unmapping() const { return Unmapping::leaves_zeros; }
 
     // The range must lie within size(). The request may complete inside this call.
     virtual void submit(StoreRequest& request) = 0;
@@ -72,8 +80,10 @@ public:
 
     // Never shrinks. Errc::unsupported where others decide the size, as for a block device.
     virtual Result<void> grow(uint64_t size) = 0;
-    // Brings size() up to date with a change made by others.
+    // Takes up growth that others have made. Fails if they have cut the store short.
     virtual Result<void> rescan() { return {}; }
+    // Looks at once for damage by others, of which the next request would learn anyway.
+    virtual void inspect() {}
 
     // The contents from offset 0, as far as reading them in place is as good as a read request.
     // They stay where they are when the store grows.
@@ -93,20 +103,5 @@ private:
 // Sparse: a page takes memory from when it is written until it is discarded. Each seed gives
 // another WWID, so pass a random one.
 Result<std::shared_ptr<BackingStore>> open_memory_store(uint64_t size, uint64_t wwid_seed);
-
-struct FileStoreOptions {
-    // A missing file is created, sparse, with this size. An existing one is left as it is.
-    std::optional<uint64_t> create_size;
-    bool read_only = false;
-};
-
-// A regular file or a block device, locked against other stores. Its WWID is the same whenever it
-// is opened, and differs from that of a copy and of a later file at the same path.
-Result<std::shared_ptr<BackingStore>> open_file_store(EventLoop& loop, const std::string& path,
-                                                      const FileStoreOptions& options = {});
-
-// For TargetOptions::cache_incarnation. File stores are cached by the kernel, which outlives this
-// process, so it is derived from the kernel's boot ID.
-Result<uint64_t> kernel_cache_incarnation();
 
 }  // namespace twinpath::target

@@ -33,9 +33,10 @@ struct TargetOptions {
     // For ports that are not given their own.
     PortLimits limits;
 
-    // An empty list allows all. A login must pass both.
+    // An empty list allows all. A login must pass both, and then `screen_peer` if there is one.
     std::vector<IpAddress> allowed_addresses;
     std::vector<srp::PortId> allowed_initiators;
+    std::function<Result<void>(const IpAddress&)> screen_peer;
 
     // A peer is an address. Commands wait for buffers; logins beyond a limit are rejected.
     uint32_t max_channels = 512;

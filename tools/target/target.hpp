@@ -33,7 +33,7 @@ public:
     virtual Result<void> remove_lun(uint32_t number) = 0;
     // Grows the store.
     virtual Result<void> resize_lun(uint32_t number, uint64_t size) = 0;
-    // Takes up the size of each store that others have changed.
+    // Takes up the size of each store that others have grown.
     virtual Result<void> rescan() = 0;
 
     // An implicit ALUA transition, for one LUN or for all. The port group reports that it is

@@ -156,6 +156,22 @@ keeps_persistent_reservations() {
     on 0 "${write[@]}"
 }
 
+keeps_reservations_over_a_restart() {
+    local change=(sg_persist --no-inquiry --out)
+    serve
+    log_in 0
+    on 0 "${change[@]}" --register --param-sark=a --param-aptpl
+    on 0 "${change[@]}" --reserve --param-rk=a --prout-type=1
+    linux_initiator logout
+    kill_now target
+    serve
+    log_in 0
+    log_in 1
+    prints 'PTPL_C\): 1.*PTPL_A\): 1' on 1 sg_persist --report-capabilities
+    on 0 sg_raw --send=512 --infile=/dev/zero 2a 0 0 0 0 0 0 0 1 0
+    exits_with $SG_CONFLICT on 1 sg_raw --send=512 --infile=/dev/zero 2a 0 0 0 0 0 0 0 1 0
+}
+
 always describes_itself
 in_full reads_and_writes_with_each_cdb_size
 in_full syncs_unmaps_and_writes_same
@@ -165,3 +181,4 @@ in_full protects_a_read_only_lun
 in_full raises_unit_attentions
 in_full switches_port_groups
 in_full keeps_persistent_reservations
+in_full keeps_reservations_over_a_restart

@@ -58,7 +58,8 @@ ibverbs_initiator_uses_linux_target() {
 ibverbs_target_serves_our_initiator() {
     defer in_guest rm /dev/shm/disk
     start_on_ibverbs target target --listen "${GUEST_IPV4[0]}" --listen "${GUEST_IPV4[1]}" \
-        --port 5556 --guid "$OUR_GUID" --lun /dev/shm/disk,size=16M
+        --port 5556 --guid "$OUR_GUID" --lun /dev/shm/disk,size=16M "${HOST_IPV4[@]/#/--allow=}" \
+        --state-dir "$(in_guest mktemp -d)"
     attach --path "$PATH0:5556" --path "$PATH1:5556" --target-id "$OUR_GUID" --policy round-robin \
         --path-timeout 1s
     await_paths

@@ -79,10 +79,14 @@ attach() {
     NBD="nbd+unix:///?socket=$WORK/nbd"
 }
 
-# serve OPTION...: our target on both links. LUN 0 is $WORK/disk.
+# serve OPTION...: our target on both links. LUN 0 is $WORK/disk. It admits the guest, unless the
+# options say whom.
 serve() {
+    local allow=("${GUEST_IPV4[@]/#/--allow=}" "${GUEST_IPV6[@]/#/--allow=}")
+    [[ $* != *--allow* ]] || allow=()
     start target target --listen "${HOST_IPV4[0]}" --listen "${HOST_IPV4[1]}" --guid $OUR_GUID \
-        --control "$WORK/target" --lun "$WORK/disk,size=32M" "$@"
+        --control "$WORK/target" --state-dir "$WORK/state" --lun "$WORK/disk,size=32M" \
+        "${allow[@]}" "$@"
 }
 
 # status_of attach|target JQ_FILTER

@@ -232,6 +232,20 @@ TEST_F(Disk, WriteSameOfZerosZeroesOrDiscards) {
                                          Seen{StoreOperation::discard}));
 }
 
+TEST_F(Disk, PromisesOnlyTheUnmappingThatItsStoreHas) {
+    const auto expect = [&](std::string_view capacity, std::string_view page) {
+        EXPECT_EQ(ask(first, "9e 10 0000000000000000 0000000f").data_in().back(),
+                  from_hex(capacity)[0]);
+        EXPECT_EQ(ask(first, "12 01 b2 00ff 00").data_in(), from_hex(page));
+        EXPECT_EQ(give(first, "93 08 0000000000000000 00000800", Buffer(512)).verdict(), "5/24/00");
+        EXPECT_EQ(give(first, "93 00 0000000000000000 00000800", Buffer(512)).verdict(), "good");
+    };
+    store->discards = target::Unmapping::leaves_anything;
+    expect("80", "00 b2 0004 00 80 02 00");
+    store->discards = target::Unmapping::nothing;
+    expect("00", "00 b2 0004 00 00 00 00");
+}
+
 TEST_F(Disk, ReadOnlyLunSaysSoAndRefusesEveryChange) {
     const Sender locked = add_lun(std::make_shared<TestStore>(kMiB, 2), {.read_only = true});
     EXPECT_EQ(ask(locked, "1a 08 3f 00 03 00").data_in(), from_hex("23 00 90"));

@@ -1,59 +1,21 @@
+#include <fmt/core.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/xattr.h>
 
 #include <deque>
 
-#include "test/tools/common/workspace.hpp"
-#include "test/tools/target/test_store.hpp"
+#include "test/tools/target/store_fixture.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::test {
 namespace {
 
-using target::BackingStore;
-using target::StoreOperation;
-using target::StoreResult;
-
 constexpr uint64_t kThreeTiB = 3 * kKiB * kGiB;
-
-class Store : public Workspace {
-protected:
-    using Pointer = std::shared_ptr<BackingStore>;
-
-    Result<Pointer> open(const std::string& name, const target::FileStoreOptions& options = {}) {
-        return target::open_file_store(*loop, path(name), options);
-    }
-    Pointer create(const std::string& name, uint64_t size) {
-        return must(open(name, {.create_size = size}));
-    }
-
-    StoreResult perform(BackingStore& store, TestRequest request) {
-        store.submit(request);
-        wait_until([&] { return request.result.has_value(); });
-        return *request.result;
-    }
-    StoreResult write(BackingStore& store, uint64_t offset, Buffer data, bool durable = false) {
-        TestRequest request(StoreOperation::write, offset, data.size(), data);
-        request.durable = durable;
-        return perform(store, request);
-    }
-    StoreResult flush(BackingStore& store) { return perform(store, {StoreOperation::flush, 0, 0}); }
-    Buffer read(BackingStore& store, uint64_t offset, size_t length) {
-        Buffer data(length, std::byte{0xee});
-        EXPECT_EQ(perform(store, {StoreOperation::read, offset, length, data}), StoreResult::ok);
-        return data;
-    }
-
-    // Clears a range that starts and ends inside a page.
-    void expect_clears_exactly(BackingStore& store, StoreOperation operation) {
-        constexpr size_t kStart = 512;
-        constexpr size_t kLength = kMiB + 8 * kKiB;
-        Buffer expected = pattern(kLength + 8 * kKiB, 1);
-        ASSERT_EQ(write(store, 0, expected), StoreResult::ok);
-        ASSERT_EQ(perform(store, {operation, kStart, kLength}), StoreResult::ok);
-        std::memset(expected.data() + kStart, 0, kLength);
-        EXPECT_TRUE(same_bytes(read(store, 0, expected.size()), expected));
-    }
-};
 
 TEST_F(Store, MemoryIsSparseAndDiscardGivesPagesBack) {
     const Pointer store = must(target::open_memory_store(kThreeTiB, 1));
@@ -184,11 +146,111 @@ TEST_F(Store, FileGrowsAndSeesOthersResizeIt) {
     EXPECT_EQ(store->size(), 3 * kMiB);
 }
 
-TEST_F(Store, FileCutShortByOthersFailsReads) {
-    const Pointer store = create("disk", kMiB);
+TEST_F(Store, FileThatOthersWriteIsRefusedAndReadersShare) {
+    ASSERT_TRUE(succeeds("truncate -s 1M disk; ln disk alias"));
+    {
+        const FileDescriptor writer(::open(path("disk").c_str(), O_WRONLY | O_CLOEXEC));
+        EXPECT_TRUE(fails_with(open("disk"), Errc::in_use, "process " + std::to_string(getpid())));
+        EXPECT_TRUE(fails_with(open("alias", {.read_only = true}), Errc::in_use, "for writing"));
+    }
+    const Pointer reader = must(open("disk", {.read_only = true}));
+    EXPECT_TRUE(open("alias", {.read_only = true}));
+    EXPECT_TRUE(fails_with(open("disk"), Errc::in_use, "locked"));
+}
+
+// The image lies on a disk, or in memory, where requests take a shorter way.
+class CutFile : public Store, public testing::WithParamInterface<bool> {
+protected:
+    CutFile() {
+        EXPECT_TRUE(succeeds(GetParam() ? "ln -s $(mktemp -p /dev/shm) disk" : "true"));
+        EXPECT_TRUE(succeeds("truncate -s 16M disk"));
+        store = must(open("disk"));
+        EXPECT_EQ(write(*store, 8 * kMiB, pattern(kMiB, 1)), StoreResult::ok);
+        EXPECT_EQ(write(*store, 0, pattern(kMiB, 2)), StoreResult::ok);
+        loop->run_for(1ms);
+    }
+    void TearDown() override { run(shell("rm $(realpath disk)")); }
+
+    Pointer store;
+};
+INSTANTIATE_TEST_SUITE_P(InMemory, CutFile, testing::Bool());
+
+TEST_P(CutFile, FailsReadsUntilTheBlocksAreWrittenAgain) {
+    ASSERT_TRUE(succeeds("truncate -s 1M disk"));
+    EXPECT_EQ(write(*store, 16 * kMiB - 512, pattern(512, 3)), StoreResult::ok);
+    EXPECT_THAT(events_so_far(), testing::HasSubstr("cut short while it was served"));
+    EXPECT_EQ(try_read(*store, 8 * kMiB), StoreResult::io_error);
+    EXPECT_TRUE(same_bytes(read(*store, 0, kMiB), pattern(kMiB, 2)));
+
+    EXPECT_EQ(write(*store, 8 * kMiB, pattern(512, 4)), StoreResult::ok);
+    EXPECT_EQ(read(*store, 8 * kMiB, 512), pattern(512, 4));
+    EXPECT_EQ(try_read(*store, 8 * kMiB, 1024), StoreResult::io_error);
     ASSERT_TRUE(succeeds("truncate -s 1000 disk"));
-    Buffer data(4 * kKiB);
-    EXPECT_EQ(perform(*store, {StoreOperation::read, 0, data.size(), data}), StoreResult::io_error);
+    EXPECT_EQ(try_read(*store, 8 * kMiB, 512), StoreResult::io_error);
+    EXPECT_EQ(try_read(*store, 512, 512), StoreResult::io_error);
+    EXPECT_EQ(perform(*store, {StoreOperation::discard, 0, 16 * kMiB}), StoreResult::ok);
+    EXPECT_EQ(read(*store, 8 * kMiB, 512), Buffer(512));
+}
+
+TEST_P(CutFile, IsFoundOutWhenAWriteOnItsWayCoversTheCutUp) {
+    EXPECT_EQ(try_read(*store, 0), StoreResult::ok);
+    Buffer data = pattern(512, 3);
+    TestRequest early(StoreOperation::write, 0, data.size(), data);
+    store->submit(early);
+    ASSERT_EQ(truncate(path("disk").c_str(), 2 * kMiB), 0);
+    write(*store, 12 * kMiB, data);
+    wait_until([&] { return early.result.has_value(); });
+    EXPECT_EQ(try_read(*store, 8 * kMiB), StoreResult::io_error);
+    EXPECT_EQ(read(*store, 0, 512), data);
+}
+
+TEST_P(CutFile, KeepsItsSizeWhenRescanned) {
+    ASSERT_TRUE(succeeds("truncate -s 1M disk"));
+    EXPECT_TRUE(fails_with(store->rescan(), Errc::io_error, "has shrunk"));
+    EXPECT_EQ(store->size(), 16 * kMiB);
+    ASSERT_TRUE(succeeds("truncate -s 32M disk"));
+    must(store->rescan());
+    EXPECT_EQ(try_read(*store, 8 * kMiB), StoreResult::io_error);
+    EXPECT_EQ(try_read(*store, 24 * kMiB), StoreResult::ok);
+}
+
+// The values are those that the first release gives. Disks are known by them, so they stay.
+TEST_F(Store, FileWwidIsDerivedAsItAlwaysWas) {
+    const auto derived = [](const std::string& identity) {
+        return target::Wwid::derived_from(text_bytes(identity)).to_string();
+    };
+    EXPECT_EQ(derived("file 0123456789abcdef 12 1700000000.5 7 00"),
+              "6025450c28e762c542dc1a7d447de449");
+
+    const target::Wwid wwid = create("disk", kMiB)->wwid();
+    const FileDescriptor file(::open(path("disk").c_str(), O_RDONLY | O_CLOEXEC));
+    struct statfs system{};
+    fstatfs(file.get(), &system);
+    const bool has_uuid = system.f_type == EXT4_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC;
+    struct statx status{};
+    statx(file.get(), "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status);
+    long generation = 0;
+    ioctl(file.get(), FS_IOC_GETVERSION, &generation);
+    Buffer nonce(16);
+    fgetxattr(file.get(), "user.twinpath.nonce", nonce.data(), nonce.size());
+    EXPECT_EQ(
+        wwid.to_string(),
+        derived(fmt::format("file {} {} {}.{} {} {}",
+                            has_uuid ? to_hex(std::as_bytes(std::span(&system.f_fsid, 1))) : "",
+                            status.stx_ino, status.stx_btime.tv_sec, status.stx_btime.tv_nsec,
+                            generation, to_hex(nonce))));
+}
+
+TEST_F(Store, WithoutHolePunchingADiscardTakesNoSpaceAndZeroingStillZeroes) {
+    if (!succeeds("mkdir plain; mount -t ramfs none plain")) {
+        GTEST_SKIP() << "mounting a ramfs needs root";
+    }
+    const Pointer store = create("plain/disk", 16 * kMiB);
+    EXPECT_EQ(store->unmapping(), target::Unmapping::nothing);
+    EXPECT_EQ(perform(*store, {StoreOperation::discard, 0, 16 * kMiB}), StoreResult::ok);
+    EXPECT_TRUE(succeeds("test $(du -k plain/disk | cut -f1) = 0"));
+    expect_clears_exactly(*store, StoreOperation::zero);
+    run(shell("umount -l plain"));
 }
 
 TEST(CacheIncarnation, IsTheSameWithinOneBoot) {
@@ -212,6 +274,7 @@ TEST_F(SmallFileSystem, FullStoreSaysSoAndRecoversAfterDiscard) {
     const Pointer store = must(open("small/image"));
     EXPECT_EQ(write(*store, 0, pattern(3 * kMiB, 1)), StoreResult::no_space);
     EXPECT_EQ(write(*store, 8 * kMiB, pattern(512, 1), /*durable=*/true), StoreResult::no_space);
+    EXPECT_THAT(events_so_far(), testing::MatchesRegex("[^\n]*the store is full[^\n]*\n"));
     EXPECT_EQ(perform(*store, {StoreOperation::discard, 0, 16 * kMiB}), StoreResult::ok);
     EXPECT_EQ(write(*store, 8 * kMiB, pattern(512, 1), /*durable=*/true), StoreResult::ok);
     EXPECT_EQ(flush(*store), StoreResult::ok);
@@ -228,8 +291,12 @@ TEST_F(SmallFileSystem, BlockDeviceIsServedExclusivelyWithALastingWwid) {
     }
     Pointer store = must(open("loop"));
     EXPECT_EQ(store->size(), 16 * kMiB);
-    expect_clears_exactly(*store, StoreOperation::discard);
+    EXPECT_EQ(store->unmapping(), target::Unmapping::leaves_anything);
     expect_clears_exactly(*store, StoreOperation::zero);
+    EXPECT_EQ(flush(*store), StoreResult::ok);
+    EXPECT_EQ(perform(*store, {StoreOperation::discard, 0, 16 * kMiB}), StoreResult::ok);
+    EXPECT_TRUE(succeeds("test $(du -k small/image | cut -f1) = 0"));
+    EXPECT_TRUE(fails_with(open("small/image"), Errc::in_use, "the loop device /dev/loop"));
     EXPECT_TRUE(fails_with(store->grow(kGiB), Errc::unsupported, "rescan"));
     EXPECT_TRUE(fails_with(open("loop"), Errc::in_use));
     const target::Wwid wwid = store->wwid();

@@ -39,6 +39,7 @@ public:
     target::Wwid wwid() const override { return memory->wwid(); }
     uint64_t size() const override { return memory->size(); }
     bool is_read_only() const override { return false; }
+    target::Unmapping unmapping() const override { return discards; }
     void abandon_requests() override { held.clear(); }
     Result<void> grow(uint64_t size) override { return memory->grow(size); }
 
@@ -76,6 +77,7 @@ public:
     }
 
     std::shared_ptr<target::BackingStore> memory;
+    target::Unmapping discards = target::Unmapping::leaves_zeros;  // only as it is reported
     bool holds = false;
     std::optional<target::StoreResult> failure;
     std::vector<Seen> seen;

@@ -107,6 +107,11 @@ Outcome DeviceServer::check(Task& task, LogicalUnit* unit) const {
     if (!decoded.is_good()) {
         return decoded;
     }
+    // It would have to write the zeros, and so take space where it was asked to give some back.
+    if (task.plan.may_unmap && unit != nullptr &&
+        unit->store().unmapping() != Unmapping::leaves_zeros) {
+        return kInvalidCdb;
+    }
     return suits_buffer(task.plan, request)
                ? apply_write_cache(options_.imitation.write_cache, task.plan)
                : kInvalidIu;
@@ -164,7 +169,7 @@ Outcome DeviceServer::answer(Task& task, Reply& reply) {
         case Action::mode_sense:
             return report_mode_pages(cdb, *task.unit(), options_.imitation.write_cache, reply);
         case Action::read_capacity:
-            return report_capacity(cdb, task.unit()->geometry(), reply);
+            return report_capacity(cdb, *task.unit(), reply);
         case Action::report_port_groups:
             return task.unit()->port_groups().report(cdb, reply);
         case Action::set_port_groups:

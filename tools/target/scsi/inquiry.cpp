@@ -88,19 +88,36 @@ struct BlockCharacteristics {
 
 struct Provisioning {
     uint8_t threshold_exponent = 0;
-    uint8_t flags = 0xe4;  // by UNMAP and both WRITE SAMEs; unmapped blocks read as zeros
-    uint8_t type = 0x02;   // thin
+    uint8_t flags = 0;
+    uint8_t type = 0;
     uint8_t reserved = 0;
 };
 
 static_assert(sizeof(NaaDesignator) == 20 && sizeof(BlockLimits) == 60);
 static_assert(sizeof(BlockCharacteristics) == 60 && sizeof(Provisioning) == 4);
 
-BlockLimits block_limits(uint32_t block_size, uint32_t max_transfer) {
+Provisioning provisioning(Unmapping unmapping) {
+    constexpr uint8_t kThin = 0x02;
+    constexpr uint8_t kByUnmap = 0x80;
+    constexpr uint8_t kByWriteSameToZeros = 0x64;
+    switch (unmapping) {
+        case Unmapping::leaves_zeros:
+            return {.flags = kByUnmap | kByWriteSameToZeros, .type = kThin};
+        case Unmapping::leaves_anything:
+            return {.flags = kByUnmap, .type = kThin};
+        case Unmapping::nothing:
+            break;
+    }
+    return {};
+}
+
+BlockLimits block_limits(const LogicalUnit& unit, uint32_t max_transfer) {
+    const uint32_t block_size = unit.geometry().block_size;
+    const uint64_t max_unmap = unit.store().unmapping() == Unmapping::nothing ? 0 : kMaxUnmapBytes;
     return {.transfer_granularity = static_cast<uint16_t>(kPreferredAlignment / block_size),
             .max_transfer = max_transfer / block_size,
             .optimal_transfer = max_transfer / block_size,
-            .max_unmap = static_cast<uint32_t>(kMaxUnmapBytes / block_size),
+            .max_unmap = static_cast<uint32_t>(max_unmap / block_size),
             .unmap_granularity = kPreferredAlignment / block_size,
             .max_write_same = kMaxWriteSameBytes / block_size};
 }
@@ -138,13 +155,13 @@ bool put_page(const TaskRequest& request, const LogicalUnit& unit, const TargetO
                 PortDesignators{.port = ports.relative_port(port), .group = ports.group_of(port)});
             return true;
         case VpdPage::block_limits:
-            body.put(block_limits(unit.geometry().block_size, request.max_transfer));
+            body.put(block_limits(unit, request.max_transfer));
             return true;
         case VpdPage::block_characteristics:
             body.put(BlockCharacteristics{});
             return true;
         case VpdPage::provisioning:
-            body.put(Provisioning{});
+            body.put(provisioning(unit.store().unmapping()));
             return true;
         case VpdPage::twinpath_node:
             put_node(options.instance, ports, body);

@@ -153,11 +153,6 @@ void LogicalUnit::decide_whether_to_lose(Task& task, StoreResult result) {
 // A loop, so that a store that completes inside submit() does not deepen the stack at each step.
 void LogicalUnit::run_steps(Task& task) {
     while (load_step(task, task.steps_done_++, geometry_)) {
-        // The store may have shrunk since the task was admitted.
-        if (!fits_within(task.offset, task.length, geometry_.size())) {
-            finish(task, kOutOfRange);
-            return;
-        }
         task.stage_ = Task::Stage::in_store;
         const Task* outer = std::exchange(submitting_, &task);
         store_->submit(task);

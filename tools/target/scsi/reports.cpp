@@ -15,10 +15,13 @@ struct Capacity10 {
 };
 
 struct Capacity16 {
+    static constexpr uint8_t kThin = 0x80;
+    static constexpr uint8_t kUnmappedReadsZeros = 0x40;
+
     Be64 last_block;
     Be32 block_size;
     Reserved<2> protection_and_exponents{};
-    uint8_t provisioning = 0xc0;  // thin, and unmapped blocks read as zeros
+    uint8_t provisioning = 0;
     Reserved<17> reserved{};
 };
 
@@ -96,14 +99,21 @@ void put_page_if_wanted(std::array<uint8_t, Size> page, uint8_t wanted, PageCont
 
 }  // namespace
 
-Outcome report_capacity(const srp::Cdb& cdb, const Geometry& geometry, Reply& reply) {
+Outcome report_capacity(const srp::Cdb& cdb, const LogicalUnit& unit, Reply& reply) {
+    const Geometry& geometry = unit.geometry();
     if (geometry.blocks == 0) {
         return Outcome::check(scsi::SenseKey::not_ready, scsi::SenseCode::medium_not_present);
     }
     if (Opcode{cdb[0]} == Opcode::read_capacity_10) {
         reply.put(Capacity10{saturated(geometry.blocks - 1), geometry.block_size});
     } else {
-        reply.put(Capacity16{.last_block = geometry.blocks - 1, .block_size = geometry.block_size});
+        const Unmapping unmapping = unit.store().unmapping();
+        const uint8_t provisioning =
+            (unmapping != Unmapping::nothing ? Capacity16::kThin : 0) |
+            (unmapping == Unmapping::leaves_zeros ? Capacity16::kUnmappedReadsZeros : 0);
+        reply.put(Capacity16{.last_block = geometry.blocks - 1,
+                             .block_size = geometry.block_size,
+                             .provisioning = provisioning});
     }
     return kGood;
 }

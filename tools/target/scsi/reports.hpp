@@ -10,7 +10,7 @@ namespace twinpath::target {
 Outcome report_inquiry(const TaskRequest& request, const LogicalUnit* unit,
                        const TargetOptions& options, const PortTable& ports, Reply& reply);
 
-Outcome report_capacity(const srp::Cdb& cdb, const Geometry& geometry, Reply& reply);
+Outcome report_capacity(const srp::Cdb& cdb, const LogicalUnit& unit, Reply& reply);
 Outcome report_mode_pages(const srp::Cdb& cdb, const LogicalUnit& unit, Imitation::WriteCache cache,
                           Reply& reply);
 Outcome report_sense(const srp::Cdb& cdb, const scsi::Sense& sense, Reply& reply);

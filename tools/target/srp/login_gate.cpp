@@ -34,10 +34,21 @@ auto oldest_in_excess(List& list, const IpAddress& peer, const LoginOf& login_of
     return list.end();
 }
 
+Result<void> check_admission(const TargetOptions& options, const Login& login) {
+    const auto check_list = [](const auto& list, const auto& entry) -> Result<void> {
+        if (list.empty() || std::ranges::count(list, entry) > 0) {
+            return {};
+        }
+        return Error{Errc::permission_denied,
+                     "it is not on the allow-list; to admit it, add --allow " + entry.to_string()};
+    };
+    TWINPATH_TRY(check_list(options.allowed_addresses, login.peer));
+    TWINPATH_TRY(check_list(options.allowed_initiators, login.request.nexus.initiator));
+    return options.screen_peer ? options.screen_peer(login.peer) : Result<void>{};
+}
+
 std::string_view describe(Reason reason) {
     switch (reason) {
-        case Reason::access_denied:
-            return "it is not on the allow-list";
         case Reason::unknown_target_port:
             return "it names another target port ID";
         case Reason::format_unsupported:
@@ -67,6 +78,10 @@ void LoginGate::on_request(Port& port, std::unique_ptr<verbs::ConnectRequest> re
     if (services_.options.fencing) {
         login.epoch = srp::epoch_of(parsed->tag);
     }
+    if (const Result<void> admitted = check_admission(services_.options, login); !admitted) {
+        reject(held, Reason::access_denied, admitted.error().message);
+        return;
+    }
     if (const auto reason = check(login)) {
         reject(held, *reason, describe(*reason));
         return;
@@ -83,14 +98,6 @@ void LoginGate::on_request(Port& port, std::unique_ptr<verbs::ConnectRequest> re
 std::optional<Reason> LoginGate::check(const Login& login) const {
     const TargetOptions& options = services_.options;
     const srp::LoginRequest& request = login.request;
-    const bool allows_initiator =
-        options.allowed_initiators.empty() ||
-        std::ranges::count(options.allowed_initiators, request.nexus.initiator) > 0;
-    const bool allows_address = options.allowed_addresses.empty() ||
-                                std::ranges::count(options.allowed_addresses, login.peer) > 0;
-    if (!allows_address || !allows_initiator) {
-        return Reason::access_denied;
-    }
     if (request.nexus.target != srp::PortId{to_underlying(options.guid), options.guid}) {
         return Reason::unknown_target_port;
     }

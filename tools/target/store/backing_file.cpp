@@ -1,10 +1,7 @@
-#include "tools/target/store/backing_file.hpp"
-
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -13,8 +10,12 @@
 #include <sys/xattr.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <limits>
 
+#include "tools/target/file_store.hpp"
+#include "tools/target/store/image_claim.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
@@ -24,10 +25,6 @@ namespace {
 constexpr const char* kBootIdPath = "/proc/sys/kernel/random/boot_id";
 constexpr const char* kNonceAttribute = "user.twinpath.nonce";
 using Nonce = std::array<uint8_t, 16>;
-
-// The kernel closes the files of a killed process's io_uring a moment after the process has gone.
-constexpr int kLockAttempts = 50;
-constexpr useconds_t kLockRetryMicroseconds = 10'000;
 
 Error failure(std::string_view action, const std::string& path, std::string_view next_step) {
     const int cause = errno;
@@ -94,9 +91,20 @@ bool sync_directory_of(const std::string& path) {
     return directory && fsync(directory.get()) == 0;
 }
 
+// A disk that is not there yet must not be replaced by a file in memory.
+bool is_place_for_devices(const std::string& path) {
+    std::error_code ignored;
+    const std::string real = std::filesystem::weakly_canonical(path, ignored);
+    return real.starts_with("/dev/") && !real.starts_with("/dev/shm/");
+}
+
 Result<void> create_if_missing(const std::string& path, uint64_t size) {
     if (access(path.c_str(), F_OK) == 0) {
         return {};
+    }
+    if (is_place_for_devices(path)) {
+        return Error{Errc::not_found, "there is no device " + quoted_text(path) +
+                                          "; correct the path, or wait until it has appeared"};
     }
     if (size == 0 || size > std::numeric_limits<off_t>::max()) {
         return Error{Errc::invalid_argument,
@@ -118,26 +126,10 @@ Result<void> create_if_missing(const std::string& path, uint64_t size) {
         unlink(path.c_str());
         return error;
     }
+    events::record(
+        events::Kind::admin, {},
+        fmt::format("created {}, a blank image of {}", quoted_text(path), format_size(size)));
     return {};
-}
-
-// O_EXCL also keeps a block device from being mounted.
-Result<FileDescriptor> open_locked(const std::string& path, bool is_block_device, bool read_only) {
-    const int flags = (read_only ? O_RDONLY : O_RDWR) | (is_block_device ? O_EXCL : 0) | O_CLOEXEC;
-    for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
-        FileDescriptor file(::open(path.c_str(), flags));
-        if (file && (is_block_device || flock(file.get(), LOCK_EX | LOCK_NB) == 0)) {
-            return file;
-        }
-        if (errno != EBUSY && errno != EWOULDBLOCK) {
-            return failure(file ? "lock" : "open", path,
-                           "check its permissions, or serve it read-only");
-        }
-        usleep(kLockRetryMicroseconds);
-    }
-    return Error{Errc::in_use,
-                 quoted_text(path) +
-                     " is in use by another LUN, another process or a mount; stop that first"};
 }
 
 bool is_open_on(const FileDescriptor& file, const struct stat& expected) {
@@ -164,12 +156,12 @@ Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOp
                      quoted_text(path) +
                          " is neither a regular file nor a block device; give one, or mem:SIZE"};
     }
-    auto data = open_locked(path, is_block_device, options.read_only);
-    TWINPATH_TRY(data);
     FileDescriptor flushes(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!flushes) {
-        return failure("open", path, "raise the limit on open files");
+        return failure("open", path, "check its permissions, and the limit on open files");
     }
+    auto data = claim_image({path, flushes, is_block_device, options.read_only});
+    TWINPATH_TRY(data);
     if (!is_open_on(*data, status) || !is_open_on(flushes, status)) {
         return Error{Errc::in_use,
                      quoted_text(path) + " was replaced while it was being opened; try again"};

@@ -1,4 +1,7 @@
+#include "tools/target/file_store.hpp"
+
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
@@ -8,7 +11,8 @@
 #include <limits>
 #include <utility>
 
-#include "tools/target/store/backing_file.hpp"
+#include "tools/target/store/cut_watch.hpp"
+#include "tools/target/store/device_discards.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/page_buffer.hpp"
@@ -19,6 +23,7 @@ namespace {
 
 constexpr size_t kMaxTransfersInFlight = 256;
 constexpr size_t kZerosSize = kMiB;
+constexpr Duration kPauseBetweenEvents = 10s;
 
 StoreResult result_of(int error_number) {
     const bool is_full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
@@ -35,28 +40,39 @@ bool lives_in_memory(const BackingFile& file) {
            file_system.f_type == TMPFS_MAGIC;
 }
 
-// The ways to clear a range, best first. On a block device the first two issue WRITE ZEROES or
-// its like, with and without leave to unmap.
+ByteRange range_of(const StoreRequest& request) {
+    return {request.offset, request.offset + request.length};
+}
+
+// A discard has only the first way. Zeroing tries the other two.
 enum class Clearing { punch_hole, zero_range, write_zeros };
 
 class FileStore final : public BackingStore {
 public:
-    FileStore(EventLoop& loop, BackingFile file, PageBuffer zeros)
+    FileStore(EventLoop& loop, BackingFile file, StoreHistory history, PageBuffer zeros)
         : loop_(loop),
           file_(std::move(file)),
           is_in_memory_(lives_in_memory(file_)),
+          unmapping_(probe_unmapping(file_)),
+          history_(std::move(history)),
+          cuts_(file_, history_.lost),
+          inspect_after_writes_(
+              loop, [this] { inspect(); }, Deferred::Order::late),
           zeros_(std::move(zeros)),
+          discards_(loop, file_),
           sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
 
     std::string name() const override { return file_.path; }
     Wwid wwid() const override { return file_.wwid; }
     uint64_t size() const override { return size_; }
     bool is_read_only() const override { return file_.read_only; }
+    Unmapping unmapping() const override { return unmapping_; }
 
     void submit(StoreRequest& request) override;
     void abandon_requests() override;
     Result<void> grow(uint64_t size) override;
     Result<void> rescan() override;
+    void inspect() override;
 
 private:
     // One request in the kernel, through as many system calls as it takes.
@@ -67,6 +83,7 @@ private:
 
         StoreRequest* request = nullptr;
         uint64_t done = 0;
+        uint64_t cuts_seen = 0;  // when it started
         std::optional<Clearing> clearing;
         IoOperation operation;
     };
@@ -77,6 +94,11 @@ private:
     void resume(Transfer& transfer);
     void on_result(Transfer& transfer, int result);
     void finish(Transfer& transfer, StoreResult result);
+    void complete(StoreRequest& request, StoreResult result, uint64_t cuts_seen);
+    void inspect_once_a_pass();
+    bool reads_lost_blocks(const StoreRequest& request) const;
+    void save_history();
+    void report_failure(const StoreRequest& request, int error_number);
     void start_sync();
     void on_synced(int result);
     void record_sync_failure(int error_number);
@@ -84,7 +106,16 @@ private:
     EventLoop& loop_;
     BackingFile file_;
     bool is_in_memory_;
+    Unmapping unmapping_;
     uint64_t size_ = 0;
+    StoreHistory history_;
+    CutWatch cuts_;
+    // So that a later cut is not taken for one that those writes have covered up.
+    Deferred inspect_after_writes_;
+    uint64_t cuts_seen_ = 0;
+    bool has_unsaved_history_ = false;
+    std::optional<Instant> inspected_at_;
+    std::map<StoreResult, Instant> quiet_until_;
     PageBuffer zeros_;
     // After a failed sync the kernel has dropped the dirty pages, and the next one would succeed.
     StoreResult sync_result_ = StoreResult::ok;
@@ -92,6 +123,7 @@ private:
     IntrusiveList<StoreRequest> waiting_;
     IntrusiveList<Transfer> idle_transfers_;
     std::deque<Transfer> transfers_;
+    DeviceDiscards discards_;
 
     // One sync runs at a time, for all the flushes that came before it began.
     IntrusiveList<StoreRequest> flushes_in_sync_;
@@ -100,11 +132,18 @@ private:
 };
 
 void FileStore::submit(StoreRequest& request) {
+    inspect_once_a_pass();
     if (request.operation == StoreOperation::flush) {
         flushes_waiting_.push_back(request);
         start_sync();
-    } else if (transfer_at_once(request)) {
+    } else if (request.operation == StoreOperation::discard && unmapping_ == Unmapping::nothing) {
         request.on_store_done(StoreResult::ok);
+    } else if (request.operation == StoreOperation::discard && file_.is_block_device) {
+        discards_.submit(request);
+    } else if (reads_lost_blocks(request)) {
+        request.on_store_done(StoreResult::io_error);
+    } else if (transfer_at_once(request)) {
+        complete(request, StoreResult::ok, cuts_seen_);
     } else if (!idle_transfers_.empty()) {
         start(take_front(idle_transfers_), request);
     } else if (transfers_.size() < kMaxTransfersInFlight) {
@@ -132,6 +171,7 @@ bool FileStore::transfer_at_once(const StoreRequest& request) const {
 void FileStore::start(Transfer& transfer, StoreRequest& request) {
     transfer.request = &request;
     transfer.done = 0;
+    transfer.cuts_seen = cuts_seen_;
     transfer.clearing.reset();
     if (request.operation == StoreOperation::discard) {
         transfer.clearing = Clearing::punch_hole;
@@ -171,16 +211,20 @@ void FileStore::prepare(const Transfer& transfer, io_uring_sqe* sqe) const {
 void FileStore::on_result(Transfer& transfer, int result) {
     const StoreRequest& request = *transfer.request;
     const bool was_fallocate = transfer.clearing && transfer.clearing != Clearing::write_zeros;
-    if (was_fallocate && (result == -EOPNOTSUPP || result == -EINVAL)) {
-        transfer.clearing = transfer.clearing == Clearing::punch_hole ? Clearing::zero_range
-                                                                      : Clearing::write_zeros;
+    if (transfer.clearing == Clearing::zero_range && (result == -EOPNOTSUPP || result == -EINVAL)) {
+        transfer.clearing = Clearing::write_zeros;
     } else if (result > 0) {
         transfer.done += result;
     } else if (result == 0 && was_fallocate) {
         transfer.done = request.length;
+    } else if (result == 0 && request.operation == StoreOperation::read) {
+        // Beyond the file's end lies only what is lost, or has been cleared since it was.
+        inspect();
+        std::ranges::fill(request.data.subspan(transfer.done), std::byte{0});
+        transfer.done = request.length;
     } else if (!is_transient(result)) {
-        // Nothing transferred means that somebody has cut the file short.
         const int cause = result == 0 ? EIO : -result;
+        report_failure(request, cause);
         if (request.durable && result_of(cause) == StoreResult::io_error) {
             record_sync_failure(cause);
         }
@@ -195,13 +239,86 @@ void FileStore::on_result(Transfer& transfer, int result) {
 }
 
 void FileStore::finish(Transfer& transfer, StoreResult result) {
-    StoreRequest& request = *transfer.request;
+    inspect_once_a_pass();
+    StoreRequest& request = *std::exchange(transfer.request, nullptr);
+    const uint64_t cuts_seen = transfer.cuts_seen;
     if (waiting_.empty()) {
         idle_transfers_.push_front(transfer);
     } else {
         start(transfer, take_front(waiting_));
     }
-    request.on_store_done(result);
+    complete(request, result, cuts_seen);
+}
+
+void FileStore::complete(StoreRequest& request, StoreResult result, uint64_t cuts_seen) {
+    // A change that was on its way when the file was cut may have gone with the rest.
+    if (request.operation != StoreOperation::read && result == StoreResult::ok &&
+        cuts_seen == cuts_seen_) {
+        if (request.operation == StoreOperation::write) {
+            cuts_.note_write(range_of(request));
+            inspect_after_writes_.schedule();
+        }
+        has_unsaved_history_ |= cuts_.lost().remove(range_of(request));
+    }
+    if (request.durable && has_unsaved_history_) {
+        save_history();
+    }
+    request.on_store_done(reads_lost_blocks(request) ? StoreResult::io_error : result);
+}
+
+bool FileStore::reads_lost_blocks(const StoreRequest& request) const {
+    return request.operation == StoreOperation::read && cuts_.lost().overlaps(range_of(request));
+}
+
+void FileStore::inspect_once_a_pass() {
+    if (std::exchange(inspected_at_, loop_.now()) != loop_.now()) {
+        inspect();
+    }
+}
+
+void FileStore::inspect() {
+    const std::optional<uint64_t> cut = cuts_.check([this] {
+        std::vector<ByteRange> writes;
+        for (const Transfer& transfer : transfers_) {
+            if (transfer.request != nullptr &&
+                transfer.request->operation != StoreOperation::read) {
+                writes.push_back(range_of(*transfer.request));
+            }
+        }
+        return writes;
+    });
+    if (!cut) {
+        return;
+    }
+    ++cuts_seen_;
+    events::record(
+        events::Kind::store_failed, {.disk = file_.wwid.as_shown()},
+        fmt::format("{} was cut short while it was served; reads from byte {} on fail "
+                    "until those blocks are written again, so restore them from a backup",
+                    quoted_text(file_.path), *cut));
+    save_history();
+}
+
+void FileStore::save_history() {
+    has_unsaved_history_ = false;
+    if (history_.on_change) {
+        history_.on_change(size_, cuts_.lost().list(kMaxKeptLostRanges));
+    }
+}
+
+void FileStore::report_failure(const StoreRequest& request, int error_number) {
+    const StoreResult result = result_of(error_number);
+    if (Instant& quiet_until = quiet_until_[result]; loop_.now() >= quiet_until) {
+        quiet_until = loop_.now() + kPauseBetweenEvents;
+        const std::string action = fmt::format(
+            "cannot {} {} at byte {}", request.operation == StoreOperation::read ? "read" : "write",
+            quoted_text(file_.path), request.offset);
+        const Error error = system_error(error_number, action,
+                                         result == StoreResult::no_space
+                                             ? "the store is full, so make room or trim the disk"
+                                             : "check its storage");
+        events::record(events::Kind::store_failed, {.disk = file_.wwid.as_shown()}, error.message);
+    }
 }
 
 void FileStore::start_sync() {
@@ -217,6 +334,9 @@ void FileStore::start_sync() {
 void FileStore::on_synced(int result) {
     if (result < 0) {
         record_sync_failure(-result);
+    }
+    if (has_unsaved_history_) {
+        save_history();
     }
     IntrusiveList<StoreRequest> finished;
     finished.swap(flushes_in_sync_);
@@ -234,7 +354,10 @@ void FileStore::record_sync_failure(int error_number) {
     const Error error = system_error(
         error_number, "cannot sync " + quoted_text(file_.path),
         "writes may be lost, so every flush fails until the storage is mended and served again");
-    events::record(events::Kind::store_failed, {}, error.message);
+    events::record(events::Kind::store_failed, {.disk = file_.wwid.as_shown()}, error.message);
+    if (history_.on_sync_failure) {
+        history_.on_sync_failure();
+    }
 }
 
 void FileStore::abandon_requests() {
@@ -243,6 +366,7 @@ void FileStore::abandon_requests() {
     // A sync in flight touches no request, and runs on so that its error is not lost.
     flushes_in_sync_.clear();
     transfers_.clear();
+    discards_.abandon_requests();
 }
 
 Result<void> FileStore::grow(uint64_t size) {
@@ -269,21 +393,31 @@ Result<void> FileStore::grow(uint64_t size) {
 }
 
 Result<void> FileStore::rescan() {
+    inspect();
     const Result<uint64_t> size = file_.measure();
     TWINPATH_TRY(size);
-    size_ = *size;
+    if (*size < size_) {
+        return Error{
+            Errc::io_error,
+            fmt::format("{} has shrunk from {} to {} bytes, which a LUN cannot; restore it",
+                        quoted_text(file_.path), size_, *size)};
+    }
+    cuts_.set_size(*size);
+    const uint64_t before = std::exchange(size_, *size);
+    if (before != 0 && before != size_) {
+        save_history();
+    }
     return {};
 }
 
 }  // namespace
 
-Result<std::shared_ptr<BackingStore>> open_file_store(EventLoop& loop, const std::string& path,
-                                                      const FileStoreOptions& options) {
-    auto file = BackingFile::open(path, options);
-    TWINPATH_TRY(file);
+Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, BackingFile file,
+                                                      StoreHistory history) {
     auto zeros = PageBuffer::allocate(kZerosSize);
     TWINPATH_TRY(zeros);
-    auto store = std::make_shared<FileStore>(loop, *std::move(file), *std::move(zeros));
+    auto store =
+        std::make_shared<FileStore>(loop, std::move(file), std::move(history), *std::move(zeros));
     TWINPATH_TRY(store->rescan());
     return store;
 }

@@ -1,6 +1,7 @@
 #include "tools/target/backing_store.hpp"
 #include "transport/io/random.hpp"
 #include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::target {
 
@@ -15,6 +16,26 @@ Wwid Wwid::derived_from(ConstBytes identity) {
     const uint64_t vendor_part = random.below(uint64_t{1} << kVendorBits);
     const size_t half = store(bytes, 0, Be64(kPrefix << kVendorBits | vendor_part));
     store(bytes, half, Be64(random.next()));
+    return wwid;
+}
+
+Result<Wwid> Wwid::parse(std::string_view text) {
+    Wwid wwid;
+    const std::string lower = lower_case(text);
+    std::string_view digits = lower;
+    for (const std::string_view prefix : {"naa.", "0x", "3"}) {
+        digits.remove_prefix(digits.starts_with(prefix) ? prefix.size() : 0);
+    }
+    if (digits.size() != 2 * wwid.naa.size() || !digits.starts_with('6') ||
+        digits.find_first_not_of("0123456789abcdef") != std::string_view::npos) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) +
+                         " is not a WWID; give the 33 hex digits that status shows, which start "
+                         "with 36, or the last 32 of them"};
+    }
+    for (size_t index = 0; index < wwid.naa.size(); ++index) {
+        wwid.naa[index] = *parse_digits<uint8_t>(digits.substr(2 * index, 2), 16);
+    }
     return wwid;
 }
 

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tools/target/backing_store.hpp"
+#include "tools/target/options.hpp"
+
+// LUNs as a user writes them.
+namespace twinpath::host {
+
+Result<uint32_t> parse_block_size(std::string_view text);
+
+struct LunSpec {
+    // FILE|mem:SIZE[,size=SIZE][,block-size=512|4096][,read-only][,wwid=WWID], over `defaults`.
+    // A name that looks as if it had a setting in it must be that of a file that exists.
+    static Result<LunSpec> parse(std::string_view text, const LunSpec& defaults);
+
+    std::optional<std::string> file;  // else it is in memory
+    std::optional<uint64_t> size;     // of the memory, or of a file that is to be created
+    std::optional<target::Wwid> wwid;
+    target::LunOptions options;
+};
+
+}  // namespace twinpath::host
