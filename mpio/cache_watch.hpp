@@ -27,6 +27,7 @@ public:
     uint64_t losses_known_to(const Request& request) const;
     bool needs_flush() const { return writes_ > flushed_ || losses_.count > losses_.reported; }
     bool holds_flushes() const { return !held_flushes_.empty(); }
+    std::vector<const Request*> own_reads() const { return read_back_.reads_in_flight(); }
     // Until a flush of its own has made room in the journal.
     bool blocks_writes() const { return journal_.is_full(); }
 

@@ -45,6 +45,8 @@ public:
     std::string note() const;
     const DiskPaths& paths() const { return paths_; }
     size_t requests_in_flight() const { return requests_in_flight_; }
+    // Those among them by which the disk checks unflushed writes.
+    std::vector<const Request*> own_reads() const { return cache_.own_reads(); }
     // Handed to paths, retries included.
     uint64_t commands_sent() const { return commands_sent_; }
     uint64_t failed_requests() const { return failed_requests_; }

@@ -25,6 +25,16 @@ void ReadBack::start(uint64_t count, Instant since) {
     assert(is_running());
 }
 
+std::vector<const Request*> ReadBack::reads_in_flight() const {
+    std::vector<const Request*> reads;
+    for (const Reader& reader : readers_) {
+        if (reader.is_out) {
+            reads.push_back(&reader);
+        }
+    }
+    return reads;
+}
+
 bool ReadBack::take_next_write(Reader& reader) {
     const std::optional<WriteJournal::Serial> serial = journal_.next_unseen(next_, count_, since_);
     if (!serial) {
@@ -43,10 +53,12 @@ void ReadBack::read_from(Reader& reader, uint64_t offset, uint64_t end) {
     reader.length = std::min(end - offset, kLongestRead);
     reader.data.resize(reader.length);
     reader.buffer = reader.data.data();
+    reader.is_out = true;
     disk_.submit(reader);
 }
 
 void ReadBack::on_read(Reader& reader, IoStatus status) {
+    reader.is_out = false;
     if (status == IoStatus::ok && !journal_.matches(reader.serial, reader.offset, reader.data)) {
         status = IoStatus::device_error;
     }

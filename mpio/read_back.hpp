@@ -21,6 +21,7 @@ public:
     bool is_running() const { return busy_readers_ > 0; }
     // For the writes that WriteJournal::next_unseen() gives, of which there must be one.
     void start(uint64_t count, Instant since);
+    std::vector<const Request*> reads_in_flight() const;
 
 private:
     struct Reader final : Request {
@@ -30,6 +31,7 @@ private:
         ReadBack& owner;
         WriteJournal::Serial serial = 0;
         Instant began;
+        bool is_out = false;
         std::vector<std::byte> data;
     };
 

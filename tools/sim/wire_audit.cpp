@@ -17,8 +17,12 @@ struct WireAudit::CommandStart {
         return opcode == scsi::Opcode::read_16 || opcode == scsi::Opcode::write_16;
     }
 
-    // Those of a scan are a path's own. Its one READ is of block 0, which no workload uses.
-    bool comes_from_disk() const {
+    // Those of a scan are a path's own. Its one READ is of block 0, which no workload uses, and its
+    // TEST UNIT READY is padded.
+    bool comes_from_disk(size_t iu_size) const {
+        if (opcode == scsi::Opcode::test_unit_ready) {
+            return iu_size == srp::kCommandHeaderSize;
+        }
         return (transfers_blocks() && first_block.get() != 0) || opcode == scsi::Opcode::unmap ||
                opcode == scsi::Opcode::write_same_16 ||
                opcode == scsi::Opcode::synchronize_cache_10;
@@ -49,6 +53,22 @@ std::string_view name_of(wire::Operation operation) {
         std::to_array<std::string_view>({"SEND", "WRITE", "READ", "CMP-SWAP", "FETCH-ADD",
                                          "READ-DATA", "ACK", "ATOMIC-ACK", "MAD"});
     return kNames.at(to_underlying(operation));
+}
+
+// Empty if only the sender maps the buffer, and at the address that its command names.
+std::string object_to_mapping(const verbs::DeviceTree& tree, const SimHca& sender,
+                              ConstBytes buffer, std::optional<verbs::DmaAddress> named) {
+    for (const auto& node : tree.hcas()) {
+        const verbs::DmaAdapter& adapter = node->dma_adapter();
+        const auto mapped = adapter.live_mappings() > 0 ? adapter.address_of(buffer) : std::nullopt;
+        if (node->device == sender.device && mapped != named) {
+            return "names an address that " + node->name + " did not give its buffer";
+        }
+        if (node->device != sender.device && mapped) {
+            return "left another HCA while its buffer was mapped on " + node->name;
+        }
+    }
+    return {};
 }
 
 }  // namespace
@@ -120,7 +140,7 @@ void WireAudit::check_command(const SimHca& hca, const IpAddress& destination,
             Rule::only_mpio_retries,
             fmt::format("a path sent the command with tag {:#x} twice", command->tag.get()));
     }
-    if (is_new && command->comes_from_disk()) {
+    if (is_new && command->comes_from_disk(packet.payload.size())) {
         check_count();
         if (command->transfers_blocks()) {
             check_mapping(hca, *command, packet.payload);
@@ -140,18 +160,36 @@ void WireAudit::check_count() {
     }
 }
 
+// Of the requests in flight that the command may be a part of: the caller's, and the disk's own.
+std::vector<ConstBytes> WireAudit::buffers_for(const CommandStart& command) const {
+    const Cluster::Lun& lun = cluster_.luns.at(srp::number_of(srp::Lun{command.lun.get()}).value());
+    const uint64_t block_size = lun.workload.options().block_size;
+    const uint64_t offset = command.first_block.get() * block_size;
+    const uint64_t length = command.blocks.get() * block_size;
+    const bool reads = command.opcode == scsi::Opcode::read_16;
+    std::vector<ConstBytes> buffers;
+    if (const auto callers = lun.workload.buffer_for(offset, length, reads)) {
+        buffers.push_back(*callers);
+    }
+    for (const mpio::Request* own : lun.disk->own_reads()) {
+        if (reads && offset >= own->offset &&
+            fits_within(offset - own->offset, length, own->length)) {
+            buffers.emplace_back(own->buffer + (offset - own->offset), length);
+        }
+    }
+    return buffers;
+}
+
 void WireAudit::check_mapping(const SimHca& hca, const CommandStart& command, ConstBytes iu) {
-    const Workload& workload =
-        cluster_.luns.at(srp::number_of(srp::Lun{command.lun.get()}).value()).workload;
-    const uint64_t block_size = workload.options().block_size;
     const uint64_t block = command.first_block.get();
-    const auto buffer = workload.buffer_for(block * block_size, command.blocks.get() * block_size);
-    if (!buffer) {
+    const std::vector<ConstBytes> buffers = buffers_for(command);
+    if (buffers.empty()) {
         return judge_.fail(
             Rule::one_completion,
             fmt::format("a command for block {} left after its request had completed", block));
     }
-    if (buffer->empty()) {
+    // Zeros are written from memory that all requests share.
+    if (buffers.front().empty()) {
         return;
     }
     std::optional<verbs::DmaAddress> named;
@@ -161,24 +199,14 @@ void WireAudit::check_mapping(const SimHca& hca, const CommandStart& command, Co
             iu, is_direct ? srp::kCommandHeaderSize : srp::kIndirectListOffset);
         named = verbs::DmaAddress{first.value().address.get()};
     }
-    for (const auto& node : cluster_.host->tree.hcas()) {
-        const verbs::DmaAdapter& adapter = node->dma_adapter();
-        const auto mapped =
-            adapter.live_mappings() > 0 ? adapter.address_of(*buffer) : std::nullopt;
-        if (node->device == hca.device && mapped != named) {
-            judge_.fail(
-                Rule::mappings_stay,
-                fmt::format(
-                    "the command for block {} names an address that {} did not give its buffer",
-                    block, node->name));
-        } else if (node->device != hca.device && mapped) {
-            judge_.fail(
-                Rule::mappings_stay,
-                fmt::format(
-                    "the command for block {} left another HCA while its buffer was mapped on {}",
-                    block, node->name));
+    std::string objection;
+    for (const ConstBytes buffer : buffers) {
+        objection = object_to_mapping(cluster_.host->tree, hca, buffer, named);
+        if (objection.empty()) {
+            return;
         }
     }
+    judge_.fail(Rule::mappings_stay, fmt::format("the command for block {} {}", block, objection));
 }
 
 }  // namespace twinpath::sim

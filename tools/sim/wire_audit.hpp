@@ -30,6 +30,7 @@ private:
                        const emu::wire::Packet& packet);
     void check_count();
     void check_mapping(const SimHca& hca, const CommandStart& command, ConstBytes iu);
+    std::vector<ConstBytes> buffers_for(const CommandStart& command) const;
 
     const Scheduler& scheduler_;
     Judge& judge_;

@@ -30,7 +30,7 @@ std::string_view name_of(Operation operation) {
 std::string_view name_of(mpio::IoStatus status) {
     static constexpr auto kNames = std::to_array<std::string_view>(
         {"ok", "invalid request", "read-only", "no space", "device error", "reservation conflict",
-         "no path", "shut down"});
+         "no path", "shut down", "unsupported"});
     return kNames.at(to_underlying(status));
 }
 
@@ -53,8 +53,9 @@ public:
         }
     }
 
-    std::optional<ConstBytes> buffer_for(uint64_t start, uint64_t size) const {
-        if (!is_in_flight_ || start < offset || !fits_within(start - offset, size, length)) {
+    std::optional<ConstBytes> buffer_for(uint64_t start, uint64_t size, bool reads) const {
+        if (!is_in_flight_ || reads != (operation == Operation::read) || start < offset ||
+            !fits_within(start - offset, size, length)) {
             return std::nullopt;
         }
         return has_data() ? ConstBytes(active_).subspan(start - offset, size) : ConstBytes{};
@@ -324,9 +325,9 @@ Workload::Worker* Workload::worker_at(uint64_t offset) const {
     return workers_[(offset - options_.start) / options_.block_size / options_.max_sectors].get();
 }
 
-std::optional<ConstBytes> Workload::buffer_for(uint64_t offset, uint64_t length) const {
+std::optional<ConstBytes> Workload::buffer_for(uint64_t offset, uint64_t length, bool reads) const {
     const Worker* worker = worker_at(offset);
-    return worker != nullptr ? worker->buffer_for(offset, length) : std::nullopt;
+    return worker != nullptr ? worker->buffer_for(offset, length, reads) : std::nullopt;
 }
 
 bool Workload::matches(ConstBytes contents) const {

@@ -48,8 +48,8 @@ public:
     size_t in_flight() const { return in_flight_; }
 
     // The caller's memory for these bytes of the disk, which is empty unless it is a read or a
-    // write. Nothing if no request in flight covers them.
-    std::optional<ConstBytes> buffer_for(uint64_t offset, uint64_t length) const;
+    // write. Nothing if no request in flight reads them, or changes them, as asked.
+    std::optional<ConstBytes> buffer_for(uint64_t offset, uint64_t length, bool reads) const;
     // `contents` runs from the start of the disk to at least options().end().
     bool matches(ConstBytes contents) const;
     const WorkloadOptions& options() const { return options_; }
