@@ -28,7 +28,7 @@ Result<void> LunStores::open_state_directory() {
 }
 
 Result<uint64_t> LunStores::cache_incarnation(std::span<const LunSpec> luns) {
-    const Result<uint64_t> of_kernel = target::kernel_cache_incarnation();
+    Result<uint64_t> of_kernel = target::kernel_cache_incarnation();
     if (!of_kernel ||
         std::ranges::none_of(luns, [](const LunSpec& lun) { return lun.file.has_value(); })) {
         return of_kernel;
