@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "tools/host/directories.hpp"
 #include "tools/host/state_file.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
@@ -20,23 +21,6 @@ Result<mpio::OpenNexus> read_entry(const std::string& path) {
                   "check its permissions");
     TWINPATH_TRY(text);
     return parse_state_file(*text, path);
-}
-
-// A crash leaves either the old file or the new one.
-Result<void> replace_durably(const std::string& directory, const std::string& path,
-                             const std::string& text) {
-    const std::string draft = path + ".new";
-    const FileDescriptor parent(::open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    const FileDescriptor file(
-        ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kPrivate));
-
-    if (!file || !write_all(file.get(), text_bytes(text)) || fsync(file.get()) != 0 ||
-        rename(draft.c_str(), path.c_str()) != 0 || fsync(parent.get()) != 0) {
-        const int cause = errno;
-        return system_error(cause, "cannot write the state file " + quoted_text(path),
-                            "make room, or choose another --state-dir");
-    }
-    return {};
 }
 
 struct flock whole_file_lock() {
@@ -108,7 +92,7 @@ Result<void> FileLedger::claim(const srp::Nexus& nexus) {
 Result<void> FileLedger::record(const mpio::OpenNexus& entry) {
     const srp::Nexus& nexus = entry.login.nexus;
     TWINPATH_TRY(claim(nexus));
-    return replace_durably(directory_, stem_of(nexus) + ".nexus", state_file_text(entry));
+    return replace_state_file(stem_of(nexus) + ".nexus", state_file_text(entry));
 }
 
 void FileLedger::release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) {
