@@ -1,8 +1,24 @@
 #include "tools/target/store/cut_watch.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 namespace twinpath::target {
+namespace {
+
+// What the kernel knows already. Asking a file server would stop every LUN while that one hangs.
+std::optional<uint64_t> cached_length(const BackingFile& file) {
+    if (file.is_block_device) {
+        const Result<uint64_t> length = file.measure();
+        return length ? std::optional(*length) : std::nullopt;
+    }
+    struct statx status{};
+    const bool is_known =
+        statx(file.data.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) == 0;
+    return is_known ? std::optional<uint64_t>(status.stx_size) : std::nullopt;
+}
+
+}  // namespace
 
 bool RangeSet::overlaps(ByteRange range) const {
     const auto after = ends_.lower_bound(range.end);
@@ -58,8 +74,7 @@ void CutWatch::note_write(ByteRange range) {
 }
 
 std::optional<uint64_t> CutWatch::check(const std::function<std::vector<ByteRange>()>& in_flight) {
-    const Result<uint64_t> measured = file_.measure();
-    const uint64_t length = measured ? std::min(*measured, size_) : length_;
+    const uint64_t length = std::min(cached_length(file_).value_or(length_), size_);
     if (length >= std::exchange(length_, length)) {
         writes_since_check_.clear();
         return std::nullopt;

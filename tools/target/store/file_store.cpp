@@ -96,6 +96,7 @@ private:
     void finish(Transfer& transfer, StoreResult result);
     void complete(StoreRequest& request, StoreResult result, uint64_t cuts_seen);
     void inspect_once_a_pass();
+    bool has_been_cut();
     bool reads_lost_blocks(const StoreRequest& request) const;
     void save_history();
     void report_failure(const StoreRequest& request, int error_number);
@@ -217,9 +218,8 @@ void FileStore::on_result(Transfer& transfer, int result) {
         transfer.done += result;
     } else if (result == 0 && was_fallocate) {
         transfer.done = request.length;
-    } else if (result == 0 && request.operation == StoreOperation::read) {
+    } else if (result == 0 && request.operation == StoreOperation::read && has_been_cut()) {
         // Beyond the file's end lies only what is lost, or has been cleared since it was.
-        inspect();
         std::ranges::fill(request.data.subspan(transfer.done), std::byte{0});
         transfer.done = request.length;
     } else if (!is_transient(result)) {
@@ -274,6 +274,11 @@ void FileStore::inspect_once_a_pass() {
     if (std::exchange(inspected_at_, loop_.now()) != loop_.now()) {
         inspect();
     }
+}
+
+bool FileStore::has_been_cut() {
+    inspect();
+    return cuts_seen_ > 0;
 }
 
 void FileStore::inspect() {
@@ -393,8 +398,8 @@ Result<void> FileStore::grow(uint64_t size) {
 }
 
 Result<void> FileStore::rescan() {
-    inspect();
     const Result<uint64_t> size = file_.measure();
+    inspect();
     TWINPATH_TRY(size);
     if (*size < size_) {
         return Error{
