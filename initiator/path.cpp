@@ -36,9 +36,13 @@ srp::PortId default_initiator_id(verbs::Guid ca_guid, const Endpoint& portal) {
     return {stable_hash(text_bytes(name)), ca_guid};
 }
 
+bool differ_only_in_channel(srp::PortId first, srp::PortId second) {
+    const uint64_t difference = first.extension ^ second.extension;
+    return first.guid == second.guid && difference % (uint64_t{1} << kChannelShift) == 0;
+}
+
 bool is_default_id_for(const Endpoint& portal, srp::PortId id) {
-    const uint64_t difference = id.extension ^ default_initiator_id(id.guid, portal).extension;
-    return difference % (uint64_t{1} << kChannelShift) == 0;
+    return differ_only_in_channel(id, default_initiator_id(id.guid, portal));
 }
 
 Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,

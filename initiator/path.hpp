@@ -34,6 +34,7 @@ public:
     virtual void on_down(Path& path) = 0;
     virtual void on_login_rejected(Path& path, srp::LoginRejectReason reason) = 0;
     virtual void on_unit_attention(Path& path, srp::Lun lun, scsi::SenseCode code) = 0;
+    virtual void on_deferred_error(Path& path, srp::Lun lun) = 0;
     virtual void on_room(Path& path) = 0;
     // The path is busy, or has just sent a keep-alive, so its silence is worth watching.
     virtual void on_expecting_answers(Path& path) = 0;
@@ -53,6 +54,7 @@ bool is_default_id_for(const Endpoint& portal, srp::PortId id);
 
 // Each channel is a nexus of its own, so that fencing one leaves the others alone.
 srp::PortId initiator_id_of_channel(srp::PortId first, uint32_t channel);
+bool differ_only_in_channel(srp::PortId first, srp::PortId second);
 
 // One connection from one HCA to one target port. It reconnects by itself, on the same HCA, but
 // knows no other path and never sends a command twice.
@@ -108,6 +110,7 @@ private:
 
     void on_logged_in() override;
     void on_unit_attention(srp::Lun lun, scsi::SenseCode code) override;
+    void on_deferred_error(srp::Lun lun) override { observer_.on_deferred_error(*this, lun); }
     void on_room() override;
     void on_session_closed(const srp::ChannelFailure& failure) override;
 

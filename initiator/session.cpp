@@ -191,7 +191,9 @@ void Session::on_logged_in() {
 void Session::on_response(const srp::Response& response) {
     if (Slot* slot = find(response.tag)) {
         const Outcome outcome = outcome_of(response, slot->command->data.size());
-        if (outcome.sense.key == scsi::SenseKey::unit_attention && !outcome.sense.is_deferred) {
+        if (outcome.sense.is_deferred) {
+            observer_.on_deferred_error(slot->command->lun);
+        } else if (outcome.sense.key == scsi::SenseKey::unit_attention) {
             observer_.on_unit_attention(slot->command->lun, outcome.sense.code);
         }
         finish(*slot, outcome);

@@ -22,6 +22,8 @@ public:
     virtual void on_logged_in() = 0;
     // From a command's sense data or an AER_REQ.
     virtual void on_unit_attention(srp::Lun lun, scsi::SenseCode code) = 0;
+    // Any command may be the one that brings the news, even a scan's.
+    virtual void on_deferred_error(srp::Lun lun) = 0;
     virtual void on_room() = 0;
     virtual void on_session_closed(const srp::ChannelFailure& failure) = 0;
 

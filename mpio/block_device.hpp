@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "transport/io/bytes.hpp"
@@ -70,7 +71,8 @@ public:
         uint32_t open_fragments = 0;
         IoStatus status = IoStatus::ok;
         Instant submitted_at;
-        uint64_t losses_known = 0;  // to its client, by then
+        uint64_t losses_known = 0;                     // to its client, by then
+        std::optional<uint64_t> losses_at_first_part;  // that went to the target's cache
     } progress;
 
 protected:

@@ -52,7 +52,9 @@ void Claim::look() {
 Claim::Handler Claim::then_look() {
     return [this](const Result<void>& result) {
         if (state_ == State::staking) {
-            const bool may_pass = result || result.error().code == Errc::permission_denied;
+            // Both errors may mean only that another host has removed our key meanwhile.
+            const bool may_pass = result || result.error().code == Errc::permission_denied ||
+                                  result.error().code == Errc::invalid_state;
             may_pass ? look() : finish(result);
         }
     };
@@ -73,6 +75,11 @@ void Claim::take_next_step(const ReservationStatus& status) {
     };
     const std::optional<ReservationKey> victim = rival ? rival : find_earlier_claim(status);
     if (victim && own != kNoKey) {
+        // Until there is a reservation, the target would admit new writes of a preempted host.
+        if (!key_.is_shared && !status.reservation) {
+            owns_reservation_ = true;
+            return reservations_.reserve(kType, then_look());
+        }
         if (rival) {
             log::warning("taking the disk over from {}", ClaimKey::decode(*rival)->holder());
         }
@@ -99,7 +106,12 @@ void Claim::take_next_step(const ReservationStatus& status) {
 std::optional<ReservationKey> Claim::find_rival(const ReservationStatus& status) const {
     // Of two that have registered at once, the one that gets the reservation wins.
     const bool is_racing = !key_.is_shared && !takes_over_ && reservations_.key() == key_.encode();
-    for (const ReservationKey listed : status.keys) {
+    // The keys are read first, and the holder may have registered since.
+    std::vector<ReservationKey> keys = status.keys;
+    if (status.reservation) {
+        keys.push_back(status.reservation->holder);
+    }
+    for (const ReservationKey listed : keys) {
         const std::optional<ClaimKey> other = ClaimKey::decode(listed);
         if (!other || other->is_of_same_host_as(key_) || (other->is_shared && key_.is_shared)) {
             continue;

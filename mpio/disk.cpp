@@ -263,6 +263,17 @@ void Disk::on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi:
     }
 }
 
+// A write that was acknowledged may have failed on its way out of the cache.
+void Disk::on_deferred_error(const MonitoredPath& monitored, srp::Lun lun) {
+    const DiskPath* path = find_path(monitored);
+    if (path == nullptr || path->lun.lun != lun) {
+        return;
+    }
+    for (const auto& each : paths_) {
+        each->witness_since = scheduler_.now();
+    }
+}
+
 void Disk::shut_down() {
     is_shut_down_ = true;
     fail_waiting(IoStatus::shut_down, [](const Request&) { return true; });

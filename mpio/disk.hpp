@@ -71,6 +71,7 @@ public:
     void on_paths_changed();
     void on_room();
     void on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi::SenseCode code);
+    void on_deferred_error(const MonitoredPath& monitored, srp::Lun lun);
     // Fails all requests, present and future. The paths must be down.
     void shut_down();
 
@@ -106,6 +107,7 @@ private:
     void learn_from(DiskPath& path, const initiator::Outcome& outcome);
     void on_command_done(Fragment& fragment);
     void requeue(Fragment& fragment);
+    bool must_start_over(const Request& request) const;
     void finish(Fragment& fragment, IoStatus status);
     void finish_issuing(Request& request, IoStatus status);
     void deliver_completions();

@@ -125,17 +125,29 @@ void DiskFence::advance() {
     }
 }
 
+// An earlier process has left only its initiator port ID, which was made or given for one portal.
+bool DiskFence::came_through(const Doubt& doubt, const Endpoint& portal) const {
+    const srp::PortId id = doubt.login.nexus.initiator;
+    const auto gives_id = [&](const auto& entry) {
+        const std::optional<srp::PortId>& given = entry.second.initiator_id;
+        return given && initiator::differ_only_in_channel(*given, id) &&
+               entry.first.ends_with(initiator::path_id("", portal));
+    };
+    return doubt.portal == portal || initiator::is_default_id_for(portal, id) ||
+           std::ranges::any_of(options_.paths, gives_id);
+}
+
 // A target drains only its own commands, even if another serves the same medium.
 bool DiskFence::leads_to_node_of(const Doubt& doubt, const DiskPath& path) const {
     const initiator::Path& via = path.path();
-    if (doubt.portal == via.portal() ||
-        initiator::is_default_id_for(via.portal(), doubt.login.nexus.initiator)) {
+    const auto is_its_portal = [&](const Endpoint& portal) { return came_through(doubt, portal); };
+    if (is_its_portal(via.portal())) {
         return true;
     }
     // Two of Twinpath's targets may have been given one GUID.
     const std::optional<scsi::NodeInfo>& node = via.inventory().node;
     const bool is_other_process =
-        options_.is_one_medium && node && doubt.portal && !node->serves(*doubt.portal);
+        options_.is_one_medium && node && std::ranges::none_of(node->portals, is_its_portal);
     return via.login().nexus.target.guid == doubt.login.nexus.target.guid && !is_other_process;
 }
 

@@ -56,6 +56,7 @@ private:
 
     Doubt& doubt_for(const initiator::Login& login);
     void advance();
+    bool came_through(const Doubt& doubt, const Endpoint& portal) const;
     bool leads_to_node_of(const Doubt& doubt, const DiskPath& path) const;
     bool try_relogin(const Doubt& doubt);
     DiskPath* next_answering_path(const std::function<bool(const DiskPath&)>& is_suitable);

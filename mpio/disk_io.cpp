@@ -149,8 +149,7 @@ Fragment& Disk::cut_fragment(Request& request, const DiskPath& path) {
 // Once the host that preempted us has left, nothing is reserved. The target then refuses only the
 // one command that it answers with the news, and takes any that were sent along with it.
 bool Disk::may_have_missed_preemption(const DiskPath& path) const {
-    return reservations_.key() != kNoKey && path.commands_in_flight == 0 &&
-           scheduler_.now() - path.informed_until > kTrustInKey;
+    return reservations_.key() != kNoKey && scheduler_.now() - path.informed_until > kTrustInKey;
 }
 
 void Disk::send(Fragment& fragment, DiskPath& path) {
@@ -248,11 +247,9 @@ void Disk::follow(const Verdict& verdict, Fragment& fragment) {
 void Disk::learn_from(DiskPath& path, const initiator::Outcome& outcome) {
     const scsi::Sense& sense = outcome.sense;
     if (sense.is_deferred) {
-        // A write that was acknowledged may have failed on its way out of the cache.
-        for (const auto& each : paths_) {
-            each->witness_since = scheduler_.now();
-        }
-    } else if (const std::optional<scsi::AccessState> access = access_state_in(sense)) {
+        return;
+    }
+    if (const std::optional<scsi::AccessState> access = access_state_in(sense)) {
         path.lun.access = *access;
         on_paths_changed();
     } else if (sense.code == scsi::SenseCode::lun_not_supported ||
@@ -265,7 +262,7 @@ void Disk::learn_from(DiskPath& path, const initiator::Outcome& outcome) {
 
 void Disk::on_command_done(Fragment& fragment) {
     DiskPath& path = *fragment.path;
-    const Request& request = *fragment.request;
+    Request& request = *fragment.request;
     if (fragment.is_question()) {
         path.informed_until = scheduler_.now();
         return requeue(fragment);
@@ -280,6 +277,10 @@ void Disk::on_command_done(Fragment& fragment) {
     }
     if (modifies_disk(request.operation) && !cache_.note_acknowledged(fragment)) {
         return requeue(fragment);
+    }
+    if (modifies_disk(request.operation) && !fragment.is_durable &&
+        !request.progress.losses_at_first_part) {
+        request.progress.losses_at_first_part = cache_.losses().count;
     }
     const Duration latency = scheduler_.now() - fragment.sent_at;
     Selector::note_latency(path, latency, fragment.depth_when_sent);
@@ -305,11 +306,26 @@ void Disk::requeue(Fragment& fragment) {
     dispatch_.schedule();
 }
 
+// A flush may report a loss before this request completes, and so not cover its earlier parts.
+bool Disk::must_start_over(const Request& request) const {
+    const Request::Progress& progress = request.progress;
+    return progress.losses_at_first_part &&
+           *progress.losses_at_first_part != cache_.losses().count &&
+           progress.open_fragments == 0 && progress.status == IoStatus::ok &&
+           is_fully_issued(request);
+}
+
 void Disk::finish(Fragment& fragment, IoStatus status) {
     Request& request = *fragment.request;
     fragment.retry_delay.cancel();
     free_fragments_.push_front(fragment);
     --request.progress.open_fragments;
+    if (status == IoStatus::ok && must_start_over(request)) {
+        request.progress.bytes_issued = 0;
+        request.progress.losses_at_first_part.reset();
+        writes_.requests.push_front(request);
+        return dispatch_.schedule();
+    }
     if (status != IoStatus::ok || is_fully_issued(request)) {
         finish_issuing(request, status);
     }

@@ -55,6 +55,7 @@ std::string Membership::admit(const DiskPath& path, const DiskPaths& paths) {
     }
     members_.insert_or_assign(path.path().portal(), Port::behind(path));
     if (path.lun.blocks != 0) {
+        measured_.insert(path.path().portal());
         const scsi::LunInfo before = std::exchange(identity_, path.lun);
         // A unit that once had this name may come back.
         identity_.shares_wwid |= before.shares_wwid;
@@ -72,7 +73,7 @@ std::string Membership::check_geometry(const DiskPath& path) const {
         return fmt::format("the block size is now {}; detach and attach again", lun.block_size);
     }
     // Only a portal that is known to reach the disk can show that it has grown.
-    const bool is_member = members_.contains(path.path().portal());
+    const bool is_member = measured_.contains(path.path().portal());
     if (lun.blocks == identity_.blocks || (is_member && lun.blocks > identity_.blocks)) {
         return {};
     }
@@ -104,6 +105,7 @@ std::string Membership::check_medium(const DiskPath& path, const DiskPaths& path
         srp::InitiatorChannel& channel = rival->path().session().channel();
         if (path.excluded_since && channel.has_answered_since(*path.excluded_since)) {
             members_.erase(newcomer.portal);
+            measured_.erase(newcomer.portal);
         } else {
             channel.probe();
         }

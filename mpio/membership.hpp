@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "mpio/disk_path.hpp"
 
@@ -47,6 +48,7 @@ private:
     scsi::LunInfo identity_;
     bool is_declared_one_;
     std::map<Endpoint, Port> members_;
+    std::set<Endpoint> measured_;  // the members that have shown the disk's size
 };
 
 }  // namespace twinpath::mpio

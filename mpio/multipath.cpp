@@ -322,6 +322,13 @@ void Multipath::on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::Sen
     }
 }
 
+void Multipath::on_deferred_error(initiator::Path& path, srp::Lun lun) {
+    const MonitoredPath& source = monitored(path);
+    for (const auto& disk : disks_) {
+        disk->on_deferred_error(source, lun);
+    }
+}
+
 // Disks share a path's tags, so they take turns at being first.
 void Multipath::on_room(initiator::Path& /*path*/) {
     ++next_disk_served_;

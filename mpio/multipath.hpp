@@ -60,6 +60,7 @@ private:
     void on_down(initiator::Path& path) override;
     void on_login_rejected(initiator::Path& path, srp::LoginRejectReason reason) override;
     void on_unit_attention(initiator::Path& path, srp::Lun lun, scsi::SenseCode code) override;
+    void on_deferred_error(initiator::Path& path, srp::Lun lun) override;
     void on_room(initiator::Path& path) override;
     void on_expecting_answers(initiator::Path& path) override;
 

@@ -39,6 +39,13 @@ void Registrar::recheck(DiskPath& path) const {
     path.registration.is_stale |= key_ != kNoKey;
 }
 
+void Registrar::bar_stale_paths() const {
+    for (const auto& path : paths_) {
+        path->registration.bars_io |= path->registration.is_stale && key_ != kNoKey;
+    }
+    on_settled_();
+}
+
 bool Registrar::is_due(const DiskPath& path) const {
     return path.registration.is_stale && scheduler_.now() >= path.registration.next_attempt;
 }

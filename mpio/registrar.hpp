@@ -22,6 +22,8 @@ public:
     void adopt(scsi::ReservationKey key);
     void note_scan(DiskPath& path) const;
     void recheck(DiskPath& path) const;
+    // Keeps I/O from the paths that are not known to have the key, until they have been settled.
+    void bar_stale_paths() const;
 
     bool is_due(const DiskPath& path) const;
     // The port must be idle.

@@ -76,7 +76,9 @@ void ReservationPort::send_change(DiskPath& path, const Change& change, bool ask
             fence_.add_doubt(*lost_on_);
         }
         // Linux's target says this once it has registered, if it cannot write its file of keys.
-        const bool is_unsaved = outcome.sense.code == scsi::SenseCode::communication_failure;
+        const bool is_unsaved =
+            outcome.sense ==
+            scsi::Sense{scsi::SenseKey::not_ready, scsi::SenseCode::communication_failure};
         if (registers(change) && (is_unsaved || (!asks_to_persist && outcome.is_good()))) {
             note_volatile(via);
             return on_answer({});

@@ -205,6 +205,7 @@ bool Reservations::advance_job(Job& job) {
         return true;
     }
     if (job.stage == Stage::settle_paths) {
+        registrar_.bar_stale_paths();
         end(job, ReservationStatus{});
         return true;
     }

@@ -104,6 +104,7 @@ protected:
 
     void on_logged_in() override {}
     void on_unit_attention(srp::Lun /*lun*/, scsi::SenseCode /*code*/) override {}
+    void on_deferred_error(srp::Lun /*lun*/) override {}
     void on_room() override {}
     void on_session_closed(const srp::ChannelFailure& failure) override {
         closed_for = failure.error.message;

@@ -87,6 +87,29 @@ TEST_F(Claims, OfTwoAtOnceExactlyOneWins) {
     }
 }
 
+TEST_F(Claims, OfTwoAtOnceExactlyOneWinsWhereverOneIsHeldUp) {
+    start_both();
+    for (size_t steps = 1; steps <= 14; ++steps) {
+        std::optional<Result<void>> first;
+        std::optional<Result<void>> other;
+        const auto hold_after = [&](SimHost& who, size_t count, auto& outcome) {
+            commands.clear();
+            who.disk().claim().stake(key_of(who), false, [&](const auto& done) { outcome = done; });
+            await([&] { return commands.size() >= count; });
+            who.fault_all("hold out");
+        };
+        hold_after(*host, 2, first);
+        hold_after(*second, steps, other);
+        host->clear_faults();
+        await([&] { return first.has_value(); });
+        second->clear_faults();
+        await([&] { return other.has_value(); });
+        ASSERT_NE(static_cast<bool>(*first), static_cast<bool>(*other)) << steps;
+        must(give_up(*host));
+        must(give_up(*second));
+    }
+}
+
 TEST_F(Claims, SharersAdmitEachOtherButNoHostThatWantsItAlone) {
     start_both();
     must(stake(*host, {.is_shared = true}));
@@ -152,6 +175,70 @@ TEST_F(Claims, AnIdleHolderThatWasThrownOutDoesNotWriteToAFreeDisk) {
     await([&] { return disk().requests_in_flight() == 0; });
     EXPECT_EQ(disk().failed_requests(), 8);
     EXPECT_EQ(read(0, newer.size()), newer);
+}
+
+TEST_F(Claims, AHolderThatWasThrownOutDoesNotWriteBehindTheReadThatBringsTheNews) {
+    start_both();
+    prefer(0);
+    must(stake(*host, {}));
+    must(stake(*second, {.takes_over = true}));
+    ASSERT_EQ(second_writes(), IoStatus::ok);
+    must(give_up(*second));
+    scheduler.run_for(200ms);
+    submit(Operation::read, kMiB, 512);
+    EXPECT_EQ(write(0, older), IoStatus::reservation_conflict);
+    EXPECT_EQ(read(0, newer.size()), newer);
+}
+
+TEST_F(Claims, TakingOverFromASharerLeavesNoMomentInWhichTheTargetAdmitsItsWrite) {
+    start_both();
+    prefer(0);
+    must(stake(*host, {.is_shared = true}));
+    ASSERT_EQ(write(0, newer), IoStatus::ok);
+    std::optional<Result<void>> taken;
+    second->disk().claim().stake(key_of(*second), true, [&](const auto& done) { taken = done; });
+    await([&] {
+        return commands.back()[1] == to_underlying(scsi::ReserveOutAction::preempt_and_abort);
+    });
+    scheduler.run_for(2 * link_options.latency);
+    target.fault("hold-write");
+    submit_write(0, older);
+    submit_write(0, older);
+    await([&] { return taken.has_value(); });
+    must(*taken);
+    target.fault("release");
+    await([&] { return disk().requests_in_flight() == 0; });
+    EXPECT_TRUE(read(0, newer.size()) == newer);
+}
+
+TEST_F(Claims, AHolderThatWasThrownOutUnawaresCanTakeTheDiskBack) {
+    start_both();
+    must(stake(*host, {}));
+    must(stake(*second, {.takes_over = true}));
+    must(stake(*host, {.takes_over = true}));
+    EXPECT_EQ(write(0, older), IoStatus::ok);
+}
+
+TEST_F(Claims, APathThatWasTooBusyToRegisterCarriesNoWriteUntilItHas) {
+    start_both();
+    prefer(1);
+    target.fault("busy port 1");
+    must(stake(*host, {}));
+    target.service->clear_faults();
+    EXPECT_EQ(write(0, older), IoStatus::ok);
+    scheduler.run_for(1s);
+    EXPECT_EQ(write(0, older), IoStatus::ok);
+    EXPECT_EQ(commands_via(1), 1);
+}
+
+TEST_F(Claims, AnAbortedCommandDoesNotMakeAUsersKeyThisHosts) {
+    start_both();
+    register_users_key(*second);
+    reserve_as_user(*second, mpio::Claim::kType);
+    refusals = {{Opcode::persistent_reserve_out,
+                 {SenseKey::aborted_command, SenseCode::communication_failure}}};
+    EXPECT_TRUE(fails_with(stake(*host, {}), Errc::in_use, "0xa1"));
+    EXPECT_EQ(write(0, older), IoStatus::reservation_conflict);
 }
 
 TEST_F(Claims, AreGivenUpWholeThoughTheHoldingPathIsDead) {

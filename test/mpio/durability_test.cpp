@@ -158,6 +158,36 @@ TEST_F(Durability, DeferredErrorHasTheUnflushedWritesChecked) {
     EXPECT_EQ(flush(), IoStatus::device_error);
 }
 
+TEST_F(Durability, DeferredErrorCountsThoughAScanGetsIt) {
+    start_with(WriteCache::with_fua);
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    store().lose_cache();
+    refusals = {
+        {Opcode::service_action_in_16, {SenseKey::medium_error, SenseCode::write_error, true}}};
+    host->multipath->rescan();
+    await([&] { return refusals[0].times == 0; });
+    scheduler.run_for(10ms);
+    EXPECT_EQ(flush(), IoStatus::device_error);
+}
+
+TEST_F(Durability, LongWriteThatOutlastsTheReportOfALossIsMadeAgain) {
+    const Buffer data = pattern(2 * mpio::kMaxTransfer, 3);
+    start_with(WriteCache::with_fua);
+    refusals = {{Opcode::write_16, {SenseKey::not_ready, SenseCode{0x0401}}}};
+    const Io& io = submit_write(0, data);
+    await([&] { return refusals[0].times == 0 && count_of(Opcode::write_16) == 2; });
+    refusals[0].times = kAlways;
+    await([&] { return disk().has_unflushed_writes(); });
+    cut_power();
+    ASSERT_EQ(flush(), IoStatus::device_error);
+    ASSERT_FALSE(io.status);
+
+    refusals.clear();
+    ASSERT_EQ(finish(io), IoStatus::ok);
+    EXPECT_EQ(flush(), IoStatus::ok);
+    EXPECT_TRUE(read(0, data.size()) == data);
+}
+
 TEST_F(Durability, FlushThatTheTargetFailsIsReportedToOtherClientsToo) {
     start_with(WriteCache::with_fua);
     mpio::LossCursor other_client = disk().new_loss_cursor();

@@ -128,6 +128,41 @@ TEST_F(TwoTargets, DifferentSizesAreNeverOneDiskEvenIfDeclared) {
     }
 }
 
+TEST_F(TwoTargets, ALargerCopyThatHidesItsSizeForAWhileDoesNotPassForTheDiskGrown) {
+    declare_one();
+    clone(kDiskSize * 2);
+    attach();
+    other.fault("alua unavailable for 100ms");
+    host->multipath->rescan();
+    scheduler.run_for(5s);
+    expect_second_stays_out("bytes here");
+    EXPECT_EQ(disk().geometry().size, kDiskSize);
+}
+
+TEST_F(TwoTargets, AfterACrashOnlyTheProcessThatHoldsAWriteCanFenceIt) {
+    other.stores = target.stores;
+    other.options.guid = target.options.guid;
+    declare_one();
+    attach();
+    prefer(0);
+    target.fault("hold-write");
+    submit_write(0, older);
+    await([&] { return target.status().held_writes == 1; });
+    kill_host();
+
+    host = World::make_host(make_hcas(2, 1), options, &ledger);
+    host->plug_in(1, {&other.ports[1], 1});
+    await_paths(1);
+    const Io& next = submit_write(0, newer);
+    scheduler.run_for(5s);
+    EXPECT_FALSE(next.status);
+    must(host->discovery.add_portal(host->tree.find_hca("hca1"), target.ports[1].portal()));
+    ASSERT_EQ(finish(next), IoStatus::ok);
+    target.fault("release");
+    scheduler.run_for(100ms);
+    EXPECT_EQ(read(0, newer.size()), newer);
+}
+
 TEST_F(TwoTargets, DeclaredOnesShareTheLoadAndWriteThrough) {
     other.stores = target.stores;
     store().has_volatile_cache = true;
