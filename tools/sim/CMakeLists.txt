@@ -1,9 +1,13 @@
 twinpath_library(twinpath_sim FOLDER tools
   SOURCES
+    claim_referee.cpp
     cluster.cpp
+    contender.cpp
+    contest.cpp
     extent_model.cpp
     inspection.cpp
     judge.cpp
+    last_round.cpp
     saboteur.cpp
     settings.cpp
     sim_store.cpp

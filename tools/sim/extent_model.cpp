@@ -31,6 +31,10 @@ void stamp(Bytes data, const Change& change, uint64_t block) {
     store(data, 0, Label{change.serial, static_cast<uint32_t>(block)});
 }
 
+uint32_t serial_in(ConstBytes data) {
+    return load<Label>(data)->serial.get();
+}
+
 std::string describe_block(ConstBytes data) {
     const Label label = *load<Label>(data);
     if (is_filled_with(data, std::byte{0})) {
@@ -43,6 +47,11 @@ std::string describe_block(ConstBytes data) {
     return fmt::format("write {} for block {}", label.serial.get(), label.block.get());
 }
 
+void ExtentModel::begin(const Change& change) {
+    current_ = change;
+    last_serial_ = change.serial;
+}
+
 void ExtentModel::end(bool succeeded) {
     const Change change = *current_;
     current_.reset();
@@ -53,10 +62,24 @@ void ExtentModel::end(bool succeeded) {
     }
 }
 
+void ExtentModel::note_rollback(uint64_t block, ConstBytes data) {
+    const uint32_t serial = serial_in(data);
+    survivors_.emplace(block, Survivor{{.serial = serial, .zeroes = serial == 0}, last_serial_});
+}
+
+bool ExtentModel::is_acknowledged(uint64_t block, ConstBytes data) const {
+    return is_stamped(data, acknowledged_.at(block - first_), block);
+}
+
 bool ExtentModel::may_hold(uint64_t block, ConstBytes data) const {
-    const Change& acknowledged = acknowledged_.at(block - first_);
-    return acknowledged.serial == 0 || is_stamped(data, acknowledged, block) ||
-           may_land(block, data);
+    if (latest(block) == 0 || is_acknowledged(block, data) || may_land(block, data)) {
+        return true;
+    }
+    const auto [first, last] = survivors_.equal_range(block);
+    return std::any_of(first, last, [&](const auto& entry) {
+        const Survivor& survivor = entry.second;
+        return latest(block) <= survivor.last_serial && is_stamped(data, survivor.change, block);
+    });
 }
 
 bool ExtentModel::may_land(uint64_t block, ConstBytes data) const {

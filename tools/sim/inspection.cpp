@@ -1,7 +1,6 @@
 #include "tools/sim/inspection.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace twinpath::sim {
 
@@ -40,10 +39,20 @@ void check_structure(const Cluster& cluster, Judge& judge) {
 }
 
 bool is_whole(const Cluster& cluster) {
-    return std::ranges::all_of(cluster.luns, [&](const Cluster::Lun& lun) {
-        return lun.disk != nullptr && lun.disk->paths().size() == cluster.settings.path_count() &&
-               lun.disk->state() == mpio::DiskState::healthy && !lun.disk->fence().has_doubt();
-    });
+    const auto is_well = [&](const auto& path) {
+        return path->monitored.answers() &&
+               (path->reaches_disk() || cluster.leads_to_clone(path->path().portal()));
+    };
+    const auto has_all_paths = [&](const mpio::Disk* disk) {
+        return disk != nullptr && disk->paths().size() == cluster.settings.path_count() &&
+               disk->state() != mpio::DiskState::queueing &&
+               disk->state() != mpio::DiskState::failed &&
+               std::ranges::all_of(disk->paths(), is_well) && !disk->fence().has_doubt();
+    };
+    const std::optional<Contest>& contest = cluster.contest;
+    return std::ranges::all_of(cluster.luns, has_all_paths, &Cluster::Lun::disk) &&
+           (!contest || has_all_paths(contest->first.disk())) &&
+           (!cluster.second_host || has_all_paths(contest->second.disk()));
 }
 
 uint64_t path_failures(const Cluster& cluster) {
@@ -56,8 +65,8 @@ uint64_t path_failures(const Cluster& cluster) {
 
 Usages usages_of(const Cluster& cluster) {
     Usages all;
-    for (const auto* hcas : {&std::as_const(cluster.host->hcas), &cluster.target.ports}) {
-        for (const SimHca& hca : *hcas) {
+    for (const std::vector<SimHca>& hcas : {cluster.host->hcas, cluster.ports()}) {
+        for (const SimHca& hca : hcas) {
             all.push_back(hca.device->usage());
         }
     }
@@ -82,11 +91,17 @@ std::string find_leak(const Cluster& cluster, const Usages& baseline) {
                                channel.credits(), channel.login().request_limit);
         }
     }
-    const target::TargetStatus status = cluster.target.status();
-    if (status.channels.size() != cluster.settings.path_count() || status.buffer_bytes_in_use > 0 ||
-        status.held_logins > 0) {
-        return fmt::format("the target is left with {} channels, {} bytes of buffers and {} logins",
-                           status.channels.size(), status.buffer_bytes_in_use, status.held_logins);
+    size_t channels = 0;
+    for (const SimTarget& node : cluster.nodes) {
+        const target::TargetStatus status = node.status();
+        channels += status.channels.size();
+        if (status.buffer_bytes_in_use > 0 || status.held_logins > 0) {
+            return fmt::format("a target is left with {} bytes of buffers and {} logins",
+                               status.buffer_bytes_in_use, status.held_logins);
+        }
+    }
+    if (channels != cluster.settings.path_count()) {
+        return fmt::format("the targets are left with {} channels", channels);
     }
     const Usages now = usages_of(cluster);
     const auto [changed, before] = std::ranges::mismatch(now, baseline);

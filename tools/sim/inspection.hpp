@@ -11,11 +11,11 @@ namespace twinpath::sim {
 
 // Holds the paths and disks to rule 1.
 void check_structure(const Cluster& cluster, Judge& judge);
-// Whether every disk has all its paths, and no doubt.
+// Whether every disk has all its paths but those to a clone, and no doubt.
 bool is_whole(const Cluster& cluster);
 uint64_t path_failures(const Cluster& cluster);
 
-// Of the host's HCAs, and then of the target's.
+// Of the host's HCAs, and then of the targets'.
 using Usages = std::vector<verbs::DeviceUsage>;
 Usages usages_of(const Cluster& cluster);
 std::string describe_usage(const verbs::DeviceUsage& usage);

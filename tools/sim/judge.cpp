@@ -6,9 +6,9 @@ namespace twinpath::sim {
 
 std::string_view name_of(Rule rule) {
     // In the order of the enumerators.
-    static constexpr auto kNames =
-        std::to_array<std::string_view>({"rule 1", "rule 2", "rule 3", "rule 4", "rule 5", "data",
-                                         "flush", "false alarm", "progress", "leak"});
+    static constexpr auto kNames = std::to_array<std::string_view>(
+        {"rule 1", "rule 2", "rule 3", "rule 4", "rule 5", "data", "flush", "clone", "claim",
+         "false alarm", "progress", "leak"});
     return kNames.at(to_underlying(rule));
 }
 

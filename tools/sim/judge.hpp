@@ -16,6 +16,8 @@ enum class Rule {
     one_completion,
     right_data,
     honest_flush,
+    right_medium,
+    one_writer,
     no_false_alarm,
     progress,
     no_leak,

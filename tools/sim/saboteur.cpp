@@ -1,5 +1,6 @@
 #include "tools/sim/saboteur.hpp"
 
+#include "initiator/scsi/sense.hpp"
 #include "tools/sim/draw.hpp"
 #include "transport/io/text.hpp"
 
@@ -17,12 +18,16 @@ std::string lasting(std::string_view fault, Duration duration) {
 
 void Saboteur::strike() {
     excuses_.outage = true;
+    if (cluster_.contest && random_.chance(0.25)) {
+        return harm_second_host();
+    }
     const auto harm = pick(
         random_, {&Saboteur::break_one_link, &Saboteur::break_one_link, &Saboteur::break_one_link,
                   &Saboteur::break_one_link, &Saboteur::break_one_link, &Saboteur::break_one_link,
                   &Saboteur::break_all_links, &Saboteur::disturb_target, &Saboteur::disturb_target,
-                  &Saboteur::disturb_target, &Saboteur::disturb_target, &Saboteur::restart_target,
-                  &Saboteur::restart_host, &Saboteur::unplug_hca, &Saboteur::administer});
+                  &Saboteur::disturb_target, &Saboteur::disturb_target, &Saboteur::interject,
+                  &Saboteur::restart_target, &Saboteur::restart_target, &Saboteur::restart_host,
+                  &Saboteur::unplug_hca, &Saboteur::administer});
     (this->*harm)();
 }
 
@@ -53,8 +58,7 @@ void Saboteur::break_link(const SimHca& hca, const std::string& fault) {
 }
 
 void Saboteur::break_one_link() {
-    const std::vector<SimHca>& hcas =
-        random_.chance(0.5) ? cluster_.host->hcas : cluster_.target.ports;
+    const std::vector<SimHca> hcas = random_.chance(0.5) ? cluster_.host->hcas : cluster_.ports();
     const SimHca& hca = hcas[draw_side()];
     break_link(hca, draw_link_fault());
 }
@@ -66,7 +70,7 @@ void Saboteur::break_all_links() {
         return world_.scheduler.stall_for(stall);
     }
     const std::string fault = draw_link_fault();
-    for (const SimHca& hca : random_.chance(0.5) ? cluster_.host->hcas : cluster_.target.ports) {
+    for (const SimHca& hca : random_.chance(0.5) ? cluster_.host->hcas : cluster_.ports()) {
         break_link(hca, fault);
     }
 }
@@ -79,48 +83,118 @@ void Saboteur::disturb_target() {
     excuses_.medium_error |= fault == "medium-error";
     const bool lasts = fault != "logout";
     const size_t port = draw_side();
+    const size_t node = cluster_.settings.node_of(port);
     const bool breaks_port = fault == "hold-write" && random_.chance(0.5);
     if (fault == "hold-write") {
         fault += fmt::format(" count {}", pick(random_, {1, 1, 4}));
     }
     if (random_.chance(0.6)) {
-        fault += fmt::format(" port {}", port);
+        fault += fmt::format(" port {}", node == 0 ? port : 0);
     }
     fault = lasts ? lasting(fault, draw_duration()) : fault;
-    judge_.trace("fault", "target: {}", fault);
-    cluster_.target.fault(fault);
+    judge_.trace("fault", "target {}: {}", node, fault);
+    cluster_.nodes[node].fault(fault);
     // A held write is most dangerous once its path has gone.
     if (breaks_port) {
         cluster_.hurry_workloads();
         later(up_to(random_, 10ms),
-              [this, port] { break_link(cluster_.target.ports[port], "down for 50ms"); });
+              [this, port] { break_link(cluster_.ports()[port], "down for 50ms"); });
     }
 }
 
+void Saboteur::interject() {
+    using scsi::SenseCode;
+    using scsi::SenseKey;
+    constexpr SenseCode kBecomingReady{0x0401};
+    constexpr SenseCode kOperationInProgress{0x0407};
+    const auto sense =
+        pick<scsi::Sense>(random_, {{SenseKey::medium_error, SenseCode::write_error, true},
+                                    {SenseKey::aborted_command, SenseCode::none},
+                                    {SenseKey::aborted_command, SenseCode::communication_failure},
+                                    {SenseKey::not_ready, kBecomingReady},
+                                    {SenseKey::not_ready, kOperationInProgress}});
+    const scsi::FixedSense bytes = scsi::encode(sense);
+    // That would also swallow a unit attention, which a host that was thrown out depends on.
+    const bool executes =
+        sense.key == SenseKey::aborted_command && !cluster_.contest && random_.chance(0.5);
+    const Duration duration = draw_duration();
+    const bool lasts = sense.key == SenseKey::not_ready;
+    const uint64_t commands = lasts ? UINT64_MAX : pick<uint64_t>(random_, {1, 3, 8});
+    judge_.trace("fault", "target: {}{}{} for {}, to {} commands",
+                 sense.is_deferred ? "deferred " : "", scsi::describe(sense),
+                 executes ? " after the work" : "", format_duration(duration),
+                 lasts ? "all" : std::to_string(commands));
+    cluster_.interjection = {{.sense = {bytes.begin(), bytes.end()}, .executes = executes},
+                             commands,
+                             world_.scheduler.now() + duration};
+}
+
 void Saboteur::restart_target() {
-    // The target forgets reservations, after which the host rightly stays out.
-    if (cluster_.settings.reserves) {
-        return disturb_target();
+    const Settings& settings = cluster_.settings;
+    if (!settings.target.imitation.can_persist()) {
+        // The host would rightly stop writing.
+        if (settings.reserves) {
+            return disturb_target();
+        }
+        if (cluster_.contest) {
+            cluster_.contest->referee.on_keys_forgotten();
+        }
     }
-    const std::string_view how = pick(random_, {"restarts", "crashes", "loses power"});
-    judge_.trace("fault", "the target {}", how);
-    if (how != "restarts") {
-        cluster_.crash_target();
+    const size_t node = random_.below(settings.node_count());
+    if (!settings.is_clone(node) && random_.chance(0.5)) {
+        cut_power();
+    } else {
+        const bool crashes = random_.chance(0.5);
+        judge_.trace("fault", "target {} {}", node, crashes ? "crashes" : "restarts");
+        if (crashes) {
+            cluster_.crash_node(node);
+        }
+        cluster_.start_node(node);
     }
-    // Other targets say so in one response, and if a fault swallows that the host cannot know.
-    if (how == "loses power" && cluster_.settings.target.fencing) {
-        ++cluster_.target.options.cache_incarnation;
-        for (Cluster::Lun& lun : cluster_.luns) {
+    if (random_.chance(0.5)) {
+        const std::string outage = lasting("cut", draw_duration());
+        for (const SimHca& port : cluster_.nodes[node].ports) {
+            break_link(port, outage);
+        }
+    }
+}
+
+// The controllers of an array have one cache, and lose it together.
+void Saboteur::cut_power() {
+    const Settings& settings = cluster_.settings;
+    const size_t nodes = settings.topology == Topology::array ? 2 : 1;
+    for (size_t node = 0; node < nodes; ++node) {
+        cluster_.crash_node(node);
+        ++cluster_.nodes[node].options.cache_incarnation;
+    }
+    size_t blocks_lost = 0;
+    for (Cluster::Lun& lun : cluster_.luns) {
+        for (const uint64_t block : lun.store->lose_cache(lun.workload.options().block_size)) {
+            lun.workload.note_rollback(block);
+            ++blocks_lost;
+        }
+        if (settings.target.fencing) {
             lun.workload.note_cache_loss();
         }
     }
-    // Without a cache incarnation every restart looks like a loss of power.
-    excuses_.lost_cache |= how == "loses power" || !cluster_.settings.target.fencing;
-    cluster_.start_target();
-    if (random_.chance(0.5)) {
-        const std::string outage = lasting("cut", draw_duration());
-        for (const SimHca& port : cluster_.target.ports) {
-            break_link(port, outage);
+    judge_.trace("fault", "the target loses power, and {} blocks", blocks_lost);
+    // A target that names its cache is believed, and any other is checked.
+    excuses_.lost_cache |= settings.target.fencing || blocks_lost > 0;
+    for (size_t node = 0; node < nodes; ++node) {
+        cluster_.start_node(node);
+    }
+}
+
+void Saboteur::harm_second_host() {
+    if (random_.chance(0.3)) {
+        judge_.trace("fault", "the second host crashes and restarts");
+        cluster_.crash_second_host();
+        return cluster_.start_second_host();
+    }
+    const std::string fault = draw_link_fault();
+    for (const SimHca& hca : cluster_.second_host->hcas) {
+        if (random_.chance(0.7)) {
+            break_link(hca, fault);
         }
     }
 }
@@ -180,8 +254,14 @@ void Saboteur::relent() {
     }
     judge_.trace("fault", "all faults end");
     cluster_.host->clear_faults();
-    cluster_.target.service->clear_faults();
-    for (const SimHca& port : cluster_.target.ports) {
+    if (cluster_.second_host) {
+        cluster_.second_host->clear_faults();
+    }
+    cluster_.interjection = {};
+    for (const SimTarget& node : cluster_.nodes) {
+        node.service->clear_faults();
+    }
+    for (const SimHca& port : cluster_.ports()) {
         port.link->clear();
     }
 }

@@ -43,7 +43,10 @@ private:
     void break_one_link();
     void break_all_links();
     void disturb_target();
+    void interject();
     void restart_target();
+    void cut_power();
+    void harm_second_host();
     void restart_host();
     void unplug_hca();
     void administer();

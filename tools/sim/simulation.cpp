@@ -2,6 +2,7 @@
 
 #include "tools/sim/draw.hpp"
 #include "tools/sim/inspection.hpp"
+#include "tools/sim/last_round.hpp"
 #include "tools/sim/saboteur.hpp"
 #include "tools/sim/wire_audit.hpp"
 #include "transport/io/log.hpp"
@@ -24,6 +25,7 @@ Settings draw_settings(Random& random, const RunOptions& options) {
     Settings settings = Settings::draw(random);
     settings.host.fence = options.fence.value_or(settings.host.fence);
     settings.target.fencing |= settings.host.fence == mpio::FenceMethod::relogin;
+    settings.host.is_one_medium |= settings.target.fencing && settings.topology == Topology::array;
     return settings;
 }
 
@@ -55,13 +57,9 @@ public:
         }
     }
 
-    // The host and the target go first, as they send packets and complete requests on their way.
+    // The cluster goes first, since the audit reads what it sends on its way.
     ~Simulation() {
-        if (cluster_.host) {
-            cluster_.host->multipath->shut_down();
-        }
-        cluster_.host.reset();
-        cluster_.target.service.reset();
+        cluster_.shut_down();
         if (judge_.is_tracing()) {
             log::redirect({});
         }
@@ -75,6 +73,7 @@ private:
     void run_calmly();
     void run_under_faults();
     void recover();
+    void set_contenders_roaming();
     void drain();
     void check_baseline();
     void shut_down();
@@ -127,13 +126,19 @@ void Simulation::start() {
     for (Cluster::Lun& lun : cluster_.luns) {
         lun.workload.stop_issuing();
     }
-    cluster_.start_target();
+    for (size_t node = 0; node < settings_.node_count(); ++node) {
+        cluster_.start_node(node);
+    }
     cluster_.start_host();
     await("the paths to come up", [this] { return is_whole(cluster_); });
     run_for(10ms);
     baseline_ = usages_of(cluster_);
     if (settings_.reserves) {
         reserve();
+    }
+    if (cluster_.contest) {
+        cluster_.start_second_host();
+        await("the second host's paths to come up", [this] { return is_whole(cluster_); });
     }
 }
 
@@ -169,10 +174,12 @@ void Simulation::run_under_faults() {
     judge_.trace("phase", "faults");
     Random& random = world_.random;
     cluster_.hurry_workloads();
+    set_contenders_roaming();
     while (faults_ < settings_.faults) {
         // Most faults meet requests that are somewhere on their way.
         if (random.chance(0.8)) {
             cluster_.hurry_workloads();
+            set_contenders_roaming();
             run_for(up_to(random, 5 * settings_.link.latency + settings_.store_latency));
         }
         ++faults_;
@@ -182,15 +189,33 @@ void Simulation::run_under_faults() {
     saboteur_.relent();
 }
 
+void Simulation::set_contenders_roaming() {
+    if (cluster_.contest) {
+        cluster_.contest->first.roam();
+        cluster_.contest->second.roam();
+    }
+}
+
 void Simulation::recover() {
     judge_.trace("phase", "recovery");
     run_for(up_to(world_.random, 50ms));
     drain();
+    if (std::optional<Contest>& contest = cluster_.contest) {
+        contest->first.rest();
+        contest->second.rest();
+        await("the claims to come to rest",
+              [&] { return !contest->first.is_busy() && !contest->second.is_busy(); });
+    }
     // Whatever was held or delayed gets its chance to land, and a path that will fail does so.
     run_for(kQuietTime);
     await("the paths to come back, and all doubt to be fenced",
           [this] { return is_whole(cluster_); });
     saboteur_.withdraw_excuses();
+    if (cluster_.contest) {
+        judge_.trace("phase", "last round");
+        play_last_round(world_.scheduler, cluster_, judge_,
+                        std::bind_front(&Simulation::await, this));
+    }
 }
 
 void Simulation::drain() {
@@ -219,8 +244,10 @@ void Simulation::check_baseline() {
             judge_.fail(Rule::right_data, "at the end a LUN differs from what was written");
         }
     }
-    if (cluster_.target.status().counters.protocol_errors > 0) {
-        judge_.fail(Rule::no_false_alarm, "the target closed a channel for a protocol error");
+    for (const SimTarget& node : cluster_.nodes) {
+        if (node.status().counters.protocol_errors > 0) {
+            judge_.fail(Rule::no_false_alarm, "a target closed a channel for a protocol error");
+        }
     }
     for (const SimHca& hca : cluster_.host->hcas) {
         if (hca.device->dma_faults() > 0) {
@@ -230,11 +257,11 @@ void Simulation::check_baseline() {
 }
 
 void Simulation::shut_down() {
-    std::vector<SimHca> hcas = cluster_.host->hcas;
-    hcas.insert(hcas.end(), cluster_.target.ports.begin(), cluster_.target.ports.end());
+    std::vector<SimHca> hcas = cluster_.ports();
+    hcas.insert(hcas.end(), cluster_.host->hcas.begin(), cluster_.host->hcas.end());
     cluster_.host.reset();
     world_.scheduler.run_for(10ms);
-    cluster_.target.service.reset();
+    cluster_.shut_down();
     for (const SimHca& hca : hcas) {
         if (hca.device->usage() != verbs::DeviceUsage{}) {
             judge_.fail(Rule::no_leak,
@@ -251,6 +278,9 @@ bool Simulation::run_until(const std::function<bool()>& done, Duration limit) {
         if (std::exchange(instant, world_.scheduler.now()) != world_.scheduler.now()) {
             passes = 0;
             check_structure(cluster_, judge_);
+            if (cluster_.contest) {
+                cluster_.contest->check_users_mark();
+            }
         } else if (++passes == kMaxPassesAtOneInstant) {
             judge_.fail(Rule::progress, "work keeps scheduling itself, so time stands still");
         }

@@ -13,6 +13,7 @@ struct WireAudit::CommandStart {
     srp::DataFormat format() const {
         return static_cast<srp::DataFormat>((formats >> 4) | (formats & 0x0f));
     }
+    uint32_t lun_number() const { return srp::number_of(srp::Lun{lun.get()}).value(); }
     bool transfers_blocks() const {
         return opcode == scsi::Opcode::read_16 || opcode == scsi::Opcode::write_16;
     }
@@ -142,7 +143,7 @@ void WireAudit::check_command(const SimHca& hca, const IpAddress& destination,
     }
     if (is_new && command->comes_from_disk(packet.payload.size())) {
         check_count();
-        if (command->transfers_blocks()) {
+        if (command->transfers_blocks() && command->lun_number() != Contest::kLun) {
             check_mapping(hca, *command, packet.payload);
         }
     }
@@ -162,7 +163,7 @@ void WireAudit::check_count() {
 
 // Of the requests in flight that the command may be a part of: the caller's, and the disk's own.
 std::vector<ConstBytes> WireAudit::buffers_for(const CommandStart& command) const {
-    const Cluster::Lun& lun = cluster_.luns.at(srp::number_of(srp::Lun{command.lun.get()}).value());
+    const Cluster::Lun& lun = cluster_.luns.at(command.lun_number());
     const uint64_t block_size = lun.workload.options().block_size;
     const uint64_t offset = command.first_block.get() * block_size;
     const uint64_t length = command.blocks.get() * block_size;

@@ -43,6 +43,7 @@ public:
           blocks_(owner.options_.max_sectors),
           first_block_(owner.options_.start / block_size_ + index * blocks_),
           model_(first_block_, blocks_),
+          promised_at_(blocks_),
           active_(blocks_ * block_size_),
           resting_(active_.size()),
           pause_(owner.scheduler_, [this] { issue(); }) {}
@@ -84,11 +85,39 @@ public:
         }
     }
 
+    void on_rollback(uint64_t block, ConstBytes data) { model_.note_rollback(block, data); }
+
+    // Among the blocks that the flush with this serial covers.
+    std::optional<uint64_t> find_broken_promise(uint32_t flush) {
+        for (uint64_t index = 0; index < blocks_; ++index) {
+            if (promised_at_[index] == 0 || promised_at_[index] >= flush) {
+                continue;
+            }
+            promised_at_[index] = 0;
+            if (!is_on_medium(first_block_ + index)) {
+                return first_block_ + index;
+            }
+        }
+        return std::nullopt;
+    }
+
+    void forget_promises() { std::ranges::fill(promised_at_, 0); }
+
 private:
     // What has become of the part of this request that reached the store last.
     enum class Landing { safe, cached, lost };
 
     bool has_data() const { return operation == Operation::read || operation == Operation::write; }
+
+    bool is_on_medium(uint64_t block) const {
+        return owner_.store_ == nullptr ||
+               model_.is_acknowledged(
+                   block, owner_.store_->medium().subspan(block * block_size_, block_size_));
+    }
+
+    void promise(uint32_t at) {
+        std::fill_n(&promised_at_[change_.first - first_block_], change_.count, at);
+    }
 
     std::string label() const { return fmt::format("{} {}", name_of(operation), change_.serial); }
 
@@ -130,6 +159,7 @@ private:
         }
         if (modifies_disk(operation)) {
             model_.begin(change_);
+            promise(0);
         }
         owner_.judge_.trace("submit", "{} {}: {} blocks from {}{}", name_of(operation),
                             change_.serial, change_.count, change_.first,
@@ -163,6 +193,7 @@ private:
             owner_.on_error_(*this, status);
         }
         follow_cache(is_ok);
+        follow_medium(status);
         retire_buffer();
         pause_.arm_after(Duration(owner_.random_.below(owner_.options_.max_pause.count() + 1)));
     }
@@ -202,6 +233,27 @@ private:
         }
     }
 
+    void follow_medium(mpio::IoStatus status) {
+        if (operation == Operation::flush && status == mpio::IoStatus::device_error) {
+            owner_.forget_promises();
+        }
+        if (status != mpio::IoStatus::ok || operation == Operation::read ||
+            operation == Operation::trim) {
+            return;
+        }
+        if (operation == Operation::flush) {
+            return owner_.check_flush(change_.serial);
+        }
+        promise(owner_.last_serial_);
+        for (uint64_t block = change_.first; force_unit_access && change_.covers(block); ++block) {
+            if (!is_on_medium(block)) {
+                return owner_.judge_.fail(
+                    Rule::honest_flush,
+                    fmt::format("{} had FUA, and block {} is not on the medium", label(), block));
+            }
+        }
+    }
+
     // The buffer rests, poisoned, for the whole of the next request.
     void retire_buffer() {
         const size_t used = has_data() ? length : 0;
@@ -229,6 +281,9 @@ private:
     size_t blocks_;
     uint64_t first_block_;
     ExtentModel model_;
+    // By block, the last serial that had been given out when a write or a zeroing succeeded there.
+    // 0 if no flush has to answer for the block: one has, or another change has begun.
+    std::vector<uint32_t> promised_at_;
     std::vector<std::byte> active_;
     std::vector<std::byte> resting_;
     size_t poisoned_ = 0;
@@ -254,6 +309,7 @@ void Workload::attach(mpio::BlockDevice& disk, const verbs::DeviceTree& tree) {
     // A host answers only for the writes that it made itself.
     has_cached_write_ = false;
     unreported_loss_.reset();
+    forget_promises();
     for (const auto& worker : workers_) {
         worker->hurry();
     }
@@ -308,6 +364,28 @@ void Workload::note_cache_loss() {
     }
     for (const auto& worker : workers_) {
         worker->on_cache_emptied(/*is_lost=*/true);
+    }
+}
+
+void Workload::note_rollback(uint64_t block) {
+    const uint64_t offset = block * options_.block_size;
+    worker_at(offset)->on_rollback(block, store_->bytes().subspan(offset, options_.block_size));
+}
+
+void Workload::check_flush(uint32_t serial) {
+    for (const auto& worker : workers_) {
+        if (const std::optional<uint64_t> block = worker->find_broken_promise(serial)) {
+            judge_.fail(Rule::honest_flush,
+                        fmt::format("flush {} succeeded, though the last change of block {} is not "
+                                    "on the medium",
+                                    serial, *block));
+        }
+    }
+}
+
+void Workload::forget_promises() {
+    for (const auto& worker : workers_) {
+        worker->forget_promises();
     }
 }
 

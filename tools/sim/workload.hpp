@@ -39,7 +39,11 @@ public:
     void detach();
     // Also checks each change as it lands, and that no flush hides the loss of the store's cache.
     void watch(SimStore& store);
+    // For a target that names its cache. Any loss of an acknowledged change must be reported then,
+    // even one that cannot be seen.
     void note_cache_loss();
+    // For each block that a loss of the cache has changed.
+    void note_rollback(uint64_t block);
     void on_error(ErrorHandler handler) { on_error_ = std::move(handler); }
 
     // Ends every pause, and a stop.
@@ -62,6 +66,8 @@ private:
     class Worker;
 
     Worker* worker_at(uint64_t offset) const;
+    void check_flush(uint32_t serial);
+    void forget_promises();
     void on_store_request(const target::StoreRequest& request);
 
     Scheduler& scheduler_;

@@ -134,5 +134,24 @@ TEST_F(Misbehaviour, FlushThatHidesALostCache) {
     EXPECT_EQ(broken_rule(serve), Rule::honest_flush);
 }
 
+TEST_F(Misbehaviour, FlushThatHidesALossWhichNoTargetAnnounced) {
+    const auto serve = [&](auto& request) {
+        for (const uint64_t block : store.lose_cache(workload.options().block_size)) {
+            workload.note_rollback(block);
+        }
+        carry_out(request);
+    };
+    EXPECT_EQ(broken_rule(serve), Rule::honest_flush);
+}
+
+TEST_F(Misbehaviour, FlushThatIsNotCarriedOut) {
+    const auto serve = [&](auto& request) {
+        if (request.operation != Operation::flush) {
+            carry_out(request);
+        }
+    };
+    EXPECT_EQ(broken_rule(serve), Rule::honest_flush);
+}
+
 }  // namespace
 }  // namespace twinpath::sim
