@@ -18,7 +18,6 @@
 namespace twinpath::exports {
 namespace {
 
-constexpr Duration kSearchLimit = 2min;
 constexpr off_t kXfsInProgressOffset = 126;
 constexpr size_t kMaxMkfsMessage = 512;
 constexpr int kAmbivalentProbe = -2;
@@ -82,7 +81,7 @@ Content judge_signature(const HeldDevice& device, const Probe& probe, const std:
 }
 
 Result<Content> search_for_data(const HeldDevice& device, uint64_t disk_size) {
-    const Result<std::optional<uint64_t>> found = find_data(device.path(), disk_size, kSearchLimit);
+    const Result<std::optional<uint64_t>> found = find_data(device.path(), disk_size);
     if (!found) {
         return Error{Errc::io_error,
                      "cannot tell whether the disk is blank: " + found.error().message +
