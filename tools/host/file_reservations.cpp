@@ -161,6 +161,14 @@ Result<std::unique_ptr<target::ReservationStore>> open_file_reservations(EventLo
     return store;
 }
 
+void forget_orphaned_reservations(const std::string& directory, const target::Wwid& wwid) {
+    const std::string path = reservations_path(directory, wwid);
+    if (const StoredReservations file = read_reservations_file(path, wwid);
+        file && *file && access((*file)->image.c_str(), F_OK) != 0) {
+        unlink(path.c_str());
+    }
+}
+
 void forget_idle_reservations(const std::string& directory, const target::Wwid& wwid) {
     const std::string path = reservations_path(directory, wwid);
     if (const StoredReservations file = read_reservations_file(path, wwid);

@@ -19,5 +19,7 @@ Result<std::unique_ptr<target::ReservationStore>> open_file_reservations(EventLo
 
 // Removes the disk's file, unless a host is registered in it.
 void forget_idle_reservations(const std::string& directory, const target::Wwid& wwid);
+// For a blank image that takes the WWID of one that is gone.
+void forget_orphaned_reservations(const std::string& directory, const target::Wwid& wwid);
 
 }  // namespace twinpath::host

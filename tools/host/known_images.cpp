@@ -56,6 +56,13 @@ bool is_in_new_directory(const ImageRecord& record) {
            mount_point_of(record.path) == record.mount_point;
 }
 
+// Its directory has been deleted, and not merely unmounted.
+bool is_abandoned(const ImageRecord& record) {
+    return is_missing(record.path) &&
+           (is_missing(Path(record.path).parent_path()) || is_in_new_directory(record)) &&
+           mount_point_of(record.path) == record.mount_point;
+}
+
 Result<ImageRecord> read_image_record(const std::string& file) {
     const Result<std::string> text = read_file(
         file, kMaxLunFileSize, "cannot read " + quoted_text(file), "check its permissions");
@@ -133,7 +140,8 @@ Result<void> KnownImages::check_never_existed(const std::string& path,
                 quoted_text(file_for(image)))};
     }
     for (const auto& [other, seen] : records_) {
-        if (seen.wwid == wwid && !is_missing(file_for(other))) {
+        const bool has_moved = seen.wwid == wwid && is_missing(other) && !is_abandoned(seen);
+        if (has_moved && !is_missing(file_for(other))) {
             return Error{
                 Errc::not_found,
                 fmt::format("{} is missing, and a blank image must not take the WWID that "
@@ -152,7 +160,12 @@ Result<target::StoreHistory> KnownImages::note(const target::BackingFile& file) 
     const auto own = record_at(record.path);
     TWINPATH_TRY(own);
     const bool is_same_disk = *own && (*own)->wwid == file.wwid;
-    if (const auto before = is_same_disk ? *own : record_of_moved(file.wwid)) {
+    std::optional<ImageRecord> before = is_same_disk ? *own : record_of_moved(file.wwid);
+    // A disk that was thrown away has left its name to another.
+    if (before && record.size < before->size && is_abandoned(*before)) {
+        before.reset();
+    }
+    if (before) {
         if (record.size < before->size) {
             return Error{Errc::io_error,
                          fmt::format("{} has {} bytes, but had {} when it was last served; restore "
@@ -204,9 +217,7 @@ void KnownImages::prune(const std::string& mount_point) {
     std::vector<ImageRecord> outdated;
     if (pruned_mounts_.insert(mount_point).second) {
         for (const auto& [path, record] : records_) {
-            if (record.mount_point == mount_point && is_missing(path) &&
-                (is_missing(Path(path).parent_path()) || is_in_new_directory(record)) &&
-                mount_point_of(path) == mount_point) {
+            if (record.mount_point == mount_point && is_abandoned(record)) {
                 outdated.push_back(record);
             }
         }

@@ -67,6 +67,9 @@ Result<target::BackingFile> LunStores::open_image(const LunSpec& lun) {
         *lun.file, {is_there ? std::nullopt : lun.size, lun.options.read_only});
     TWINPATH_TRY(file);
     file->wwid = lun.wwid.value_or(file->wwid);
+    if (!is_there) {
+        forget_orphaned_reservations(directory_, file->wwid);
+    }
     TWINPATH_TRY(check_served_once(*lun.file, file->wwid));
     return file;
 }

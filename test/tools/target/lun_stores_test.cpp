@@ -140,6 +140,13 @@ TEST_F(Remembered, MissingImageIsNotMadeAnew) {
     EXPECT_TRUE(start("d\xff%,size=1M" + named));
 }
 
+TEST_F(Remembered, WwidOfADeletedDirectoryIsFreeAndBringsNoReservation) {
+    ASSERT_TRUE(succeeds("mkdir old"));
+    ASSERT_TRUE(save(must(start("old/disk,size=2M" + named)), reserved(1)));
+    ASSERT_TRUE(succeeds("rm -r old"));
+    EXPECT_TRUE(must(start("disk,size=1M" + named))->reservations().state().keys.empty());
+}
+
 TEST_F(Remembered, FreshDirectoryStartsAfreshAndOldRecordsGo) {
     ASSERT_TRUE(succeeds("mkdir a b"));
     ASSERT_TRUE(save(must(start("a/disk,size=1M")), {.generation = 1}));
