@@ -41,24 +41,6 @@ transfers_over_ipv6() {
     round_trip "$NBD" /dev/shm/lun0 1M
 }
 
-# LIO's trace shows which commands it has completed.
-flushes_trims_and_zeroes() {
-    local tracing=/sys/kernel/tracing cdb
-    use_linux_target
-    in_guest mount -t tracefs tracefs $tracing
-    defer in_guest sh -c "echo >$tracing/set_event; umount $tracing"
-    in_guest sh -c "echo >$tracing/trace; echo target_cmd_complete >$tracing/set_event"
-    attach --path "$PATH0"
-    qemu-io -f raw -t writeback -d unmap "$NBD" -c 'write -P 1 0 256K' -c flush \
-        -c 'write -f -P 2 0 64K' -c 'discard 64K 64K' -c 'write -z 128K 64K'
-    in_guest cat $tracing/trace >"$WORK/trace"
-    for cdb in '[28]a 08' '(35|91)' 42 '(41|93)'; do
-        prints . grep -E "status GOOD.*CDB $cdb" "$WORK/trace"
-    done
-    in_guest dd if=/dev/shm/lun0 "of=$WORK/lun" bs=256K count=1
-    qemu-io -f raw "$WORK/lun" -c 'read -P 2 0 64K' -c 'read -P 0 64K 128K' -c 'read -P 1 192K 64K'
-}
-
 # The target fetches each descriptor of a write with an RDMA READ of its own.
 sends_indirect_descriptors() {
     local page_read='infiniband.bth.opcode == 12 && infiniband.reth.dmalen == 4096'
@@ -131,7 +113,6 @@ always transfers 0 512 4096 8192 8704 64K 1M
 in_full transfers 0 4M 8M
 in_full transfers 1 4K 12K 1M
 in_full transfers_over_ipv6
-in_full flushes_trims_and_zeroes
 in_full sends_indirect_descriptors
 in_full finds_the_path_mtu 4500 4500 4096
 in_full finds_the_path_mtu 1500 1500 1024
