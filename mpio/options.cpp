@@ -28,14 +28,17 @@ Result<FenceMethod> parse_fence_method(std::string_view name) {
     return parse_choice<FenceMethod>(name, kFenceNames, "a fencing method");
 }
 
-Options Options::for_disk(const std::string& name, const scsi::LunInfo& lun) const {
+bool DiskSettings::apply_to(const std::string& disk_name, const scsi::LunInfo& lun) const {
     const std::optional<uint32_t> number = srp::number_of(lun.lun);
+    return name == disk_name || name == lun.wwid || (number && name == std::to_string(*number));
+}
+
+Options Options::for_disk(const std::string& name, const scsi::LunInfo& lun) const {
     Options own = *this;
     own.paths.clear();
     own.disks.clear();
     for (const DiskSettings& settings : disks) {
-        if (settings.name == name || settings.name == lun.wwid ||
-            (number && settings.name == std::to_string(*number))) {
+        if (settings.apply_to(name, lun)) {
             own.policy = settings.policy.value_or(own.policy);
             own.no_path_timeout = settings.no_path_timeout.value_or(own.no_path_timeout);
             own.read_only |= settings.read_only;

@@ -26,6 +26,8 @@ struct PathSettings {
 
 // What one disk does differently from the others.
 struct DiskSettings {
+    bool apply_to(const std::string& disk_name, const scsi::LunInfo& lun) const;
+
     std::string name;  // a LUN in decimal, or a WWID in lower case
     std::optional<Policy> policy;
     std::optional<std::optional<Duration>> no_path_timeout;

@@ -49,18 +49,35 @@ private:
                                                     std::bind_front(&Attachment::handle, this)));
         TWINPATH_ASSIGN(host_, host::InitiatorHost::create(loop_, options_.initiator));
         experiment_.emplace(loop_, *host_, options_.initiator.paths, options_.experiment);
-        const Result<mpio::Disk*> disk = host_->disks().wait_for(
-            {options_.disk, options_.exports.overwrite}, options_.connect_timeout, is_cancelled);
-        TWINPATH_TRY(disk);
+        mpio::Disk* disk = nullptr;
+        TWINPATH_ASSIGN(disk, wait_for_disk(is_cancelled));
         front_ends_.emplace(loop_, host_->multipath(), options_.exports);
-        TWINPATH_TRY(front_ends_->start(**disk, is_cancelled));
-        const std::optional<uint32_t> lun = srp::number_of((*disk)->identity().lun);
-        is_scratch_ = lun && options_.scratch_luns.contains(*lun) && !options_.exports.mount_dir;
-        experiment_->start(**disk);
+        TWINPATH_TRY(
+            front_ends_->start(disk, host_->claim_key(options_.exports.is_shared), is_cancelled));
+        if (disk != nullptr) {
+            const std::optional<uint32_t> lun = srp::number_of(disk->identity().lun);
+            is_scratch_ =
+                lun && options_.scratch_luns.contains(*lun) && !options_.exports.mount_dir;
+            experiment_->start(*disk);
+        }
         log::flush();
-        announce(own_output(), ready_line(**disk));
+        announce(own_output(), ready_line(disk));
         tools::notify_service_manager("READY=1");
         return options_.command ? start_command() : Result<void>{};
+    }
+
+    // Null if several disks could be the default, and nothing needs one.
+    Result<mpio::Disk*> wait_for_disk(const host::DiskFinder::Cancelled& is_cancelled) {
+        Result<mpio::Disk*> disk = host_->disks().wait_for(
+            {options_.disk, options_.exports.overwrite}, options_.connect_timeout, is_cancelled);
+        const bool needs_one = !options_.disk.empty() || options_.exports.needs_kernel_disk() ||
+                               options_.command || options_.experiment.is_recorded();
+        if (disk || disk.error().code != Errc::in_use || needs_one) {
+            return disk;
+        }
+        log::warning("there is no default export, so NBD clients must name a WWID: {}",
+                     disk.error().message);
+        return nullptr;
     }
 
     std::FILE* own_output() const { return options_.command ? stderr : stdout; }
@@ -97,8 +114,11 @@ private:
                 {"CONTROL", host::absolute_path(options_.control_path)}};
     }
 
-    std::string ready_line(const mpio::Disk& disk) const {
-        std::string line = fmt::format("ready wwid={} size={}", disk.wwid(), disk.geometry().size);
+    std::string ready_line(const mpio::Disk* disk) const {
+        std::string line = "ready";
+        if (disk != nullptr) {
+            line += fmt::format(" wwid={} size={}", disk->wwid(), disk->geometry().size);
+        }
         for (const auto& [name, value] : places()) {
             if (!value.empty()) {
                 line += fmt::format(" {}={}", lower_case(name), value);

@@ -38,7 +38,7 @@ const std::vector<SectionKind>& section_kinds() {
          [](const std::string& value) { return outcome_of(host::PathSpec::parse(value)); }},
         {"disk",
          "disk-settings",
-         {{"policy", "NAME"}, {"no-path-timeout", "T"}, {"read-only", ""}},
+         {{"policy", "NAME"}, {"no-path-timeout", "T"}, {"read-only", ""}, {"one-medium", ""}},
          [](const std::string& value) { return outcome_of(host::parse_disk_settings(value)); }},
         {"lun",
          "lun",
@@ -47,9 +47,10 @@ const std::vector<SectionKind>& section_kinds() {
     return kinds;
 }
 
-// To format a disk whatever it holds is never meant for every start.
+// To format a disk whatever it holds, or take it from whoever has it, is never meant for every
+// start.
 bool is_for_command_line(const std::string& name) {
-    return name == "config" || name == "print-config" || name == "overwrite";
+    return name == "config" || name == "print-config" || name == "overwrite" || name == "take-over";
 }
 
 Result<bool> parse_switch(const std::string& text) {

@@ -89,7 +89,8 @@ Options tuning_options() {
         {"max-segment", "SIZE", "describe buffers in pieces of this size, by indirect descriptors"},
         {"read-only", "", "refuse writes"},
         {"disk-settings", "LUN|WWID,SETTING...",
-         "what one disk does differently: ,policy=NAME ,no-path-timeout=T or ,read-only"}};
+         "what one disk does differently: ,policy=NAME ,no-path-timeout=T ,read-only or "
+         ",one-medium (all targets that show its WWID serve the same data)"}};
 }
 
 Result<mpio::Options> read_tuning(const Arguments& arguments) {
@@ -132,7 +133,10 @@ Options export_options() {
         {"mount", "DIR", "mount the chosen disk (needs root)"},
         {"mkfs", "ext4|xfs", "with --mount: format the disk if it is blank"},
         {"overwrite", "", "with --mkfs: format the disk whatever it holds"},
-        {"disk", "LUN|WWID", "the chosen disk (default: the lowest LUN)"},
+        {"shared", "", "with --block or --mount: let other hosts that give --shared write too"},
+        {"take-over", "",
+         "with --block or --mount: fence the host that has the disk, if it is gone"},
+        {"disk", "LUN|WWID", "the chosen disk (default: the lowest LUN, if one target has it)"},
         {"run", "CMD", "run a shell command once the disk is ready, then stop with its status"}};
 }
 
@@ -143,10 +147,18 @@ Result<host::ExportOptions> parse_exports(const Arguments& arguments) {
                                 .block = arguments.has("block"),
                                 .mount_dir = arguments.value("mount"),
                                 .mkfs = file_system,
-                                .overwrite = arguments.has("overwrite")};
+                                .overwrite = arguments.has("overwrite"),
+                                .is_shared = arguments.has("shared"),
+                                .takes_over = arguments.has("take-over")};
     TWINPATH_TRY(arguments.read("block-driver", exports::parse_block_driver, options.block_driver));
     if (options.mkfs && !options.mount_dir) {
         return wrong_usage("--mkfs goes with --mount DIR");
+    }
+    if ((options.is_shared || options.takes_over) && !options.needs_kernel_disk()) {
+        return wrong_usage("--shared and --take-over go with --block or --mount DIR");
+    }
+    if (options.takes_over && arguments.has("read-only")) {
+        return wrong_usage("a --read-only disk takes nothing over; leave one out");
     }
     if (options.overwrite && !options.mkfs) {
         return wrong_usage("--overwrite goes with --mkfs");

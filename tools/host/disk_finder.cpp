@@ -163,8 +163,9 @@ Result<mpio::Disk*> DiskFinder::find(const std::string& name) const {
 
 void DiskFinder::warn_of_unused_settings() const {
     for (const mpio::DiskSettings& settings : multipath_.options().disks) {
-        if (const auto named = find(settings.name);
-            !named && named.error().code == Errc::not_found) {
+        if (std::ranges::none_of(multipath_.disks(), [&](const auto& disk) {
+                return settings.apply_to(disk->wwid(), disk->identity());
+            })) {
             log::warning("there are settings for disk {}, but no such disk yet", settings.name);
         }
     }

@@ -13,6 +13,8 @@ namespace twinpath::host {
 namespace {
 
 constexpr Duration kShutDownPatience = 2s;
+// Long enough to fence a path that turns out to be dead.
+constexpr Duration kClaimPatience = 5s;
 constexpr int kMaxBlockDevices = 256;
 constexpr const char* kLinkDirectory = "/dev/disk/by-id";
 
@@ -124,13 +126,19 @@ FrontEnds::~FrontEnds() {
     }
 }
 
-Result<void> FrontEnds::start(mpio::Disk& chosen, const Interrupted& interrupted) {
+Result<void> FrontEnds::start(mpio::Disk* chosen, const mpio::ClaimKey& key,
+                              const Interrupted& interrupted) {
+    if (options_.needs_kernel_disk() && !chosen->geometry().read_only) {
+        claim_.emplace(*chosen);
+        TWINPATH_TRY(await([&](auto on_done) { claim_->stake(key, options_.takes_over, on_done); },
+                           interrupted));
+    }
     if (options_.nbd_socket) {
         TWINPATH_ASSIGN(nbd_, exports::NbdServer::create(loop_, *options_.nbd_socket));
     }
-    exports::ExportedDisk& exported = export_disk(chosen, true);
+    exports::ExportedDisk* exported = chosen != nullptr ? &export_disk(*chosen, true) : nullptr;
     for (const auto& disk : multipath_.disks()) {
-        if (disk.get() != &chosen) {
+        if (disk.get() != chosen) {
             export_disk(*disk, false);
         }
     }
@@ -138,12 +146,24 @@ Result<void> FrontEnds::start(mpio::Disk& chosen, const Interrupted& interrupted
     if (!options_.needs_kernel_disk()) {
         return {};
     }
-    TWINPATH_TRY(create_kernel_disk(exported, name_for_messages(chosen)));
+    TWINPATH_TRY(create_kernel_disk(*exported, name_for_messages(*chosen)));
+    return await([this](auto on_done) { kernel_disk_->start(on_done); }, interrupted);
+}
+
+Result<void> FrontEnds::await(const Operation& operation, const Interrupted& interrupted) {
     // Shared, because the answer may come after we have stopped waiting.
-    const auto started = std::make_shared<std::optional<Result<void>>>();
-    kernel_disk_->start([started](Result<void> outcome) { *started = std::move(outcome); });
-    loop_.run_until([&] { return started->has_value() || interrupted(); });
-    return started->value_or(Error{Errc::timed_out, "stopped before the disk was ready"});
+    const auto outcome = std::make_shared<std::optional<Result<void>>>();
+    operation([outcome](Result<void> result) { *outcome = std::move(result); });
+    loop_.run_until([&] { return outcome->has_value() || interrupted(); });
+    return outcome->value_or(Error{Errc::timed_out, "stopped before the disk was ready"});
+}
+
+void FrontEnds::give_up_claim(const Interrupted& interrupted) {
+    if (claim_) {
+        claim_->give_up();
+        loop_.run_until([&] { return !claim_->is_worth_waiting_for() || interrupted(); },
+                        kClaimPatience);
+    }
 }
 
 exports::ExportedDisk& FrontEnds::export_disk(mpio::Disk& disk, bool is_chosen) {
@@ -199,8 +219,7 @@ Result<void> FrontEnds::stop(bool force, const Interrupted& interrupted) {
     }
     nbd_.reset();
     const Result<void> flushed = wind_down.flush_for_good();
-
-    // Nothing writes any more, and the paths are still up: the last chance to talk to the target.
+    give_up_claim(interrupted);
     multipath_.shut_down();
 
     TWINPATH_TRY(released);

@@ -5,6 +5,7 @@
 #include "tools/export/nbd/server.hpp"
 #include "tools/export/read_only_view.hpp"
 #include "tools/host/wind_down.hpp"
+#include "tools/host/write_claim.hpp"
 
 namespace twinpath::host {
 
@@ -16,6 +17,8 @@ struct ExportOptions {
     std::optional<std::string> mount_dir;
     std::optional<std::string> mkfs;
     bool overwrite = false;
+    bool is_shared = false;
+    bool takes_over = false;
     exports::BlockDriver block_driver = exports::BlockDriver::automatic;
 };
 
@@ -35,7 +38,9 @@ public:
     FrontEnds(EventLoop& loop, mpio::Multipath& multipath, ExportOptions options);
     ~FrontEnds();
 
-    Result<void> start(mpio::Disk& chosen, const Interrupted& interrupted);
+    // Without a chosen disk there is only NBD, and no default export.
+    Result<void> start(mpio::Disk* chosen, const mpio::ClaimKey& key,
+                       const Interrupted& interrupted);
 
     // Empty where there is no such export.
     std::string nbd_uri() const;
@@ -47,6 +52,10 @@ public:
     Result<void> stop(bool force, const Interrupted& interrupted);
 
 private:
+    using Operation = std::function<void(std::function<void(Result<void>)> on_done)>;
+
+    Result<void> await(const Operation& operation, const Interrupted& interrupted);
+    void give_up_claim(const Interrupted& interrupted);
     exports::ExportedDisk& export_disk(mpio::Disk& disk, bool is_chosen);
     Result<void> create_kernel_disk(exports::ExportedDisk& disk, const std::string& name);
     Result<void> release_gently(WindDown& wind_down);
@@ -55,6 +64,7 @@ private:
     EventLoop& loop_;
     mpio::Multipath& multipath_;
     ExportOptions options_;
+    std::optional<WriteClaim> claim_;
     std::list<DiskDrain> drains_;  // one for each disk, the chosen one first
     std::optional<exports::ReadOnlyView> mounted_disk_for_nbd_;
     std::vector<std::unique_ptr<exports::ExportedDisk>> disks_;

@@ -23,9 +23,14 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
 // As status shows it.
 Result<std::string> parse_disk_name(std::string_view text) {
     constexpr size_t kShortestWwid = 8;
-    if (text.size() >= kShortestWwid &&
-        lower_case(text).find_first_not_of("0123456789abcdef") == std::string::npos) {
-        return lower_case(text);
+    constexpr std::string_view kNumbered = "-lun";
+    const std::string name = lower_case(text);
+    const std::string wwid = name.substr(0, name.find(kNumbered));
+    const bool has_good_suffix =
+        wwid == name || parse_digits<uint32_t>(name.substr(wwid.size() + kNumbered.size()));
+    if (wwid.size() >= kShortestWwid && has_good_suffix &&
+        wwid.find_first_not_of("0123456789abcdef") == std::string::npos) {
+        return name;
     }
     const Result<uint32_t> lun = parse_number(text, 0, UINT32_MAX);
     if (!lun) {
@@ -136,11 +141,12 @@ Result<mpio::DiskSettings> parse_disk_settings(std::string_view text) {
             TWINPATH_ASSIGN(disk.no_path_timeout.emplace(), parse_time_or("forever", *timeout));
         } else if (lower_case(setting) == "read-only") {
             disk.read_only = true;
+        } else if (lower_case(setting) == "one-medium") {
+            disk.is_one_medium = true;
         } else {
-            return Error{
-                Errc::invalid_argument,
-                quoted_text(setting) +
-                    " is not a disk setting; try policy=NAME, no-path-timeout=T or read-only"};
+            return Error{Errc::invalid_argument, quoted_text(setting) +
+                                                     " is not a disk setting; try policy=NAME, "
+                                                     "no-path-timeout=T, read-only or one-medium"};
         }
     }
     return disk;

@@ -9,30 +9,29 @@
 
 namespace twinpath::host {
 
-void WriteClaim::stake(const ClaimTerms& terms, Handler on_done) {
+void WriteClaim::stake(const mpio::ClaimKey& key, bool takes_over, Handler on_done) {
     // The disk cannot tell a killed process from a living one that has the same key.
-    mpio::ClaimKey host = terms.key;
+    mpio::ClaimKey host = key;
     host.is_shared = false;
     const Result<void> locked =
         lock(fmt::format("{} {:x}", disk_.wwid(), to_underlying(host.encode())), false);
     if (!locked) {
-        return on_done(conclude(terms, locked));
+        return on_done(conclude(key.is_shared, locked));
     }
-    disk_.claim().stake(terms.key, terms.takes_over,
-                        [this, terms, on_done = std::move(on_done)](const Result<void>& staked) {
-                            on_done(conclude(terms, staked));
+    disk_.claim().stake(key, takes_over,
+                        [this, key, on_done = std::move(on_done)](const Result<void>& staked) {
+                            on_done(conclude(key.is_shared, staked));
                         });
 }
 
-Result<void> WriteClaim::conclude(const ClaimTerms& terms, const Result<void>& staked) {
+Result<void> WriteClaim::conclude(bool is_shared, const Result<void>& staked) {
     const bool lacks_reservations = !staked && staked.error().code == Errc::unsupported;
-    const Result<void> outcome =
-        lacks_reservations ? lock(disk_.wwid(), terms.key.is_shared) : staked;
+    const Result<void> outcome = lacks_reservations ? lock(disk_.wwid(), is_shared) : staked;
     if (!outcome) {
         return Error{outcome.error().code, fmt::format("cannot have disk {} for writing: {}",
                                                        disk_.wwid(), outcome.error().message)};
     }
-    if (lacks_reservations && !terms.key.is_shared) {
+    if (lacks_reservations && !is_shared) {
         log::warning(
             "disk {} has no persistent reservations, so other hosts cannot see that it is "
             "in use; let the target admit only this one",
@@ -65,17 +64,27 @@ Result<void> WriteClaim::lock(const std::string& name, bool is_shared) {
     return system_error(cause, "cannot lock " + quoted_text(path), "check that directory");
 }
 
-void WriteClaim::give_up(std::function<void()> on_done) {
-    disk_.claim().give_up(
-        [wwid = disk_.wwid(), on_done = std::move(on_done)](const Result<void>& result) {
-            if (!result) {
-                log::warning(
-                    "disk {} stays claimed: {}. The same command can attach it again, and any "
-                    "other needs --take-over",
-                    wwid, result.error().message);
-            }
-            on_done();
-        });
+void WriteClaim::give_up() {
+    is_giving_up_ = true;
+    const auto on_done = [this](const Result<void>& result) {
+        is_giving_up_ = false;
+        if (!result) {
+            log::warning(
+                "disk {} is still marked as this host's, since it could not be reached. "
+                "The same command can attach it again; any other needs --take-over",
+                disk_.wwid());
+            log::debug("giving up disk {}: {}", disk_.wwid(), result.error().message);
+        }
+    };
+    // The next host would not know to fence them.
+    if (disk_.requests_in_flight() > 0) {
+        return on_done(Error{Errc::in_use, "requests are still in flight"});
+    }
+    disk_.claim().give_up(on_done);
+}
+
+bool WriteClaim::is_worth_waiting_for() const {
+    return is_giving_up_ && std::ranges::any_of(disk_.paths(), &mpio::DiskPath::reaches_disk);
 }
 
 }  // namespace twinpath::host
