@@ -171,7 +171,7 @@ void Claim::finish(const Result<void>& result) {
     reservations_.withdraw([on_done, result](const Result<void>&) { on_done(result); });
 }
 
-void Claim::give_up(Handler on_done) {
+void Claim::give_up(const Handler& on_done) {
     if (std::exchange(state_, State::none) == State::none) {
         return on_done({});
     }

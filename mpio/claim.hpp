@@ -25,7 +25,7 @@ public:
     // persistent reservations. `takes_over` fences the hosts whose claims are in the way.
     void stake(const ClaimKey& key, bool takes_over, Handler on_done);
     // The disk must be flushed and idle. Does nothing if there is no claim, or no longer one.
-    void give_up(Handler on_done);
+    void give_up(const Handler& on_done);
 
     // Before the user acquires or releases a reservation, which is theirs from then on.
     // `on_done` may be called from inside this call, as may that of give_up() and renew().

@@ -35,7 +35,6 @@ bool DiskSettings::apply_to(const std::string& disk_name, const scsi::LunInfo& l
 
 Options Options::for_disk(const std::string& name, const scsi::LunInfo& lun) const {
     Options own = *this;
-    own.paths.clear();
     own.disks.clear();
     for (const DiskSettings& settings : disks) {
         if (settings.apply_to(name, lun)) {

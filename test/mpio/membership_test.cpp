@@ -40,7 +40,7 @@ protected:
         await_paths(1);
         host->plug_in(1, {&other.ports[1], 1});
         await_paths(2);
-        ASSERT_EQ(host->multipath->disks().size(), 1);
+        ASSERT_EQ(host->multipath->disks().size(), options.defers_disks ? 0 : 1);
     }
 
     void expect_second_stays_out(const std::string& reason) {
@@ -139,7 +139,13 @@ TEST_F(TwoTargets, ALargerCopyThatHidesItsSizeForAWhileDoesNotPassForTheDiskGrow
     EXPECT_EQ(disk().geometry().size, kDiskSize);
 }
 
-TEST_F(TwoTargets, AfterACrashOnlyTheProcessThatHoldsAWriteCanFenceIt) {
+class TwoProcesses : public TwoTargets, public testing::WithParamInterface<bool> {};
+
+TEST_P(TwoProcesses, AfterACrashOnlyTheOneThatHoldsAWriteCanFenceIt) {
+    if (GetParam()) {
+        options.paths[initiator::path_id("hca0", target.ports[0].portal())].initiator_id =
+            srp::PortId{1, verbs::Guid{2}};
+    }
     other.stores = target.stores;
     other.options.guid = target.options.guid;
     declare_one();
@@ -162,6 +168,8 @@ TEST_F(TwoTargets, AfterACrashOnlyTheProcessThatHoldsAWriteCanFenceIt) {
     scheduler.run_for(100ms);
     EXPECT_EQ(read(0, newer.size()), newer);
 }
+
+INSTANTIATE_TEST_SUITE_P(GivenOrDefaultId, TwoProcesses, testing::Bool());
 
 TEST_F(TwoTargets, DeclaredOnesShareTheLoadAndWriteThrough) {
     other.stores = target.stores;
@@ -283,13 +291,7 @@ TEST_F(OneTarget, APathThatFirstComesUpAfterTheLunGrewJoins) {
 TEST_F(TwoTargets, WhenDeferredTheEarlierPathsCopyIsTheDiskWhicheverAnswersFirst) {
     options.defers_disks = true;
     options.paths[initiator::path_id("hca0", target.ports[0].portal())].place = 1;
-    serve(target);
-    serve(other);
-    host = World::make_host(make_hcas(2, 1), options, &ledger);
-    plug_in(*host, 0);
-    await_paths(1);
-    host->plug_in(1, {&other.ports[1], 1});
-    await_paths(2);
+    attach();
     host->multipath->form_disks();
     ASSERT_EQ(write(0, older), IoStatus::ok);
     EXPECT_EQ(other.stores[0]->peek(0, older.size()), older);
