@@ -21,6 +21,9 @@ void Saboteur::strike() {
     if (cluster_.contest && random_.chance(0.25)) {
         return harm_second_host();
     }
+    if (cluster_.settings.topology == Topology::array && random_.chance(0.15)) {
+        return strand_writes();
+    }
     const auto harm = pick(
         random_, {&Saboteur::break_one_link, &Saboteur::break_one_link, &Saboteur::break_one_link,
                   &Saboteur::break_one_link, &Saboteur::break_one_link, &Saboteur::break_one_link,
@@ -100,6 +103,21 @@ void Saboteur::disturb_target() {
         later(up_to(random_, 10ms),
               [this, port] { break_link(cluster_.ports()[port], "down for 50ms"); });
     }
+}
+
+// A controller holds writes and drops out of reach, while its partner invites a useless fence.
+void Saboteur::strand_writes() {
+    const size_t node = random_.below(cluster_.nodes.size());
+    const Duration duration = 1s + draw_duration();
+    const std::string fault = lasting("hold-write count 4", duration);
+    judge_.trace("fault", "target {}: {}", node, fault);
+    cluster_.nodes[node].fault(fault);
+    cluster_.hurry_workloads();
+    later(up_to(random_, 10ms), [this, node, duration] {
+        for (const SimHca& port : cluster_.nodes[node].ports) {
+            break_link(port, lasting("down", duration));
+        }
+    });
 }
 
 void Saboteur::interject() {

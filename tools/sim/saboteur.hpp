@@ -43,6 +43,7 @@ private:
     void break_one_link();
     void break_all_links();
     void disturb_target();
+    void strand_writes();
     void interject();
     void restart_target();
     void cut_power();
