@@ -27,23 +27,23 @@ protected:
     }
 
     Result<void> stake(SimHost& who, Terms terms) {
-        return outcome_of([&](auto done) {
+        return outcome_of([&](const auto& done) {
             who.disk().claim().stake(key_of(who, terms.is_shared), terms.takes_over, done);
         });
     }
 
     Result<void> give_up(SimHost& who) {
-        return outcome_of([&](auto done) { who.disk().claim().give_up(done); });
+        return outcome_of([&](const auto& done) { who.disk().claim().give_up(done); });
     }
 
     void register_users_key(SimHost& who) {
         must(outcome_of(
-            [&](auto done) { who.disk().reservations().register_key(kUsersKey, done); }));
+            [&](const auto& done) { who.disk().reservations().register_key(kUsersKey, done); }));
     }
 
     void reserve_as_user(SimHost& who, mpio::ReservationType type) {
-        must(outcome_of([&](auto done) { who.disk().claim().hand_over(type, done); }));
-        must(outcome_of([&](auto done) { who.disk().reservations().reserve(type, done); }));
+        must(outcome_of([&](const auto& done) { who.disk().claim().hand_over(type, done); }));
+        must(outcome_of([&](const auto& done) { who.disk().reservations().reserve(type, done); }));
     }
 
     mpio::ReservationStatus status() {
@@ -133,7 +133,7 @@ TEST_F(Claims, TheSameHostNeedsNoOptionAfterAKillWhicheverPathIsBack) {
             host = make_host(1);
             host->hcas[dead].fault("cut");
             await_paths(1);
-            must(outcome_of([&](auto done) { disk().claim().stake(key, false, done); }));
+            must(outcome_of([&](const auto& done) { disk().claim().stake(key, false, done); }));
             EXPECT_EQ(write(0, older), IoStatus::ok);
             EXPECT_EQ(status().reservation.has_value(), !is_shared);
             kill_host();
@@ -342,8 +342,8 @@ TEST_F(Claims, MakeWayForTheUsersOwnAndReturnWhenThoseGo) {
     EXPECT_THAT(status().keys, testing::ElementsAre(kUsersKey, kUsersKey));
     EXPECT_FALSE(stake(*second, {}));
 
-    must(outcome_of([&](auto done) { disk().reservations().unregister(done); }));
-    must(outcome_of([&](auto done) { disk().claim().renew(done); }));
+    must(outcome_of([&](const auto& done) { disk().reservations().unregister(done); }));
+    must(outcome_of([&](const auto& done) { disk().claim().renew(done); }));
     EXPECT_TRUE(fails_with(stake(*second, {}), Errc::in_use, "10.0.0.1"));
 }
 
