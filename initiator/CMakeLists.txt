@@ -5,6 +5,7 @@ twinpath_library(twinpath_initiator FOLDER initiator
     lun_scan.cpp
     path.cpp
     scsi/commands.cpp
+    scsi/lba_status.cpp
     scsi/lun_info.cpp
     scsi/reservations.cpp
     scsi/sense.cpp

@@ -10,11 +10,25 @@
 
 namespace twinpath::mpio {
 
-enum class Operation { read, write, flush, trim, write_zeroes };
+enum class Operation { read, write, flush, trim, write_zeroes, block_status };
 
 constexpr bool modifies_disk(Operation operation) {
-    return operation != Operation::read && operation != Operation::flush;
+    return operation != Operation::read && operation != Operation::flush &&
+           operation != Operation::block_status;
 }
+
+enum class Allocation {
+    data,   // or not known
+    hole,   // takes no space, but may read as anything
+    zeros,  // a hole that reads as zeros
+};
+
+struct Extent {
+    bool operator==(const Extent&) const = default;
+
+    uint64_t length = 0;  // in bytes
+    Allocation allocation = Allocation::data;
+};
 
 enum class IoStatus {
     ok,
@@ -62,6 +76,9 @@ public:
     bool may_deallocate = false;  // write_zeroes only
     // With may_deallocate: complete as `unsupported` rather than write zeros.
     bool must_deallocate = false;
+    // For block_status: room for at least one. Success shrinks it to the extents that follow one
+    // another from `offset`. They cover at least a block and at most `length`, unless that is 0.
+    std::span<Extent> extents;
     // Whose flush it is. It outlives the request. Requests that name none count as one client's.
     LossCursor* loss_cursor = nullptr;
 

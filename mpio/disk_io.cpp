@@ -24,6 +24,11 @@ void Disk::submit(Request& request) {
     const IoStatus status = validate(request);
     const bool has_nothing_to_do = (request.length == 0 && request.operation != Operation::flush) ||
                                    (request.operation == Operation::trim && !geometry().can_trim);
+    if (status == IoStatus::ok && request.operation == Operation::block_status &&
+        (has_nothing_to_do || !identity().is_thin)) {
+        report_all_data(request);
+        return finish_issuing(request, status);
+    }
     if (status != IoStatus::ok || has_nothing_to_do) {
         return finish_issuing(request, status);
     }
@@ -39,7 +44,9 @@ IoStatus Disk::validate(const Request& request) const {
     const bool lacks_buffer =
         request.buffer == nullptr && request.length != 0 &&
         (request.operation == Operation::read || request.operation == Operation::write);
-    if (lacks_buffer || (request.offset | request.length) % disk.block_size != 0 ||
+    const bool lacks_extents =
+        request.operation == Operation::block_status && request.extents.empty();
+    if (lacks_buffer || lacks_extents || (request.offset | request.length) % disk.block_size != 0 ||
         !fits_within(request.offset, request.length, disk.size) ||
         (request.operation == Operation::flush && request.length != 0)) {
         return IoStatus::invalid_request;
@@ -194,10 +201,15 @@ void Disk::on_outcome(Fragment& fragment, const initiator::Outcome& outcome) {
         outcome,
         {.modifies_disk = modifies_disk(fragment.request->operation) && !is_flush && !is_question,
          .is_flush = is_flush,
-         .expected_bytes = fragment.data.size(),
+         .expected_bytes = fragment.is_block_status() ? 0 : fragment.data.size(),
          .retries_so_far = fragment.retries,
          .waits_so_far = fragment.waits,
          .timeouts_so_far = fragment.timeouts});
+    if (fragment.is_block_status() && verdict.action == Verdict::Action::complete) {
+        // A target that will not tell may still be read, and the read reports what is wrong.
+        fragment.report_extents(verdict.status == IoStatus::ok ? outcome.transferred : 0);
+        return finish(fragment, IoStatus::ok);
+    }
     if (verdict == Verdict{} || (is_refused && is_flush && !path.lun.caches_writes)) {
         return on_command_done(fragment);
     }

@@ -32,6 +32,9 @@ void Fragment::cut_from(Request& whole, uint64_t issued, const DiskPath& via) {
 
 uint64_t Fragment::limit_on(const DiskPath& via) const {
     const scsi::LunInfo& info = via.lun;
+    if (is_block_status()) {
+        return request->length;  // the target decides how much it tells
+    }
     if (request->operation == Operation::trim) {
         return limit_in_bytes(info.max_unmap, info.block_size, kMaxUnmap);
     }
@@ -65,6 +68,15 @@ void Fragment::prepare(DiskPath& via, Bytes zeros) {
             break;
         case Operation::flush:
             prepare_flush();
+            break;
+        case Operation::block_status:
+            // Cleared, so that a target that sends less than it says leaves no earlier answer.
+            lba_status_.assign(
+                scsi::lba_status_size(std::min(request->extents.size(), kMaxDescriptors)), {});
+            cdb =
+                scsi::get_lba_status(extent.first_block, static_cast<uint32_t>(lba_status_.size()));
+            direction = srp::DataDirection::from_target;
+            data = lba_status_;
             break;
         case Operation::trim:
             cdb = scsi::unmap();
@@ -110,6 +122,26 @@ void Fragment::prepare_without_data(const srp::Cdb& command) {
     direction = srp::DataDirection::none;
     data = {};
     uses_fua_ = false;
+}
+
+void Fragment::report_extents(size_t size) {
+    const scsi::LunInfo& info = path->lun;
+    const std::vector<scsi::BlockRun> runs =
+        scsi::parse_lba_status(data.first(std::min(size, data.size())), offset / info.block_size,
+                               covered / info.block_size);
+    if (runs.empty() || !info.is_thin) {
+        return report_all_data(*request);
+    }
+    const Allocation hole = info.unmapped_reads_zero ? Allocation::zeros : Allocation::hole;
+    request->extents = request->extents.first(runs.size());
+    std::ranges::transform(runs, request->extents.begin(), [&](const scsi::BlockRun& run) {
+        return Extent{run.blocks * info.block_size, run.is_deallocated ? hole : Allocation::data};
+    });
+}
+
+void report_all_data(Request& request) {
+    request.extents = request.extents.first(1);
+    request.extents.front() = {request.length, Allocation::data};
 }
 
 bool Fragment::fall_back() {

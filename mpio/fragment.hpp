@@ -1,6 +1,7 @@
 #pragma once
 
 #include "initiator/scsi/commands.hpp"
+#include "initiator/scsi/lba_status.hpp"
 #include "mpio/block_device.hpp"
 #include "mpio/disk_path.hpp"
 #include "mpio/write_journal.hpp"
@@ -30,6 +31,9 @@ public:
     void prepare_question(DiskPath& via);
     bool is_question() const { return cdb[0] == to_underlying(scsi::Opcode::test_unit_ready); }
     bool is_flush() const { return cdb[0] == to_underlying(scsi::Opcode::synchronize_cache_10); }
+    bool is_block_status() const { return request->operation == Operation::block_status; }
+    // Gives the request its extents, from the first `size` bytes of the target's answer.
+    void report_extents(size_t size);
 
     // After the target has refused the command as unsupported. Returns whether there is a plainer
     // way. No other fragment learns of it, so one odd refusal has no lasting effect.
@@ -61,6 +65,8 @@ private:
     // From the best way to the plainest.
     enum class Zeroing { deallocate, write_same, write };
 
+    static constexpr size_t kMaxDescriptors = 64;
+
     uint64_t limit_on(const DiskPath& via) const;
     void prepare_without_data(const srp::Cdb& command);
     void prepare_write(scsi::Extent extent, Bytes from);
@@ -68,10 +74,14 @@ private:
 
     Handler on_outcome_;
     scsi::UnmapParameters unmap_;
+    std::vector<std::byte> lba_status_;
     Zeroing zeroing_ = Zeroing::write_same;
     bool may_use_fua_ = true;
     bool uses_fua_ = false;
 };
+
+// The answer to a block_status that is always safe.
+void report_all_data(Request& request);
 
 constexpr uint64_t kMaxTransfer = kMiB;
 

@@ -35,6 +35,7 @@ enum class Opcode : uint8_t {
 };
 
 constexpr uint8_t kReadCapacity16Action = 0x10;
+constexpr uint8_t kGetLbaStatusAction = 0x12;
 constexpr uint8_t kTargetPortGroupsAction = 0x0a;
 
 enum class VpdPage : uint8_t {

@@ -74,6 +74,11 @@ Cdb synchronize_cache() {
     return {to_underlying(Opcode::synchronize_cache_10)};
 }
 
+Cdb get_lba_status(uint64_t first_block, uint32_t allocation) {
+    return block_command(Opcode::service_action_in_16, kGetLbaStatusAction,
+                         {first_block, allocation});
+}
+
 Cdb unmap() {
     return with({to_underlying(Opcode::unmap)}, 7, Be16(sizeof(UnmapParameters)));
 }

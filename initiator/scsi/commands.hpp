@@ -25,6 +25,7 @@ Cdb read(Extent extent);
 Cdb write(Extent extent, bool force_unit_access);
 Cdb write_same(Extent extent, bool may_deallocate);
 Cdb synchronize_cache();
+Cdb get_lba_status(uint64_t first_block, uint32_t allocation);
 
 struct UnmapParameters {
     Be16 data_length = 22;

@@ -36,6 +36,12 @@ private:
                 copy_bytes(range, {request.buffer, request.length});
             } else if (request.operation == mpio::Operation::write) {
                 copy_bytes({request.buffer, request.length}, range);
+            } else if (request.operation == mpio::Operation::block_status) {
+                const uint32_t block = geometry().block_size;
+                request.extents =
+                    request.extents.first(std::min(request.extents.size(), range.size() / block));
+                check(!request.extents.empty(), "there is something to map, and room for it");
+                std::ranges::fill(request.extents, mpio::Extent{block, mpio::Allocation::zeros});
             }
             request.on_complete(mpio::IoStatus::ok);
         }
@@ -63,10 +69,10 @@ size_t converse(ConstBytes input) {
     const nbd::Catalogue catalogue{{&disk}, &disk};
     std::unique_ptr<nbd::Connection> connection;
     bool is_finished = false;
-    const auto serve = [&](FileDescriptor socket, exports::ExportedDisk* chosen) {
-        is_finished = chosen == nullptr;
-        if (chosen != nullptr) {
-            connection = sim::unwrap(nbd::Connection::create(*loop, std::move(socket), *chosen,
+    const auto serve = [&](FileDescriptor socket, const nbd::Terms& terms) {
+        is_finished = terms.disk == nullptr;
+        if (!is_finished) {
+            connection = sim::unwrap(nbd::Connection::create(*loop, std::move(socket), terms,
                                                              [&] { is_finished = true; }));
         }
     };
@@ -114,12 +120,20 @@ Seeds nbd_seeds() {
     const Be32 flags = nbd::kFixedNewstyle | nbd::kNoZeroes;
     const Buffer info = join({bytes_of(Be32(5)), text_bytes("36001"), bytes_of(Be16(1)),
                               bytes_of(Be16(to_underlying(nbd::InfoType::name)))});
+    const Buffer contexts =
+        join({bytes_of(Be32(0)), bytes_of(Be32(1)), bytes_of(Be32(nbd::kAllocationContext.size())),
+              text_bytes(nbd::kAllocationContext)});
     const Buffer requests = join(
-        {nbd_request(CommandType::write, 500, 24),
+        {nbd_request(CommandType::block_status, 100, 3000),
+         nbd_request(CommandType::write, 500, 24),
          nbd_request(CommandType::write_zeroes, 100, 2000),
          nbd_request(CommandType::read, 0, kReadSize), nbd_request(CommandType::trim, 512, 1024),
          nbd_request(CommandType::flush, 0, 0), nbd_request(CommandType::disconnect, 0, 0)});
     Seeds seeds{
+        join({bytes_of(flags), nbd_option(nbd::Option::structured_reply, {}),
+              nbd_option(nbd::Option::list_meta_context, contexts),
+              nbd_option(nbd::Option::set_meta_context, contexts),
+              nbd_option(nbd::Option::go, info), requests}),
         join({bytes_of(flags), nbd_option(nbd::Option::export_name, {}), requests}),
         join({bytes_of(flags), nbd_option(nbd::Option::list, {}),
               nbd_option(nbd::Option::info, info), nbd_option(nbd::Option::go, info), requests})};

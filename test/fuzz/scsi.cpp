@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "initiator/scsi/commands.hpp"
+#include "initiator/scsi/lba_status.hpp"
 #include "initiator/scsi/lun_info.hpp"
 #include "initiator/scsi/reservations.hpp"
 #include "initiator/scsi/sense.hpp"
@@ -130,6 +131,7 @@ std::vector<srp::Cdb> questions() {
             scsi::inquiry(scsi::VpdPage::block_limits, 1024),
             scsi::report_luns(1024),
             scsi::read_capacity(32),
+            scsi::get_lba_status(1, 1024),
             scsi::mode_sense_caching(192),
             scsi::report_port_groups(1024),
             scsi::reserve_in(scsi::ReserveInAction::read_keys, 1024),
@@ -194,6 +196,15 @@ void run_scsi_initiator(ConstBytes input) {
         check(!number || srp::number_of(srp::lun_from_number(*number)) == number,
               "a LUN keeps its number");
     }
+    constexpr uint64_t kBlocksAskedFor = 1000;
+    uint64_t blocks_told = 0;
+    const std::vector<scsi::BlockRun> runs = scsi::parse_lba_status(input, 1, kBlocksAskedFor);
+    for (const scsi::BlockRun& run : runs) {
+        check(run.blocks > 0 && fits_within(blocks_told, run.blocks, kBlocksAskedFor),
+              "runs stay within what was asked for");
+        blocks_told += run.blocks;
+    }
+    check(runs.empty() || scsi::lba_status_size(runs.size()) <= input.size(), "no run is made up");
     scsi::ReservationStatus status;
     scsi::parse_keys(input, status);
     scsi::parse_reservation(input, status);

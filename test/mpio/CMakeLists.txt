@@ -1,5 +1,6 @@
 twinpath_test(mpio_test
   SOURCES
+    block_status_test.cpp
     cache_clients_test.cpp
     claim_test.cpp
     durability_test.cpp

@@ -23,6 +23,7 @@ twinpath_library(twinpath_export FOLDER tools
     nbd/handshake.cpp
     nbd/options.cpp
     nbd/payload_arena.cpp
+    nbd/reply.cpp
     nbd/server.cpp
     ublk/control.cpp
     ublk/ublk_device.cpp

@@ -16,7 +16,8 @@ IoStatus validate(const DiskRequest& request, const mpio::Geometry& geometry) {
         return IoStatus::read_only;
     }
     if (!fits_within(request.offset, request.length, geometry.size) ||
-        (request.operation == Operation::trim && !geometry.can_trim)) {
+        (request.operation == Operation::trim && !geometry.can_trim) ||
+        (request.operation == Operation::block_status && request.length == 0)) {
         return IoStatus::invalid_request;
     }
     return IoStatus::ok;
@@ -118,6 +119,9 @@ void ExportedDisk::retire_change(DiskRequest& request) {
 
 bool ExportedDisk::needs_stage(const DiskRequest& request) {
     const Operation operation = request.operation;
+    if (operation == Operation::block_status) {
+        return request.stage_ == Stage::map;
+    }
     const bool has_head = request.offset < request.body_begin_ && operation != Operation::trim;
     const bool has_tail =
         request.body_end_ < request.offset + request.length && operation != Operation::trim;
@@ -137,6 +141,7 @@ bool ExportedDisk::needs_stage(const DiskRequest& request) {
             return operation == Operation::flush ||
                    (request.force_unit_access &&
                     (operation == Operation::trim || operation == Operation::write_zeroes));
+        case Stage::map:
         case Stage::waiting:
         case Stage::done:
             break;
@@ -173,6 +178,11 @@ void ExportedDisk::prepare_step(DiskRequest& request) {
             prepare(request.operation, request.body_begin_, request.body_end_ - request.body_begin_,
                     has_data ? request.buffer + (request.body_begin_ - request.offset) : nullptr);
             break;
+        case Stage::map:
+            prepare(Operation::block_status, request.blocks_begin_,
+                    request.blocks_end_ - request.blocks_begin_, nullptr);
+            step.extents = request.extents;
+            break;
         case Stage::flush:
             prepare(Operation::flush, 0, 0, nullptr);
             break;
@@ -208,6 +218,17 @@ void ExportedDisk::merge_edge(DiskRequest& request) {
     }
 }
 
+// The device has told of whole blocks.
+void ExportedDisk::fit_extents(DiskRequest& request) {
+    request.extents = request.step_.extents;
+    request.extents.front().length -= request.offset - request.blocks_begin_;
+    uint64_t left = request.length;
+    for (mpio::Extent& extent : request.extents) {
+        extent.length = std::min(extent.length, left);
+        left -= extent.length;
+    }
+}
+
 void ExportedDisk::begin(DiskRequest& request) {
     request.losses_since_begin_ = {.losses_known = cache_losses().count, .is_sticky = true};
     if (!start_next_stage(request)) {
@@ -231,6 +252,8 @@ void ExportedDisk::on_step_complete(DiskRequest& request, IoStatus status) {
     if (status == IoStatus::ok) {
         if (request.stage_ == Stage::read_head || request.stage_ == Stage::read_tail) {
             merge_edge(request);
+        } else if (request.stage_ == Stage::map) {
+            fit_extents(request);
         }
         if (start_next_stage(request)) {
             return;

@@ -28,6 +28,7 @@ public:
     bool force_unit_access = false;
     bool may_deallocate = false;  // write_zeroes only
     bool must_deallocate = false;
+    std::span<mpio::Extent> extents;          // block_status only, as in mpio::Request
     mpio::LossCursor* loss_cursor = nullptr;  // whose flush it is
 
 protected:
@@ -37,7 +38,17 @@ private:
     friend class ExportedDisk;
 
     // In the order in which they run. Head and tail are the partial blocks around the body.
-    enum class Stage { waiting, read_head, write_head, read_tail, write_tail, body, flush, done };
+    enum class Stage {
+        waiting,
+        read_head,
+        write_head,
+        read_tail,
+        write_tail,
+        body,
+        map,
+        flush,
+        done
+    };
 
     // What the device is doing for the present stage.
     struct Step final : mpio::Request {
@@ -115,6 +126,7 @@ private:
     static bool needs_stage(const DiskRequest& request);
     static void prepare_step(DiskRequest& request);
     static void merge_edge(DiskRequest& request);
+    static void fit_extents(DiskRequest& request);
     void begin(DiskRequest& request);
     bool start_next_stage(DiskRequest& request);
     void on_step_complete(DiskRequest& request, mpio::IoStatus status);

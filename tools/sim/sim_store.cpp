@@ -91,6 +91,8 @@ void SimStore::apply(target::StoreRequest& request) {
         case target::StoreOperation::flush:
             write_back_all();
             break;
+        case target::StoreOperation::map:
+            return request.on_store_done(target::StoreResult::ok);
     }
     if (request.durable) {
         write_back(request.offset, request.length);

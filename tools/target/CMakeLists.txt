@@ -25,8 +25,10 @@ twinpath_library(twinpath_target FOLDER tools
     store/cut_watch.cpp
     store/device_discards.cpp
     store/file_store.cpp
+    store/hole_search.cpp
     store/image_claim.cpp
     store/memory_store.cpp
+    store/written_pages.cpp
     store/wwid.cpp
     target.cpp
   USES twinpath_initiator)

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tools/target/reservation_store.hpp"
 #include "transport/io/bytes.hpp"
@@ -28,12 +29,20 @@ struct Wwid {
     std::array<uint8_t, 16> naa{};
 };
 
+struct ByteRange {
+    bool operator==(const ByteRange&) const = default;
+
+    uint64_t start = 0;
+    uint64_t end = 0;
+};
+
 enum class StoreOperation {
     read,
     write,
     flush,    // makes durable all that completed before it was submitted
     discard,  // gives the range's space back, as far as Unmapping says, and never takes any
     zero,     // the range reads as zeros afterwards, and keeps its space if possible
+    map,      // finds holes
 };
 
 // What a discard does.
@@ -57,6 +66,10 @@ public:
     uint64_t length = 0;
     Bytes data;            // `length` bytes, for a read or a write
     bool durable = false;  // a change completes only once it would survive a power cut
+    // For a map, and empty at first. The store lists, in order, parts of the range that it knows
+    // to take no space and to read as zeros. If it stops early, it shortens `length`.
+    std::vector<ByteRange> holes;
+    size_t max_holes = 0;
 
 protected:
     ~StoreRequest() = default;

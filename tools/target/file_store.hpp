@@ -41,13 +41,6 @@ struct BackingFile {
     Wwid wwid;
 };
 
-struct ByteRange {
-    bool operator==(const ByteRange&) const = default;
-
-    uint64_t start = 0;
-    uint64_t end = 0;
-};
-
 constexpr size_t kMaxKeptLostRanges = 4096;
 
 // What the next store on the same file must know.

@@ -64,6 +64,16 @@ syncs_unmaps_and_writes_same() {
     cmp "$WORK/expected" "$WORK/disk"
 }
 
+reports_holes() {
+    serve
+    log_in 0
+    random_file "$WORK/written" 2M
+    in_guest sg_dd "if=$WORK/written" "of=${DISKS[0]}" blk_sgio=1 bs=512 seek=4096
+    prints '0x0+10 +0xff0 +1.*0x0+1000 +0x1000 +0.*0x0+2000 +0xe000 +1' \
+        on 0 sg_get_lba_status --lba=16 --maxlen=1024 --brief
+    exits_with $SG_OUT_OF_RANGE on 0 sg_get_lba_status --lba=65536
+}
+
 reports_sense_and_residuals() {
     local read_block=(sg_raw --request=512 28 0 0 0 0 0 0 0 1 0)
     serve
@@ -175,6 +185,7 @@ keeps_reservations_over_a_restart() {
 always describes_itself
 in_full reads_and_writes_with_each_cdb_size
 in_full syncs_unmaps_and_writes_same
+in_full reports_holes
 in_full reports_sense_and_residuals
 in_full reports_a_full_store
 in_full protects_a_read_only_lun

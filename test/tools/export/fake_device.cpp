@@ -78,7 +78,26 @@ void FakeDevice::complete_some() {
     timer_.arm_after(kLatency);
 }
 
-void FakeDevice::apply(const mpio::Request& request) {
+// Block by block, as the image has them.
+void FakeDevice::map(mpio::Request& request) const {
+    size_t count = 0;
+    for (uint64_t done = 0; done < request.length; done += geometry_.block_size) {
+        const uint64_t block = request.offset + done;
+        const off_t data = lseek(image_.get(), static_cast<off_t>(block), SEEK_DATA);
+        const bool has_data = data >= 0 && std::cmp_less(data, block + geometry_.block_size);
+        const mpio::Allocation allocation = has_data ? mpio::Allocation::data : holes;
+        if (count == 0 || request.extents[count - 1].allocation != allocation) {
+            if (count == request.extents.size()) {
+                break;
+            }
+            request.extents[count++] = {0, allocation};
+        }
+        request.extents[count - 1].length += geometry_.block_size;
+    }
+    request.extents = request.extents.first(count);
+}
+
+void FakeDevice::apply(mpio::Request& request) {
     const auto offset = static_cast<off_t>(request.offset);
     const auto length = static_cast<off_t>(request.length);
     switch (request.operation) {
@@ -96,6 +115,9 @@ void FakeDevice::apply(const mpio::Request& request) {
             EXPECT_EQ(
                 fallocate(image_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length),
                 0);
+            break;
+        case Operation::block_status:
+            map(request);
             break;
         case Operation::flush:
             break;

@@ -53,10 +53,12 @@ public:
     size_t count(mpio::Operation operation) const;
     std::vector<Record> completed;
     mpio::CacheLosses losses;
+    mpio::Allocation holes = mpio::Allocation::zeros;  // what block_status calls them
 
 private:
     void complete_some();
-    void apply(const mpio::Request& request);
+    void map(mpio::Request& request) const;
+    void apply(mpio::Request& request);
 
     mpio::Geometry geometry_;
     std::string wwid_;

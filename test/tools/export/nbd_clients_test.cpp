@@ -34,6 +34,28 @@ protected:
         });
     }
 
+    void with_map(const std::function<void(nbd_handle*)>& client) {
+        with_libnbd([&](nbd_handle* nbd) {
+            nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION);
+            ASSERT_EQ(nbd_connect_unix(nbd, socket.c_str()), 0) << nbd_get_error();
+            client(nbd);
+        });
+    }
+
+    // Lengths and states in turn, or just the error.
+    using Map = std::vector<uint32_t>;
+    static Map map_of(nbd_handle* nbd, uint64_t offset, uint64_t length, uint32_t flags = 0) {
+        Map map;
+        const auto collect = [](void* into, const char*, uint64_t, uint32_t* entries, size_t count,
+                                int*) {
+            static_cast<Map*>(into)->assign(entries, entries + count);
+            return 0;
+        };
+        const int error = error_of(
+            nbd_block_status(nbd, length, offset, {.callback = collect, .user_data = &map}, flags));
+        return error == 0 ? map : Map{static_cast<uint32_t>(error)};
+    }
+
     static int error_of(int result) { return result < 0 ? nbd_get_errno() : 0; }
 
     const std::string uri = "'nbd+unix:///?socket=" + socket + "'";
@@ -134,6 +156,22 @@ TEST_F(NbdClients, EachFailureHasItsErrorAndTheConnectionLives) {
         EXPECT_EQ(error_of(nbd_pread(nbd, data.data(), data.size(), 0, 0)), EIO);
         EXPECT_EQ(error_of(nbd_flush(nbd, 0)), EIO);
     });
+}
+
+TEST_F(NbdClients, BlockStatusCoversExactlyTheBytesAskedFor) {
+    with_map([](nbd_handle* nbd) {
+        nbd_pwrite(nbd, "x", 1, 9000, 0);
+        EXPECT_EQ(map_of(nbd, 100, 20000), (Map{8092, 3, 4096, 0, 7812, 3}));
+        EXPECT_EQ(map_of(nbd, 100, 20000, LIBNBD_CMD_FLAG_REQ_ONE), (Map{8092, 3}));
+        EXPECT_EQ(map_of(nbd, 9000, 1), (Map{1, 0}));
+        EXPECT_EQ(map_of(nbd, kDiskSize - 1, 1), (Map{1, 3}));
+        EXPECT_EQ(map_of(nbd, kDiskSize - 1, 2), Map{EINVAL});
+        EXPECT_EQ(map_of(nbd, 0, 0), Map{EINVAL});
+    });
+    device.holes = mpio::Allocation::hole;
+    with_map([](nbd_handle* nbd) { EXPECT_EQ(map_of(nbd, 0, 512), (Map{512, 1})); });
+    device.fail_with(mpio::IoStatus::no_path);
+    with_map([](nbd_handle* nbd) { EXPECT_EQ(map_of(nbd, 0, 512), Map{EIO}); });
 }
 
 TEST_F(NbdClients, QemuReadsWritesAndConverts) {

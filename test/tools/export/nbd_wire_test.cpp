@@ -105,6 +105,31 @@ TEST_F(NbdWire, BadOptionsAreRefusedAndNegotiationGoesOn) {
     EXPECT_TRUE(is_hung_up_on(client));
 }
 
+TEST_F(NbdWire, BlockStatusNeedsItsContextChosenForThatDisk) {
+    const std::string query = "00000001 0000000f 626173653a616c6c6f636174696f6e";
+    const FileDescriptor client = negotiate();
+    EXPECT_EQ(ask(client, Option::set_meta_context, from_hex("00000000" + query)),
+              OptionReplyType::invalid);
+    EXPECT_EQ(ask(client, Option::structured_reply, from_hex("00")), OptionReplyType::invalid);
+    EXPECT_EQ(ask(client, Option::structured_reply, {}), OptionReplyType::ack);
+    for (const char* data : {"", "00000000", "00000000 ffffffff", "00000000 00000000 00"}) {
+        EXPECT_EQ(ask(client, Option::list_meta_context, from_hex(data)), OptionReplyType::invalid);
+    }
+    EXPECT_EQ(ask(client, Option::set_meta_context, from_hex("00000000 00000000")),
+              OptionReplyType::ack);
+    EXPECT_EQ(ask(client, Option::set_meta_context, from_hex("00000005 6e61612e32" + query)),
+              OptionReplyType::meta_context);
+    receive<OptionReplyHeader>(client);
+    send_bytes(client, bytes_of(OptionHeader{.option = to_underlying(Option::export_name)}));
+    receive<SizeAndFlags>(client);
+
+    send_bytes(client, request(CommandType::block_status, 0, kBlock));
+    EXPECT_EQ(ChunkType{receive<ChunkHeader>(client).type.get()}, ChunkType::error);
+    EXPECT_EQ(ReplyError{receive<ErrorChunk>(client).error.get()}, ReplyError::invalid);
+    EXPECT_EQ(exchange(attach(), request(CommandType::block_status, 0, kBlock)),
+              ReplyError::invalid);
+}
+
 TEST_F(NbdWire, BrokenNegotiationEndsTheConnection) {
     EXPECT_TRUE(is_hung_up_on(negotiate(0xff)));
     for (const char* option : {"0000000000000000 00000007 00000000",        // wrong magic

@@ -4,6 +4,7 @@ twinpath_test(target_test
     channel_test.cpp
     disk_test.cpp
     imitation_test.cpp
+    lba_status_test.cpp
     login_test.cpp
     lun_stores_test.cpp
     raw_initiator.cpp

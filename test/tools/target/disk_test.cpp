@@ -81,7 +81,7 @@ TEST_F(Disk, ReportsCapacity) {
     EXPECT_EQ(ask(first, "25").data_in(), from_hex("000007ff 00000200"));
     EXPECT_EQ(ask(first, "9e 10 0000000000000000 00000010").data_in(),
               from_hex("00000000000007ff 00000200 00 00 c0 00"));
-    EXPECT_EQ(ask(first, "9e 12 0000000000000000 00000010").verdict(), "5/24/00");
+    EXPECT_EQ(ask(first, "9e 13 0000000000000000 00000010").verdict(), "5/24/00");
 }
 
 TEST_F(Disk, ReachesTheEndOfThreeTiB) {

@@ -89,7 +89,8 @@ private:
         constexpr size_t kSector = 512;
         if (request.operation == target::StoreOperation::flush) {
             durable_sectors_.clear();
-        } else if (has_volatile_cache && request.operation != target::StoreOperation::read) {
+        } else if (has_volatile_cache && request.operation != target::StoreOperation::read &&
+                   request.operation != target::StoreOperation::map) {
             for (uint64_t at = request.offset; at < request.offset + request.length;
                  at += kSector) {
                 if (request.durable) {

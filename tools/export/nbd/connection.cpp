@@ -15,10 +15,14 @@ constexpr size_t kLargeWrite = 64 * kKiB;
 // The kernel lowers this to net.core.wmem_max.
 constexpr int kSendBufferSize = 2 * kMiB;
 
+// In one reply. The client asks again for the rest.
+constexpr size_t kMaxExtents = 64;
+
 // Empty if the request is not valid on any disk.
-std::optional<Operation> operation_of(const RequestHeader& header) {
+std::optional<Operation> operation_of(const RequestHeader& header, const Terms& terms) {
     const CommandType type{header.type.get()};
-    const int allowed_flags = kForceUnitAccess | (type == CommandType::write_zeroes ? kNoHole : 0);
+    const int allowed_flags = kForceUnitAccess | (type == CommandType::write_zeroes ? kNoHole : 0) |
+                              (type == CommandType::block_status ? kOnlyOneExtent : 0);
     if ((header.flags.get() & ~allowed_flags) != 0) {
         return std::nullopt;
     }
@@ -34,10 +38,19 @@ std::optional<Operation> operation_of(const RequestHeader& header) {
             return Operation::trim;
         case CommandType::write_zeroes:
             return Operation::write_zeroes;
+        case CommandType::block_status:
+            return terms.has_block_status ? std::optional(Operation::block_status) : std::nullopt;
         case CommandType::disconnect:
             break;
     }
     return std::nullopt;
+}
+
+size_t payload_size(std::optional<Operation> operation, uint32_t length) {
+    if (operation == Operation::block_status) {
+        return kMaxExtents * sizeof(ExtentDescriptor);
+    }
+    return operation == Operation::read || operation == Operation::write ? length : 0;
 }
 
 ReplyError reply_error(Operation operation, IoStatus status) {
@@ -71,29 +84,26 @@ iovec to_iovec(ConstBytes bytes) {
 
 void Connection::Command::on_done(IoStatus status) {
     --connection->commands_in_disk_;
-    reply.error = to_underlying(reply_error(operation, status));
+    error = reply_error(operation, status);
     connection->queue_reply(*this);
 }
 
-ConstBytes Connection::Command::reply_data() const {
-    return operation == Operation::read && reply.error.get() == 0 ? payload : Bytes{};
-}
-
 Result<std::unique_ptr<Connection>> Connection::create(EventLoop& loop, FileDescriptor socket,
-                                                       ExportedDisk& disk,
+                                                       const Terms& terms,
                                                        std::function<void()> on_finished) {
     Result<PageBuffer> payloads = PageBuffer::allocate(kMaxPayload);
     TWINPATH_TRY(payloads);
     setsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferSize, sizeof(kSendBufferSize));
     return std::unique_ptr<Connection>(new Connection(
-        loop, std::move(socket), disk, *std::move(payloads), std::move(on_finished)));
+        loop, std::move(socket), terms, *std::move(payloads), std::move(on_finished)));
 }
 
-Connection::Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& disk,
+Connection::Connection(EventLoop& loop, FileDescriptor socket, const Terms& terms,
                        PageBuffer payloads, std::function<void()> on_finished)
     : socket_(std::move(socket)),
-      disk_(disk),
-      loss_cursor_(disk.new_loss_cursor()),
+      terms_(terms),
+      disk_(*terms.disk),
+      loss_cursor_(disk_.new_loss_cursor()),
       on_finished_(std::move(on_finished)),
       arena_(std::move(payloads), kMaxCommands),
       advance_(loop, [this] { advance(); }),
@@ -202,19 +212,19 @@ bool Connection::admit(const RequestHeader& header) {
     if (free_commands_.empty()) {
         return false;
     }
-    const std::optional<Operation> operation = operation_of(header);
+    const std::optional<Operation> operation = operation_of(header, terms_);
     const uint32_t length = header.length.get();
     Bytes payload;
-    if (length > 0 && (operation == Operation::read || operation == Operation::write)) {
-        payload = arena_.take(length);
+    if (const size_t size = payload_size(operation, length); size > 0) {
+        payload = arena_.take(size);
         if (payload.empty()) {
             return false;
         }
     }
 
     Command& command = take_front(free_commands_);
-    command.reply.cookie = header.cookie;
-    command.reply.error = to_underlying(operation ? ReplyError::none : ReplyError::invalid);
+    command.header = header;
+    command.error = operation ? ReplyError::none : ReplyError::invalid;
     command.payload = payload;
     command.operation = operation.value_or(Operation::flush);
     command.offset = header.offset.get();
@@ -222,6 +232,10 @@ bool Connection::admit(const RequestHeader& header) {
     command.buffer = payload.data();
     command.force_unit_access = (header.flags.get() & kForceUnitAccess) != 0;
     command.may_deallocate = (header.flags.get() & kNoHole) == 0;
+    if (operation == Operation::block_status) {
+        command.extent_room.resize((header.flags.get() & kOnlyOneExtent) != 0 ? 1 : kMaxExtents);
+        command.extents = command.extent_room;
+    }
 
     incoming_ = &command;
     payload_to_come_ = CommandType{header.type.get()} == CommandType::write ? length : 0;
@@ -276,7 +290,7 @@ void Connection::on_received(int result) {
 }
 
 void Connection::execute(Command& command) {
-    if (command.reply.error.get() != 0) {
+    if (command.error != ReplyError::none) {
         queue_reply(command);
         return;
     }
@@ -284,11 +298,29 @@ void Connection::execute(Command& command) {
     disk_.submit(command);
 }
 
+Reply Connection::reply_to(const Command& command) const {
+    const Be64 cookie = command.header.cookie;
+    const CommandType type{command.header.type.get()};
+    const bool is_structured = terms_.has_structured_replies &&
+                               (type == CommandType::read || type == CommandType::block_status);
+    if (command.error != ReplyError::none) {
+        return is_structured ? Reply::error_chunk(cookie, command.error)
+                             : Reply::simple(cookie, command.error);
+    }
+    if (type == CommandType::block_status) {
+        return Reply::extents_chunk(cookie, command.extents, command.payload);
+    }
+    const ConstBytes data = type == CommandType::read ? command.payload : Bytes{};
+    return is_structured ? Reply::data_chunk(cookie, command.offset, data)
+                         : Reply::simple(cookie, ReplyError::none, data);
+}
+
 void Connection::queue_reply(Command& command) {
     if (state_ == State::closed) {
         advance_.schedule();
         return;
     }
+    command.reply = reply_to(command);
     replies_.push_back(command);
     flush_replies_.schedule();
 }
@@ -300,7 +332,7 @@ void Connection::start_send() {
     size_t count = 0;
     size_t to_skip = first_reply_sent_;
     for (const Command& command : replies_) {
-        for (const ConstBytes part : {bytes_of(command.reply), command.reply_data()}) {
+        for (const ConstBytes part : command.reply.parts()) {
             const size_t skipped = std::min(to_skip, part.size());
             to_skip -= skipped;
             if (skipped < part.size()) {
@@ -321,7 +353,7 @@ void Connection::on_sent(int result) {
     }
     first_reply_sent_ += result;
     while (!replies_.empty()) {
-        const size_t size = sizeof(ReplyHeader) + replies_.front().reply_data().size();
+        const size_t size = replies_.front().reply.size();
         if (first_reply_sent_ < size) {
             flush_replies_.schedule();
             break;

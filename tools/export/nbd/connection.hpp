@@ -7,8 +7,9 @@
 #include <memory>
 
 #include "tools/export/exported_disk.hpp"
+#include "tools/export/nbd/options.hpp"
 #include "tools/export/nbd/payload_arena.hpp"
-#include "tools/export/nbd/protocol.hpp"
+#include "tools/export/nbd/reply.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/file_descriptor.hpp"
 
@@ -21,7 +22,7 @@ public:
     // `on_finished` runs once the socket is closed and the disk has returned every request. It may
     // destroy the connection.
     static Result<std::unique_ptr<Connection>> create(EventLoop& loop, FileDescriptor socket,
-                                                      ExportedDisk& disk,
+                                                      const Terms& terms,
                                                       std::function<void()> on_finished);
 
     // Closes the connection without calling back, and frees it when the disk is done with it.
@@ -39,14 +40,16 @@ private:
 
     struct Command final : DiskRequest, ListHook {
         void on_done(mpio::IoStatus status) override;
-        ConstBytes reply_data() const;
 
         Connection* connection = nullptr;
-        ReplyHeader reply;
+        RequestHeader header;
+        ReplyError error = ReplyError::none;
         Bytes payload;
+        std::vector<mpio::Extent> extent_room;
+        Reply reply;
     };
 
-    Connection(EventLoop& loop, FileDescriptor socket, ExportedDisk& disk, PageBuffer payloads,
+    Connection(EventLoop& loop, FileDescriptor socket, const Terms& terms, PageBuffer payloads,
                std::function<void()> on_finished);
 
     void advance();
@@ -63,12 +66,14 @@ private:
     void on_received(int result);
 
     void execute(Command& command);
+    Reply reply_to(const Command& command) const;
     void queue_reply(Command& command);
     void start_send();
     void on_sent(int result);
     void recycle(Command& command);
 
     FileDescriptor socket_;
+    Terms terms_;
     ExportedDisk& disk_;
     mpio::LossCursor loss_cursor_;
     std::function<void()> on_finished_;

@@ -75,7 +75,7 @@ void Handshake::advance() {
             on_option();
             break;
         case State::receiving_option_data:
-            answer_ = answer_option(catalogue_, client_flags_, option_, message_);
+            answer_ = answer_option(catalogue_, negotiation_, option_, message_);
             send(State::sending_answer, std::move(answer_.bytes));
             break;
         case State::sending_answer:
@@ -85,8 +85,8 @@ void Handshake::advance() {
 }
 
 void Handshake::on_flags() {
-    client_flags_ = load<Be32>(message_)->get();
-    if ((client_flags_ & ~uint32_t{kFixedNewstyle | kNoZeroes}) != 0) {
+    negotiation_.client_flags = load<Be32>(message_)->get();
+    if ((negotiation_.client_flags & ~uint32_t{kFixedNewstyle | kNoZeroes}) != 0) {
         end(nullptr);
         return;
     }
@@ -121,7 +121,8 @@ void Handshake::end(ExportedDisk* disk) {
     deadline_.cancel();
     transfer_.cancel();
     const EndHandler handler = std::move(on_end_);
-    handler(std::move(socket_), disk);
+    handler(std::move(socket_), {disk, negotiation_.has_structured_replies,
+                                 disk != nullptr && disk == negotiation_.mapped_disk});
 }
 
 }  // namespace twinpath::exports::nbd

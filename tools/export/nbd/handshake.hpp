@@ -12,8 +12,8 @@ namespace twinpath::exports::nbd {
 // Negotiates with one client. It never reads ahead, so the socket can be handed on as it is.
 class Handshake : Pinned {
 public:
-    // `disk` is null if the client chose none in time. The handler may destroy the handshake.
-    using EndHandler = std::function<void(FileDescriptor socket, ExportedDisk* disk)>;
+    // The disk is null if the client chose none in time. The handler may destroy the handshake.
+    using EndHandler = std::function<void(FileDescriptor socket, const Terms& terms)>;
 
     Handshake(EventLoop& loop, FileDescriptor socket, const Catalogue& catalogue, Duration timeout,
               EndHandler on_end);
@@ -41,7 +41,7 @@ private:
     const Catalogue& catalogue_;
     EndHandler on_end_;
     State state_ = State::sending_greeting;
-    uint32_t client_flags_ = 0;
+    Negotiation negotiation_;
     uint32_t option_ = 0;
     Answer answer_;
     std::vector<std::byte> message_;  // being sent or received

@@ -84,24 +84,39 @@ Answer answer_list(const Catalogue& catalogue, ConstBytes data) {
     return answer;
 }
 
+// Takes a length and that many bytes off the front of `data`.
+std::optional<ConstBytes> take_string(ConstBytes& data) {
+    const std::optional<Be32> length = load<Be32>(data);
+    if (!length || !fits_within(sizeof(Be32), length->get(), data.size())) {
+        return std::nullopt;
+    }
+    const ConstBytes text = data.subspan(sizeof(Be32), length->get());
+    data = data.subspan(sizeof(Be32) + text.size());
+    return text;
+}
+
+Answer refusal_of_lengths(Option option) {
+    return refusal(option, OptionReplyType::invalid, "the option's lengths do not add up");
+}
+
+Answer refusal_of_name(Option option) {
+    return refusal(option, OptionReplyType::unknown_export,
+                   "no disk has that name; use a WWID from the list of exports");
+}
+
 struct InfoRequest {
     ConstBytes name;
     bool wants_name = false;
 };
 
 std::optional<InfoRequest> parse_info_request(ConstBytes data) {
-    const std::optional<Be32> name_length = load<Be32>(data);
-    if (!name_length) {
+    const std::optional<ConstBytes> name = take_string(data);
+    const std::optional<Be16> count = load<Be16>(data);
+    if (!name || !count || data.size() != (1 + count->get()) * sizeof(Be16)) {
         return std::nullopt;
     }
-    const size_t count_offset = sizeof(Be32) + name_length->get();
-    const size_t types_offset = count_offset + sizeof(Be16);
-    const std::optional<Be16> count = load<Be16>(data, count_offset);
-    if (!count || data.size() != types_offset + count->get() * sizeof(Be16)) {
-        return std::nullopt;
-    }
-    InfoRequest request{.name = data.subspan(sizeof(Be32), name_length->get())};
-    for (size_t offset = types_offset; offset < data.size(); offset += sizeof(Be16)) {
+    InfoRequest request{.name = *name};
+    for (size_t offset = sizeof(Be16); offset < data.size(); offset += sizeof(Be16)) {
         request.wants_name |= InfoType{load<Be16>(data, offset)->get()} == InfoType::name;
     }
     return request;
@@ -110,12 +125,11 @@ std::optional<InfoRequest> parse_info_request(ConstBytes data) {
 Answer answer_info_or_go(const Catalogue& catalogue, Option option, ConstBytes data) {
     const std::optional<InfoRequest> request = parse_info_request(data);
     if (!request) {
-        return refusal(option, OptionReplyType::invalid, "the option's lengths do not add up");
+        return refusal_of_lengths(option);
     }
     ExportedDisk* disk = find_disk(catalogue, request->name);
     if (disk == nullptr) {
-        return refusal(option, OptionReplyType::unknown_export,
-                       "no disk has that name; use a WWID from the list of exports");
+        return refusal_of_name(option);
     }
     if (option == Option::go && !catalogue.admits()) {
         return refusal(option, OptionReplyType::policy,
@@ -139,13 +153,78 @@ Answer answer_info_or_go(const Catalogue& catalogue, Option option, ConstBytes d
     return answer;
 }
 
+Answer answer_structured_reply(Negotiation& negotiation, ConstBytes data) {
+    if (!data.empty()) {
+        return refusal_of_lengths(Option::structured_reply);
+    }
+    negotiation.has_structured_replies = true;
+    Answer answer;
+    add_reply(answer, Option::structured_reply, OptionReplyType::ack);
+    return answer;
+}
+
+struct ContextRequest {
+    ConstBytes name;
+    bool wants_allocation = false;
+};
+
+// A list may also ask for all contexts, or for all of a namespace.
+std::optional<ContextRequest> parse_context_request(ConstBytes data, bool is_list) {
+    const std::optional<ConstBytes> name = take_string(data);
+    const std::optional<Be32> count = load<Be32>(data);
+    if (!name || !count) {
+        return std::nullopt;
+    }
+    data = data.subspan(sizeof(Be32));
+    ContextRequest request{*name, is_list && count->get() == 0};
+    for (uint32_t index = 0; index < count->get(); ++index) {
+        const std::optional<ConstBytes> query = take_string(data);
+        if (!query) {
+            return std::nullopt;
+        }
+        request.wants_allocation |= std::ranges::equal(*query, text_bytes(kAllocationContext)) ||
+                                    (is_list && std::ranges::equal(*query, text_bytes("base:")));
+    }
+    return data.empty() ? std::optional(request) : std::nullopt;
+}
+
+Answer answer_meta_context(const Catalogue& catalogue, Negotiation& negotiation, Option option,
+                           ConstBytes data) {
+    const bool is_list = option == Option::list_meta_context;
+    if (!is_list) {
+        negotiation.mapped_disk = nullptr;  // even if this choice is refused
+        if (!negotiation.has_structured_replies) {
+            return refusal(option, OptionReplyType::invalid, "ask for structured replies first");
+        }
+    }
+    const std::optional<ContextRequest> request = parse_context_request(data, is_list);
+    if (!request) {
+        return refusal_of_lengths(option);
+    }
+    const ExportedDisk* disk = find_disk(catalogue, request->name);
+    if (disk == nullptr) {
+        return refusal_of_name(option);
+    }
+    Answer answer;
+    if (request->wants_allocation) {
+        add_reply(answer, option, OptionReplyType::meta_context,
+                  bytes_of(Be32(is_list ? 0 : kAllocationContextId)),
+                  text_bytes(kAllocationContext));
+        if (!is_list) {
+            negotiation.mapped_disk = disk;
+        }
+    }
+    add_reply(answer, option, OptionReplyType::ack);
+    return answer;
+}
+
 }  // namespace
 
-Answer answer_option(const Catalogue& catalogue, uint32_t client_flags, uint32_t option,
+Answer answer_option(const Catalogue& catalogue, Negotiation& negotiation, uint32_t option,
                      ConstBytes data) {
     switch (Option{option}) {
         case Option::export_name:
-            return answer_export_name(catalogue, client_flags, data);
+            return answer_export_name(catalogue, negotiation.client_flags, data);
         case Option::abort: {
             Answer answer{.then = Answer::Then::hang_up};
             add_reply(answer, Option::abort, OptionReplyType::ack);
@@ -153,6 +232,11 @@ Answer answer_option(const Catalogue& catalogue, uint32_t client_flags, uint32_t
         }
         case Option::list:
             return answer_list(catalogue, data);
+        case Option::structured_reply:
+            return answer_structured_reply(negotiation, data);
+        case Option::list_meta_context:
+        case Option::set_meta_context:
+            return answer_meta_context(catalogue, negotiation, Option{option}, data);
         case Option::info:
         case Option::go:
             return answer_info_or_go(catalogue, Option{option}, data);

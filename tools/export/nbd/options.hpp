@@ -16,6 +16,20 @@ struct Catalogue {
     bool admits() const { return has_room && !is_detaching; }
 };
 
+// What a client has asked for so far.
+struct Negotiation {
+    uint32_t client_flags = 0;
+    bool has_structured_replies = false;
+    const ExportedDisk* mapped_disk = nullptr;  // for which it has chosen base:allocation
+};
+
+// How a client is served.
+struct Terms {
+    ExportedDisk* disk = nullptr;
+    bool has_structured_replies = false;
+    bool has_block_status = false;
+};
+
 // What to send in reply to an option, and what to do once it is sent.
 struct Answer {
     enum class Then { negotiate, transmit, hang_up };
@@ -26,7 +40,7 @@ struct Answer {
 };
 
 // `option` and `data` are as the client sent them.
-Answer answer_option(const Catalogue& catalogue, uint32_t client_flags, uint32_t option,
+Answer answer_option(const Catalogue& catalogue, Negotiation& negotiation, uint32_t option,
                      ConstBytes data);
 
 }  // namespace twinpath::exports::nbd

@@ -2,7 +2,8 @@
 
 #include "transport/io/bytes.hpp"
 
-// The part of the NBD protocol that the server speaks: fixed newstyle with simple replies.
+// The part of the NBD protocol that the server speaks: fixed newstyle, with simple or
+// structured replies.
 namespace twinpath::exports::nbd {
 
 constexpr uint64_t kServerMagic = 0x4e42444d41474943;  // "NBDMAGIC"
@@ -10,6 +11,7 @@ constexpr uint64_t kOptionMagic = 0x49484156454f5054;  // "IHAVEOPT"
 constexpr uint64_t kOptionReplyMagic = 0x0003e889045565a9;
 constexpr uint32_t kRequestMagic = 0x25609513;
 constexpr uint32_t kReplyMagic = 0x67446698;
+constexpr uint32_t kChunkMagic = 0x668e33ef;
 
 constexpr uint32_t kMaxPayload = 32 * kMiB;
 
@@ -29,13 +31,33 @@ constexpr uint16_t kCanMultiConn = 1 << 8;
 // Command flags.
 constexpr uint16_t kForceUnitAccess = 1 << 0;
 constexpr uint16_t kNoHole = 1 << 1;
+constexpr uint16_t kOnlyOneExtent = 1 << 3;
 
-enum class Option : uint32_t { export_name = 1, abort = 2, list = 3, info = 6, go = 7 };
+// Chunk flags.
+constexpr uint16_t kLastChunk = 1 << 0;
+
+// The one metadata context, and the states in it.
+constexpr std::string_view kAllocationContext = "base:allocation";
+constexpr uint32_t kAllocationContextId = 1;
+constexpr uint32_t kStateHole = 1 << 0;
+constexpr uint32_t kStateZero = 1 << 1;
+
+enum class Option : uint32_t {
+    export_name = 1,
+    abort = 2,
+    list = 3,
+    info = 6,
+    go = 7,
+    structured_reply = 8,
+    list_meta_context = 9,
+    set_meta_context = 10,
+};
 
 enum class OptionReplyType : uint32_t {
     ack = 1,
     server = 2,
     info = 3,
+    meta_context = 4,
     unsupported = 0x80000001,
     policy = 0x80000002,
     invalid = 0x80000003,
@@ -51,7 +73,10 @@ enum class CommandType : uint16_t {
     flush = 3,
     trim = 4,
     write_zeroes = 6,
+    block_status = 7,
 };
+
+enum class ChunkType : uint16_t { none = 0, data = 1, block_status = 5, error = 0x8001 };
 
 enum class ReplyError : uint32_t {
     none = 0,
@@ -115,5 +140,24 @@ struct ReplyHeader {
     Be64 cookie;
 };
 static_assert(sizeof(ReplyHeader) == 16);
+
+struct ChunkHeader {
+    Be32 magic = kChunkMagic;
+    Be16 flags;
+    Be16 type;
+    Be64 cookie;
+    Be32 length;
+};
+static_assert(sizeof(ChunkHeader) == 20);
+
+struct ErrorChunk {
+    Be32 error;
+    Be16 message_length;
+};
+
+struct ExtentDescriptor {
+    Be32 length;
+    Be32 state;
+};
 
 }  // namespace twinpath::exports::nbd

@@ -43,17 +43,17 @@ void NbdServer::greet(FileDescriptor client) {
     const auto entry = handshakes_.emplace(handshakes_.end());
     *entry = std::make_unique<nbd::Handshake>(
         loop_, std::move(client), catalogue_, limits_.handshake_timeout,
-        [this, entry](FileDescriptor socket, ExportedDisk* disk) {
+        [this, entry](FileDescriptor socket, const nbd::Terms& terms) {
             handshakes_.erase(entry);
-            if (disk != nullptr && catalogue_.admits()) {
-                serve(std::move(socket), *disk);
+            if (terms.disk != nullptr && catalogue_.admits()) {
+                serve(std::move(socket), terms);
             }
         });
 }
 
-void NbdServer::serve(FileDescriptor client, ExportedDisk& disk) {
+void NbdServer::serve(FileDescriptor client, const nbd::Terms& terms) {
     const auto entry = connections_.emplace(connections_.end());
-    auto connection = nbd::Connection::create(loop_, std::move(client), disk, [this, entry] {
+    auto connection = nbd::Connection::create(loop_, std::move(client), terms, [this, entry] {
         connections_.erase(entry);
         update_admission();
     });

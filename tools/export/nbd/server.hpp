@@ -45,7 +45,7 @@ private:
     NbdServer(EventLoop& loop, const NbdLimits& limits);
 
     void greet(FileDescriptor client);
-    void serve(FileDescriptor client, ExportedDisk& disk);
+    void serve(FileDescriptor client, const nbd::Terms& terms);
     void update_admission();
 
     EventLoop& loop_;

@@ -102,6 +102,17 @@ Outcome plan_report(uint32_t allocation_length, Plan& plan) {
     return kGood;
 }
 
+// The report type in byte 14 is ignored, and the answer says so by its clear RTP bit.
+Outcome decode_lba_status(const Cdb& cdb, const Geometry& geometry, Plan& plan) {
+    const uint64_t first = block_range(cdb).first;
+    if (first >= geometry.blocks) {
+        return kOutOfRange;
+    }
+    plan.offset = first * geometry.block_size;
+    plan.length = std::min(geometry.size() - plan.offset, kMaxMappedBytes);
+    return plan_report(usual_length(cdb), plan);
+}
+
 Outcome plan_parameters(uint32_t length, Plan& plan) {
     if (length > kMaxParameterData) {
         return kBadParameterLength;
@@ -122,7 +133,8 @@ bool modifies_medium(Action action) {
 }
 
 bool uses_store(Action action) {
-    return action == Action::read || action == Action::flush || modifies_medium(action);
+    return action == Action::read || action == Action::lba_status || action == Action::flush ||
+           modifies_medium(action);
 }
 
 std::optional<Action> action_of(const Cdb& cdb) {
@@ -161,7 +173,9 @@ std::optional<Action> action_of(const Cdb& cdb) {
         case Opcode::read_capacity_10:
             return Action::read_capacity;
         case Opcode::service_action_in_16:
-            return only_with(cdb, scsi::kReadCapacity16Action, Action::read_capacity);
+            return service_action(cdb) == scsi::kGetLbaStatusAction
+                       ? Action::lba_status
+                       : only_with(cdb, scsi::kReadCapacity16Action, Action::read_capacity);
         case Opcode::maintenance_in:
             return only_with(cdb, scsi::kTargetPortGroupsAction, Action::report_port_groups);
         case Opcode::maintenance_out:
@@ -192,6 +206,8 @@ Outcome decode(const Cdb& cdb, const Geometry& geometry, uint32_t max_transfer, 
             return decode_transfer(cdb, geometry, max_transfer, plan);
         case Action::flush:
             return decode_range(cdb, geometry, plan);
+        case Action::lba_status:
+            return decode_lba_status(cdb, geometry, plan);
         case Action::write_same:
             return decode_write_same(cdb, geometry, plan);
         case Action::unmap:

@@ -10,6 +10,9 @@ constexpr uint32_t kMaxParameterData = 64 * kKiB;
 constexpr uint32_t kMaxUnmapDescriptors = 256;
 constexpr uint64_t kMaxUnmapBytes = kGiB;
 constexpr uint64_t kMaxWriteSameBytes = 256 * kMiB;
+// What one GET LBA STATUS looks at.
+constexpr uint64_t kMaxMappedBytes = 4 * kGiB;
+constexpr size_t kMaxMappedHoles = 256;
 
 enum class Action {
     test_unit_ready,
@@ -24,6 +27,7 @@ enum class Action {
     reserve_in,
     reserve_out,
     read,
+    lba_status,
     write,
     flush,
     unmap,

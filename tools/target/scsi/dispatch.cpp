@@ -38,7 +38,9 @@ Outcome check_access(Action action, LogicalUnit& unit, const ItNexus& nexus) {
         !outcome.is_good()) {
         return outcome;
     }
-    if (!permits(unit.reservations(), action, nexus.registrant())) {
+    // Whoever may read the blocks may know which are holes.
+    const Action judged_as = action == Action::lba_status ? Action::read : action;
+    if (!permits(unit.reservations(), judged_as, nexus.registrant())) {
         return kConflict;
     }
     if (unit.is_read_only() && modifies_medium(action)) {

@@ -1,5 +1,8 @@
 #include "tools/target/scsi/store_steps.hpp"
 
+#include "initiator/scsi/lba_status.hpp"
+#include "tools/target/scsi/reply.hpp"
+
 namespace twinpath::target {
 namespace {
 
@@ -100,6 +103,48 @@ bool load_write_same_step(Task& task, uint32_t step) {
                                           std::min(plan.length - done, task.buffer.size()));
 }
 
+// A block is deallocated only if all of it lies in a hole.
+std::vector<scsi::LbaStatusDescriptor> describe_holes(const Task& task, uint32_t block_size) {
+    using Descriptor = scsi::LbaStatusDescriptor;
+    std::vector<Descriptor> descriptors;
+    uint64_t next = task.offset / block_size;
+    const auto describe_up_to = [&](uint64_t end, uint8_t provisioning) {
+        if (end > next) {
+            descriptors.push_back({next, static_cast<uint32_t>(end - next), provisioning});
+            next = end;
+        }
+    };
+    for (const ByteRange hole : task.holes) {
+        const uint64_t first = (hole.start + block_size - 1) / block_size;
+        if (const uint64_t end = hole.end / block_size; first < end) {
+            describe_up_to(first, Descriptor::kMapped);
+            describe_up_to(end, Descriptor::kDeallocated);
+        }
+    }
+    describe_up_to((task.offset + task.length + block_size - 1) / block_size, Descriptor::kMapped);
+    return descriptors;
+}
+
+// The step after the store's writes the answer.
+bool load_lba_status_step(Task& task, uint32_t step, const Geometry& geometry) {
+    const size_t room =
+        (std::max(task.buffer.size(), scsi::lba_status_size(1)) - sizeof(scsi::LbaStatusHeader)) /
+        sizeof(scsi::LbaStatusDescriptor);
+    if (step == 0) {
+        task.holes.clear();
+        task.max_holes = std::min((room + 1) / 2, kMaxMappedHoles);
+        return set_step(task, StoreOperation::map, task.plan.offset, task.plan.length);
+    }
+    std::vector<scsi::LbaStatusDescriptor> descriptors = describe_holes(task, geometry.block_size);
+    descriptors.resize(std::min(descriptors.size(), room));
+    const auto size = static_cast<uint32_t>(scsi::lba_status_size(descriptors.size()));
+    Reply reply(task.buffer);
+    reply.put(scsi::LbaStatusHeader{.length = size - uint32_t{sizeof(Be32)}});
+    reply.append(std::as_bytes(std::span(descriptors)));
+    task.plan.data_length = std::min(task.plan.data_length, size);
+    return false;
+}
+
 }  // namespace
 
 Outcome prepare_steps(Task& task, const Geometry& geometry) {
@@ -117,6 +162,8 @@ bool load_step(Task& task, uint32_t step, const Geometry& geometry) {
     switch (plan.action) {
         case Action::read:
             return load_read_step(task, step);
+        case Action::lba_status:
+            return load_lba_status_step(task, step, geometry);
         case Action::write:
             return step == 0 && plan.length > 0 &&
                    set_step(task, StoreOperation::write, plan.offset, plan.length);
@@ -134,7 +181,7 @@ bool load_step(Task& task, uint32_t step, const Geometry& geometry) {
 Outcome outcome_of_failure(StoreOperation operation, StoreResult result) {
     using scsi::SenseCode;
     using scsi::SenseKey;
-    if (operation == StoreOperation::read) {
+    if (operation == StoreOperation::read || operation == StoreOperation::map) {
         return Outcome::check(SenseKey::medium_error, SenseCode::unrecovered_read_error);
     }
     if (result == StoreResult::no_space) {

@@ -13,6 +13,7 @@
 
 #include "tools/target/store/cut_watch.hpp"
 #include "tools/target/store/device_discards.hpp"
+#include "tools/target/store/hole_search.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/page_buffer.hpp"
@@ -60,6 +61,7 @@ public:
               loop, [this] { inspect(); }, Deferred::Order::late),
           zeros_(std::move(zeros)),
           discards_(loop, file_),
+          hole_search_(loop, file_, [this](StoreRequest& map) { complete_map(map); }),
           sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
 
     std::string name() const override { return file_.path; }
@@ -95,6 +97,8 @@ private:
     void on_result(Transfer& transfer, int result);
     void finish(Transfer& transfer, StoreResult result);
     void complete(StoreRequest& request, StoreResult result, uint64_t cuts_seen);
+    void start_map(StoreRequest& map);
+    void complete_map(StoreRequest& map);
     void inspect_once_a_pass();
     bool has_been_cut();
     bool reads_lost_blocks(const StoreRequest& request) const;
@@ -125,6 +129,7 @@ private:
     IntrusiveList<Transfer> idle_transfers_;
     std::deque<Transfer> transfers_;
     DeviceDiscards discards_;
+    HoleSearch hole_search_;
 
     // One sync runs at a time, for all the flushes that came before it began.
     IntrusiveList<StoreRequest> flushes_in_sync_;
@@ -137,6 +142,8 @@ void FileStore::submit(StoreRequest& request) {
     if (request.operation == StoreOperation::flush) {
         flushes_waiting_.push_back(request);
         start_sync();
+    } else if (request.operation == StoreOperation::map) {
+        start_map(request);
     } else if (request.operation == StoreOperation::discard && unmapping_ == Unmapping::nothing) {
         request.on_store_done(StoreResult::ok);
     } else if (request.operation == StoreOperation::discard && file_.is_block_device) {
@@ -266,6 +273,23 @@ void FileStore::complete(StoreRequest& request, StoreResult result, uint64_t cut
     request.on_store_done(reads_lost_blocks(request) ? StoreResult::io_error : result);
 }
 
+void FileStore::start_map(StoreRequest& map) {
+    if (unmapping_ == Unmapping::leaves_zeros) {
+        hole_search_.submit(map);
+    } else {
+        map.on_store_done(StoreResult::ok);
+    }
+}
+
+// Lost data leaves a hole in the file. A backup must try to read it, and fail.
+void FileStore::complete_map(StoreRequest& map) {
+    inspect();
+    std::erase_if(map.holes, [this](ByteRange hole) {
+        return sync_result_ != StoreResult::ok || cuts_.lost().overlaps(hole);
+    });
+    map.on_store_done(StoreResult::ok);
+}
+
 bool FileStore::reads_lost_blocks(const StoreRequest& request) const {
     return request.operation == StoreOperation::read && cuts_.lost().overlaps(range_of(request));
 }
@@ -372,6 +396,7 @@ void FileStore::abandon_requests() {
     flushes_in_sync_.clear();
     transfers_.clear();
     discards_.abandon_requests();
+    hole_search_.abandon_requests();
 }
 
 Result<void> FileStore::grow(uint64_t size) {

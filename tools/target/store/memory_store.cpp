@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tools/target/backing_store.hpp"
+#include "tools/target/store/written_pages.hpp"
 #include "transport/io/page_buffer.hpp"
 
 namespace twinpath::target {
@@ -43,6 +44,14 @@ public:
 
     void submit(StoreRequest& request) override {
         assert(fits_within(request.offset, request.length, size_));
+        const ByteRange range{request.offset, request.offset + request.length};
+        if (request.operation == StoreOperation::map) {
+            written_.find_holes(request);
+        } else if (request.operation == StoreOperation::discard) {
+            written_.remove(range);
+        } else if (request.operation != StoreOperation::read) {
+            written_.add(range);
+        }
         uint64_t offset = request.offset;
         uint64_t done = 0;
         for (auto extent = extents_.begin(); done < request.length; ++extent) {
@@ -69,6 +78,7 @@ public:
             madvise(extent->bytes().data(), extent->bytes().size(), MADV_NOHUGEPAGE);
         }
         extents_.push_back(*std::move(extent));
+        written_.grow(size);
         size_ = size;
         return {};
     }
@@ -88,6 +98,7 @@ private:
                 release(extent, offset, length);
                 break;
             case StoreOperation::flush:
+            case StoreOperation::map:
                 break;
         }
     }
@@ -96,6 +107,7 @@ private:
     uint64_t size_ = 0;
     // Growing adds an extent, because an HCA may be reading the earlier ones.
     std::vector<PageBuffer> extents_;
+    WrittenPages written_;
 };
 
 }  // namespace
