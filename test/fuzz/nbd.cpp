@@ -66,13 +66,15 @@ size_t converse(ConstBytes input) {
 
     SmallDevice device(*loop);
     exports::ExportedDisk disk(*loop, device);
-    const nbd::Catalogue catalogue{{&disk}, &disk};
+    const nbd::Catalogue catalogue{{{&disk, [](uint32_t lun) { return lun == 0; }}}, &disk};
+    // So small that it runs out.
+    static const auto pool = sim::unwrap(nbd::PayloadMemory::create_pool(4 * kMiB));
     std::unique_ptr<nbd::Connection> connection;
     bool is_finished = false;
     const auto serve = [&](FileDescriptor socket, const nbd::Terms& terms) {
         is_finished = terms.disk == nullptr;
         if (!is_finished) {
-            connection = sim::unwrap(nbd::Connection::create(*loop, std::move(socket), terms,
+            connection = sim::unwrap(nbd::Connection::create(*loop, std::move(socket), terms, pool,
                                                              [&] { is_finished = true; }));
         }
     };

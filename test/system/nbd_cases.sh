@@ -25,3 +25,34 @@ backups_of_a_thin_lun_skip_its_holes_and_lose_nothing() {
     done
 }
 run_case backups_of_a_thin_lun_skip_its_holes_and_lose_nothing
+
+a_lun_number_names_an_export_unless_two_targets_have_it() {
+    prepare
+    start_target --lun mem:1M --lun mem:2M
+    serve other twinpath target --listen "$net.23" --lun mem:3M --control "$work/other.control" \
+        --state-dir "$work/state"
+    local other_pid=$served
+    start_attach "${both_paths[@]}" --path "$net.11,$net.23" --disk 1
+    await_status '.disks | length == 3'
+    [ "$(nbdinfo --size "nbd+unix:///1?socket=$work/nbd")" = 2097152 ]
+    refuses_export() {
+        exits_with 1 qemu-img info "nbd+unix:///$1?socket=$work/nbd" 2>errors
+        grep "$2" errors
+    }
+    refuses_export 2 'no disk has that name'
+    refuses_export 0 'several disks have that LUN'
+    end_process "$other_pid"
+    await_status 'any(.disks[]; .state != "healthy")'
+    refuses_export 0 'several disks have that LUN'
+}
+run_case a_lun_number_names_an_export_unless_two_targets_have_it
+
+a_network_address_is_no_name_for_the_nbd_socket() {
+    local name
+    prepare
+    for name in "$net.1:10809" localhost:10809 '[::1]:10809' :10809 10809 "$net.1" "nbd://$net.1/disk"; do
+        refuses 2 "only on a Unix socket" twinpath lab --lun mem:1M --nbd "$name" --run true
+    done
+    twinpath lab --lun mem:1M --nbd ./disk:1 --run 'test -S disk:1'
+}
+run_case a_network_address_is_no_name_for_the_nbd_socket

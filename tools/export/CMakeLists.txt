@@ -19,10 +19,12 @@ twinpath_library(twinpath_export FOLDER tools
     block/mount_table.cpp
     block/options.cpp
     exported_disk.cpp
+    nbd/backlog.cpp
     nbd/connection.cpp
     nbd/handshake.cpp
     nbd/options.cpp
     nbd/payload_arena.cpp
+    nbd/payload_memory.cpp
     nbd/reply.cpp
     nbd/server.cpp
     ublk/control.cpp

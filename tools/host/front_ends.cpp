@@ -52,6 +52,14 @@ std::string name_for_messages(const mpio::Disk& disk) {
     return lun ? fmt::format("LUN {} ({})", *lun, disk.wwid()) : "disk " + disk.wwid();
 }
 
+// A disk whose paths are down keeps its number, which must not pass to another target's disk.
+bool has_lun(const mpio::Disk& disk, uint32_t number) {
+    return std::ranges::any_of(disk.paths(), [&](const auto& path) {
+        return (path->lists_disk || !path->path().is_active()) &&
+               srp::number_of(path->lun.lun) == number;
+    });
+}
+
 std::string percent_encoded(std::string_view path) {
     std::string encoded;
     for (const char character : path) {
@@ -69,6 +77,9 @@ std::string percent_encoded(std::string_view path) {
 }  // namespace
 
 Result<void> check_exports(const ExportOptions& options) {
+    if (options.nbd_socket) {
+        TWINPATH_TRY(exports::check_nbd_socket_name(*options.nbd_socket));
+    }
     if (!options.needs_kernel_disk()) {
         return {};
     }
@@ -178,7 +189,7 @@ exports::ExportedDisk& FrontEnds::export_disk(mpio::Disk& disk, bool is_chosen) 
         disks_.push_back(
             std::make_unique<exports::ExportedDisk>(loop_, mounted_disk_for_nbd_.emplace(disk)));
     }
-    nbd_->add_disk(*disks_.back(), is_chosen);
+    nbd_->add_disk(*disks_.back(), is_chosen, std::bind_front(has_lun, std::cref(disk)));
     return exported;
 }
 

@@ -125,6 +125,44 @@ TEST_F(NbdClients, UnalignedDataOfEverySizeRoundTripsBeyondTwoTebibytes) {
     }
 }
 
+TEST_F(NbdClients, LargeRequestsWorkWithoutThePool) {
+    restart({.pool_size = 4096});
+    for (const bool is_structured : {false, true}) {
+        const Buffer data = pattern(2 * kMiB + 5, is_structured ? 1 : 2);
+        Buffer read_back(data.size());
+        with_libnbd([&](nbd_handle* nbd) {
+            nbd_set_request_structured_replies(nbd, is_structured);
+            ASSERT_EQ(nbd_connect_unix(nbd, socket.c_str()), 0);
+            EXPECT_EQ(nbd_pwrite(nbd, data.data(), data.size(), 7, 0), 0);
+            EXPECT_EQ(error_of(nbd_pread(nbd, read_back.data(), data.size(), kDiskSize - kMiB, 0)),
+                      EINVAL);
+            const int64_t read = nbd_aio_pread(nbd, read_back.data(), data.size(), 7, {}, 0);
+            // Other replies must not come between its pieces.
+            while (nbd_aio_in_flight(nbd) > 0 && nbd_flush(nbd, 0) == 0) {
+            }
+            EXPECT_EQ(nbd_aio_command_completed(nbd, read), 1) << nbd_get_error();
+        });
+        EXPECT_TRUE(same_bytes(read_back, data));
+    }
+}
+
+TEST_F(NbdClients, ReadFailsIfALaterPieceDoes) {
+    restart({.pool_size = 4096});
+    Buffer data(2 * kMiB);
+    device.stall_at([&](const mpio::Request& request) {
+        device.fail_with(request.offset == 0 ? mpio::IoStatus::ok : mpio::IoStatus::device_error);
+        return false;
+    });
+    for (const bool is_structured : {false, true}) {
+        with_libnbd([&](nbd_handle* nbd) {
+            nbd_set_request_structured_replies(nbd, is_structured);
+            ASSERT_EQ(nbd_connect_unix(nbd, socket.c_str()), 0);
+            EXPECT_EQ(nbd_pread(nbd, data.data(), data.size(), 0, 0), -1);
+            EXPECT_EQ(nbd_aio_is_ready(nbd) == 1, is_structured);
+        });
+    }
+}
+
 TEST_F(NbdClients, CommandsAndTheirFlagsReachTheDevice) {
     with_export("", [](nbd_handle* nbd) {
         nbd_pwrite(nbd, pattern(4096, 1).data(), 4096, 0, LIBNBD_CMD_FLAG_FUA);

@@ -288,6 +288,95 @@ TEST_F(NbdWire, WriteStillInTheSocketOfAClientThatLeftIsDropped) {
     }
 }
 
+// The last write has begun to arrive, or lies in the socket behind more than the server takes.
+TEST_F(NbdWire, RequestsBeforeADisconnectLandThoughTheClientLeavesButNotOnItsSuccessors) {
+    constexpr size_t kWrites = kCommandsPerConnection + 20;
+    uint64_t base = 0;
+    for (const bool half_close_first : {false, true}) {
+        for (const size_t sent_early : {size_t{10}, kWrites}) {
+            base += kGiB;
+            device.stall();
+            const FileDescriptor successor = attach();
+            FileDescriptor first = attach();
+            for (size_t block = 0; block < sent_early; ++block) {
+                send_bytes(first, request(CommandType::write, base + block * kBlock, 8,
+                                          pattern(8, block)));
+            }
+            const Buffer old_data = pattern(2 * kBlock, 1);
+            const Buffer last = request(CommandType::write, base + kMiB, 2 * kBlock, old_data);
+            send_bytes(first, ConstBytes(last).first(100));
+            loop->run_for(1ms);
+            Buffer rest(last.begin() + 100, last.end());
+            std::ranges::copy(request(CommandType::disconnect, 0, 0), std::back_inserter(rest));
+            ASSERT_EQ(write(first.get(), rest.data(), rest.size()), std::ssize(rest));
+            if (half_close_first) {
+                shutdown(first.get(), SHUT_WR);
+                loop->run_for(1ms);
+            }
+            first.close();
+
+            const Buffer data = pattern(kBlock, 2);
+            send_bytes(successor, request(CommandType::write, base + kMiB, kBlock, data));
+            wait_until([&] { return disk.requests_in_flight() == sent_early + 2; });
+            device.resume();
+            wait_until([&] { return disk.requests_in_flight() == 0; });
+            EXPECT_EQ(device.contents(base + (sent_early - 1) * kBlock, 8),
+                      pattern(8, sent_early - 1));
+            EXPECT_TRUE(same_bytes(device.contents(base + kMiB, kBlock), data));
+            EXPECT_EQ(device.contents(base + kMiB + kBlock, kBlock),
+                      Buffer(old_data.begin() + kBlock, old_data.end()));
+        }
+    }
+}
+
+TEST_F(NbdWire, LongBacklogBeforeADisconnectIsAnsweredInFull) {
+    constexpr size_t kRequests = 3 * kCommandsPerConnection;
+    device.stall();
+    const FileDescriptor client = attach();
+    Buffer all;
+    for (size_t count = 0; count < kRequests; ++count) {
+        std::ranges::copy(flush, std::back_inserter(all));
+        std::ranges::copy(request(CommandType::read, 0, 0), std::back_inserter(all));
+    }
+    send_bytes(client, all);
+    send_bytes(client, request(CommandType::disconnect, 0, 0));
+    shutdown(client.get(), SHUT_WR);
+    wait_until([&] { return device.queued() == kRequests; });
+    device.resume();
+    for (size_t count = 0; count < 2 * kRequests; ++count) {
+        ASSERT_EQ(reply(client), ReplyError::none);
+    }
+    EXPECT_TRUE(is_hung_up_on(client));
+}
+
+TEST_F(NbdWire, ClientsThatStopReadingShareOneBoundAndGiveItBack) {
+    constexpr size_t kClients = 8;
+    constexpr uint32_t kPool = 8 * kMiB;
+    restart({.pool_size = kPool});
+    device.stall();
+    std::vector<FileDescriptor> stuck;
+    for (size_t count = 0; count < kClients; ++count) {
+        stuck.push_back(attach());
+        for (int read = 0; read < 4; ++read) {
+            send_bytes(stuck.back(), request(CommandType::read, 0, kPool));
+        }
+    }
+    wait_until([&] { return device.queued() >= kClients; });
+    loop->run_for(1ms);
+    stuck.clear();
+    loop->run_for(1ms);
+    device.resume();
+    wait_until([&] { return server->connection_count() == 0; });
+    uint64_t bytes = 0;
+    for (const FakeDevice::Record& read : device.completed) {
+        bytes += read.length;
+    }
+    EXPECT_LE(bytes, kPool + kClients * kMiB);
+
+    EXPECT_EQ(exchange(attach(), request(CommandType::read, 0, kPool)), ReplyError::none);
+    EXPECT_EQ(device.completed.back().length, kPool);
+}
+
 TEST_F(NbdWire, BuffersOutliveAServerThatIsDestroyedDuringAnOutage) {
     device.stall();
     const FileDescriptor client = attach();

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include "tools/export/nbd/backlog.hpp"
+
 namespace twinpath::exports::nbd {
 namespace {
 
@@ -88,24 +90,29 @@ void Connection::Command::on_done(IoStatus status) {
     connection->queue_reply(*this);
 }
 
+uint64_t Connection::Command::bytes_after_piece() const {
+    const bool goes_on = operation == Operation::read && error == ReplyError::none;
+    return goes_on ? header.length.get() - (offset - header.offset.get()) - length : 0;
+}
+
 Result<std::unique_ptr<Connection>> Connection::create(EventLoop& loop, FileDescriptor socket,
                                                        const Terms& terms,
+                                                       std::shared_ptr<PayloadArena> pool,
                                                        std::function<void()> on_finished) {
-    Result<PageBuffer> payloads = PageBuffer::allocate(kMaxPayload);
-    TWINPATH_TRY(payloads);
-    setsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferSize, sizeof(kSendBufferSize));
-    return std::unique_ptr<Connection>(new Connection(
-        loop, std::move(socket), terms, *std::move(payloads), std::move(on_finished)));
+    Result<PayloadMemory> memory = PayloadMemory::create(std::move(pool));
+    TWINPATH_TRY(memory);
+    return std::unique_ptr<Connection>(
+        new Connection(loop, std::move(socket), terms, *std::move(memory), std::move(on_finished)));
 }
 
 Connection::Connection(EventLoop& loop, FileDescriptor socket, const Terms& terms,
-                       PageBuffer payloads, std::function<void()> on_finished)
+                       PayloadMemory memory, std::function<void()> on_finished)
     : socket_(std::move(socket)),
       terms_(terms),
       disk_(*terms.disk),
       loss_cursor_(disk_.new_loss_cursor()),
       on_finished_(std::move(on_finished)),
-      arena_(std::move(payloads), kMaxCommands),
+      memory_(std::move(memory)),
       advance_(loop, [this] { advance(); }),
       flush_replies_(
           loop, [this] { start_send(); }, Deferred::Order::late),
@@ -113,13 +120,23 @@ Connection::Connection(EventLoop& loop, FileDescriptor socket, const Terms& term
       send_(loop, [this](int result, uint32_t) { on_sent(result); }),
       hang_up_poll_(loop, [this](int events, uint32_t) { on_hang_up(events); }) {
     for (Command& command : commands_) {
-        command.connection = this;
-        command.loss_cursor = &loss_cursor_;
         free_commands_.push_back(command);
     }
     hang_up_poll_.start(
         [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLRDHUP); });
     advance_.schedule();
+}
+
+// The pool outlives it.
+Connection::~Connection() {
+    receive_.cancel();
+    send_.cancel();
+    for (Command& command : commands_) {
+        release_payload(command);
+    }
+    for (Command& command : backlog_commands_) {
+        release_payload(command);
+    }
 }
 
 void Connection::abandon(std::unique_ptr<Connection> connection) {
@@ -133,11 +150,19 @@ void Connection::abandon(std::unique_ptr<Connection> connection) {
 
 // Deferred, so that a hang-up in the same pass of the loop is seen before any request is.
 void Connection::advance() {
-    if (state_ == State::open && half_closed_ && client_has_left()) {
+    if (state_ == State::open && client_ == Client::half_closed && client_has_left()) {
         close();
     }
     if (state_ == State::open && !receive_.pending()) {
         parse_input();
+    }
+    while (state_ == State::draining && !backlog_queries_.empty()) {
+        Command* query = admit(backlog_queries_.front());
+        if (query == nullptr) {
+            break;
+        }
+        backlog_queries_.pop_front();
+        execute(*query);
     }
     if (state_ == State::draining && commands_in_disk_ == 0 && replies_.empty()) {
         close();
@@ -158,15 +183,62 @@ void Connection::close() {
     advance_.schedule();
 }
 
-// Requests that a client leaves unread in the socket are dropped with it. If they ran when room
-// returned, they could land on what its successor has written meanwhile.
 void Connection::on_hang_up(int events) {
-    if (events < 0 || (events & (POLLHUP | POLLERR)) != 0) {
-        close();
-    } else {
-        // It still reads replies. io_uring would now end every poll at once, so advance() asks.
-        half_closed_ = true;
+    // After a half-close io_uring would end every poll at once, so advance() asks.
+    const bool is_gone = events < 0 || (events & (POLLHUP | POLLERR)) != 0;
+    note_end_of_input(is_gone ? Client::gone : Client::half_closed);
+}
+
+void Connection::note_end_of_input(Client client) {
+    client_ = std::max(client_, client);
+    if (client_ == Client::gone) {
+        shutdown(socket_.get(), SHUT_RDWR);  // so that a receive is sure to end
     }
+    if (!receive_.pending()) {
+        settle_end_of_input();
+    }
+}
+
+// Unread requests cannot wait for room: they could then land on what the client's successor has
+// written meanwhile. Those before a disconnect go to the disk now, and others go with the client.
+void Connection::settle_end_of_input() {
+    if (state_ == State::open) {
+        carry_out_backlog();
+    }
+    if (client_ == Client::gone) {
+        close();
+    }
+}
+
+void Connection::carry_out_backlog() {
+    std::vector<std::byte> backlog = peek_backlog(socket_.get(), unparsed());
+    if (backlog.size() < payload_to_come_) {
+        return;
+    }
+    const auto requests = requests_before_disconnect(Bytes(backlog).subspan(payload_to_come_));
+    if (!requests) {
+        return;
+    }
+    state_ = State::draining;
+    backlog_ = std::move(backlog);
+    // Closing a socket with unread data would show the client an error.
+    while (recv(socket_.get(), input_.data(), input_.size(), MSG_DONTWAIT) > 0) {
+    }
+    if (incoming_ != nullptr) {
+        const Bytes missing = missing_payload();
+        copy_bytes(Bytes(backlog_).first(missing.size()), missing);
+        execute(*std::exchange(incoming_, nullptr));
+    }
+    for (const QueuedRequest& request : *requests) {
+        const CommandType type{request.header.type.get()};
+        if (type == CommandType::read || type == CommandType::block_status) {
+            backlog_queries_.push_back(request.header);
+        } else {
+            prepare(backlog_commands_.emplace_back(), request.header, request.payload);
+            execute(backlog_commands_.back());
+        }
+    }
+    advance_.schedule();
 }
 
 bool Connection::client_has_left() const {
@@ -199,48 +271,61 @@ void Connection::parse_input() {
             state_ = State::draining;
             return;
         }
-        if (!admit(*header)) {
+        incoming_ = admit(*header);
+        if (incoming_ == nullptr) {
             return;  // until a reply has been sent
         }
+        const bool is_write = CommandType{header->type.get()} == CommandType::write;
+        payload_to_come_ = is_write ? header->length.get() : 0;
+        last_was_large_write_ = is_write && incoming_->payload.size() >= kLargeWrite;
         input_begin_ += sizeof(RequestHeader);
     }
     start_receive();
 }
 
-// Makes the request `incoming_`, if there is room for it.
-bool Connection::admit(const RequestHeader& header) {
+// Null if there is no room for the request.
+Connection::Command* Connection::admit(const RequestHeader& header) {
     if (free_commands_.empty()) {
-        return false;
+        return nullptr;
     }
     const std::optional<Operation> operation = operation_of(header, terms_);
-    const uint32_t length = header.length.get();
     Bytes payload;
-    if (const size_t size = payload_size(operation, length); size > 0) {
-        payload = arena_.take(size);
+    if (const size_t size = payload_size(operation, header.length.get()); size > 0) {
+        payload = operation == Operation::write ? memory_.take_for_write(size)
+                                                : memory_.take_for_read(size);
         if (payload.empty()) {
-            return false;
+            return nullptr;
         }
     }
-
     Command& command = take_front(free_commands_);
+    command.payload = payload;
+    prepare(command, header, payload);
+    return &command;
+}
+
+void Connection::prepare(Command& command, const RequestHeader& header, Bytes buffer) {
+    const std::optional<Operation> operation = operation_of(header, terms_);
+    command.connection = this;
+    command.loss_cursor = &loss_cursor_;
     command.header = header;
     command.error = operation ? ReplyError::none : ReplyError::invalid;
-    command.payload = payload;
     command.operation = operation.value_or(Operation::flush);
     command.offset = header.offset.get();
-    command.length = length;
-    command.buffer = payload.data();
+    command.length = header.length.get();
+    command.buffer = buffer.data();
     command.force_unit_access = (header.flags.get() & kForceUnitAccess) != 0;
     command.may_deallocate = (header.flags.get() & kNoHole) == 0;
     if (operation == Operation::block_status) {
         command.extent_room.resize((header.flags.get() & kOnlyOneExtent) != 0 ? 1 : kMaxExtents);
         command.extents = command.extent_room;
     }
-
-    incoming_ = &command;
-    payload_to_come_ = CommandType{header.type.get()} == CommandType::write ? length : 0;
-    last_was_large_write_ = payload.size() >= kLargeWrite && operation == Operation::write;
-    return true;
+    if (operation == Operation::read && command.length > buffer.size()) {
+        // The disk sees only pieces, and a later one would fail too late.
+        if (!fits_within(command.offset, command.length, disk_.geometry().size)) {
+            command.error = ReplyError::invalid;
+        }
+        command.length = buffer.size();
+    }
 }
 
 void Connection::consume_payload() {
@@ -286,6 +371,9 @@ void Connection::on_received(int result) {
     const size_t into_payload = std::min<size_t>(result, missing_payload().size());
     payload_to_come_ -= into_payload;
     input_end_ += result - into_payload;
+    if (client_ != Client::present) {
+        settle_end_of_input();
+    }
     advance_.schedule();
 }
 
@@ -310,23 +398,40 @@ Reply Connection::reply_to(const Command& command) const {
     if (type == CommandType::block_status) {
         return Reply::extents_chunk(cookie, command.extents, command.payload);
     }
-    const ConstBytes data = type == CommandType::read ? command.payload : Bytes{};
-    return is_structured ? Reply::data_chunk(cookie, command.offset, data)
-                         : Reply::simple(cookie, ReplyError::none, data);
+    const ConstBytes data =
+        type == CommandType::read ? command.payload.first(command.length) : Bytes{};
+    if (is_structured) {
+        return Reply::data_chunk(cookie, command.offset, data, command.bytes_after_piece() == 0);
+    }
+    return command.is_later_piece() ? Reply::more_data(data)
+                                    : Reply::simple(cookie, ReplyError::none, data);
 }
 
 void Connection::queue_reply(Command& command) {
-    if (state_ == State::closed) {
+    // A simple reply that has begun has no way to tell of an error.
+    if (command.is_later_piece() && command.error != ReplyError::none &&
+        !terms_.has_structured_replies) {
+        close();
+    }
+    if (state_ == State::closed || command.operation == Operation::write) {
+        release_payload(command);
         advance_.schedule();
+    }
+    if (state_ == State::closed) {
         return;
     }
     command.reply = reply_to(command);
-    replies_.push_back(command);
+    if (command.is_later_piece()) {
+        awaits_piece_ = false;
+        replies_.push_front(command);
+    } else {
+        replies_.push_back(command);
+    }
     flush_replies_.schedule();
 }
 
 void Connection::start_send() {
-    if (state_ == State::closed || send_.pending() || replies_.empty()) {
+    if (state_ == State::closed || send_.pending() || replies_.empty() || awaits_piece_) {
         return;
     }
     size_t count = 0;
@@ -339,6 +444,9 @@ void Connection::start_send() {
                 send_parts_[count++] = to_iovec(part.subspan(skipped));
             }
         }
+        if (command.bytes_after_piece() > 0 || count + 2 > send_parts_.size()) {
+            break;
+        }
     }
     send_message_ = {.msg_iov = send_parts_.data(), .msg_iovlen = count};
     send_.start([this](io_uring_sqe* sqe) {
@@ -348,9 +456,10 @@ void Connection::start_send() {
 
 void Connection::on_sent(int result) {
     if (result <= 0) {
-        close();
+        note_end_of_input(Client::gone);
         return;
     }
+    widen_socket_once_read(result);
     first_reply_sent_ += result;
     while (!replies_.empty()) {
         const size_t size = replies_.front().reply.size();
@@ -359,16 +468,37 @@ void Connection::on_sent(int result) {
             break;
         }
         first_reply_sent_ -= size;
-        recycle(take_front(replies_));
+        Command& command = take_front(replies_);
+        if (command.bytes_after_piece() > 0) {
+            read_next_piece(command);
+            break;
+        }
+        release_payload(command);
+        free_commands_.push_front(command);
     }
     advance_.schedule();
 }
 
-void Connection::recycle(Command& command) {
-    if (!command.payload.empty()) {
-        arena_.give_back(command.payload);
+// Filling a large buffer for each client that reads nothing would keep the disk from the others.
+void Connection::widen_socket_once_read(size_t sent) {
+    const uint64_t before = std::exchange(bytes_sent_, bytes_sent_ + sent);
+    if (before < kSendBufferSize && bytes_sent_ >= kSendBufferSize) {
+        setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kSendBufferSize, sizeof(kSendBufferSize));
     }
-    free_commands_.push_front(command);
+}
+
+void Connection::read_next_piece(Command& command) {
+    const uint64_t rest = command.bytes_after_piece();
+    command.offset += command.length;
+    command.length = std::min<uint64_t>(rest, command.payload.size());
+    awaits_piece_ = true;
+    execute(command);
+}
+
+void Connection::release_payload(Command& command) {
+    if (!command.payload.empty()) {
+        memory_.give_back(std::exchange(command.payload, {}));
+    }
 }
 
 }  // namespace twinpath::exports::nbd

@@ -3,19 +3,20 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <memory>
 
 #include "tools/export/exported_disk.hpp"
 #include "tools/export/nbd/options.hpp"
-#include "tools/export/nbd/payload_arena.hpp"
+#include "tools/export/nbd/payload_memory.hpp"
 #include "tools/export/nbd/reply.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/file_descriptor.hpp"
 
 namespace twinpath::exports::nbd {
 
-// One client in the transmission phase. Its commands and its memory are its own: when they run
+// One client in the transmission phase. When its commands or its memory run
 // out it stops reading, which holds up this client and no other.
 class Connection : Pinned {
 public:
@@ -23,7 +24,10 @@ public:
     // destroy the connection.
     static Result<std::unique_ptr<Connection>> create(EventLoop& loop, FileDescriptor socket,
                                                       const Terms& terms,
+                                                      std::shared_ptr<PayloadArena> pool,
                                                       std::function<void()> on_finished);
+
+    ~Connection();
 
     // Closes the connection without calling back, and frees it when the disk is done with it.
     static void abandon(std::unique_ptr<Connection> connection);
@@ -38,8 +42,19 @@ private:
         closed,
     };
 
+    enum class Client {
+        present,
+        half_closed,  // it sends no more, but still reads replies
+        gone,
+    };
+
     struct Command final : DiskRequest, ListHook {
         void on_done(mpio::IoStatus status) override;
+        // Of a read that goes through its buffer in pieces.
+        bool is_later_piece() const {
+            return operation == mpio::Operation::read && offset != header.offset.get();
+        }
+        uint64_t bytes_after_piece() const;
 
         Connection* connection = nullptr;
         RequestHeader header;
@@ -49,17 +64,21 @@ private:
         Reply reply;
     };
 
-    Connection(EventLoop& loop, FileDescriptor socket, const Terms& terms, PageBuffer payloads,
+    Connection(EventLoop& loop, FileDescriptor socket, const Terms& terms, PayloadMemory memory,
                std::function<void()> on_finished);
 
     void advance();
     void close();
     void on_hang_up(int events);
     bool client_has_left() const;
+    void note_end_of_input(Client client);
+    void settle_end_of_input();
+    void carry_out_backlog();
 
     ConstBytes unparsed() const;
     void parse_input();
-    bool admit(const RequestHeader& header);
+    Command* admit(const RequestHeader& header);
+    void prepare(Command& command, const RequestHeader& header, Bytes buffer);
     void consume_payload();
     Bytes missing_payload() const;
     void start_receive();
@@ -70,7 +89,9 @@ private:
     void queue_reply(Command& command);
     void start_send();
     void on_sent(int result);
-    void recycle(Command& command);
+    void widen_socket_once_read(size_t sent);
+    void read_next_piece(Command& command);
+    void release_payload(Command& command);
 
     FileDescriptor socket_;
     Terms terms_;
@@ -78,9 +99,9 @@ private:
     mpio::LossCursor loss_cursor_;
     std::function<void()> on_finished_;
     State state_ = State::open;
-    bool half_closed_ = false;
+    Client client_ = Client::present;
 
-    PayloadArena arena_;
+    PayloadMemory memory_;
     std::array<Command, kMaxCommands> commands_;
     IntrusiveList<Command> free_commands_;
     size_t commands_in_disk_ = 0;
@@ -94,7 +115,14 @@ private:
     std::array<iovec, 2> receive_parts_{};
     msghdr receive_message_{};
 
+    // What came before a disconnect, and was unread when the input ended.
+    std::vector<std::byte> backlog_;
+    std::deque<Command> backlog_commands_;
+    std::deque<RequestHeader> backlog_queries_;  // which wait for room, as they change nothing
+
     IntrusiveList<Command> replies_;
+    bool awaits_piece_ = false;  // of the first reply
+    uint64_t bytes_sent_ = 0;
     size_t first_reply_sent_ = 0;  // in bytes
     std::array<iovec, 2 * kMaxCommands> send_parts_{};
     msghdr send_message_{};

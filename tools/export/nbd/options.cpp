@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "tools/export/nbd/protocol.hpp"
+#include "transport/io/units.hpp"
 
 namespace twinpath::exports::nbd {
 namespace {
@@ -33,14 +34,29 @@ Answer refusal(Option option, OptionReplyType type, std::string_view message) {
     return answer;
 }
 
-ExportedDisk* find_disk(const Catalogue& catalogue, ConstBytes name) {
-    if (name.empty()) {
+// The error is for the client.
+Result<ExportedDisk*> find_disk(const Catalogue& catalogue, ConstBytes name_bytes) {
+    const std::string_view name(reinterpret_cast<const char*>(name_bytes.data()),
+                                name_bytes.size());
+    if (name.empty() && catalogue.default_disk != nullptr) {
         return catalogue.default_disk;
     }
-    const auto found = std::ranges::find_if(catalogue.disks, [&](const ExportedDisk* disk) {
-        return std::ranges::equal(text_bytes(disk->wwid()), name);
-    });
-    return found == catalogue.disks.end() ? nullptr : *found;
+    const std::optional<uint32_t> lun = parse_digits<uint32_t>(name);
+    std::vector<ExportedDisk*> numbered;
+    for (const auto& [disk, has_lun] : catalogue.entries) {
+        if (disk->wwid() == name) {
+            return disk;
+        }
+        if (lun && has_lun && has_lun(*lun)) {
+            numbered.push_back(disk);
+        }
+    }
+    if (numbered.size() == 1) {
+        return numbered.front();
+    }
+    const std::string cause =
+        numbered.empty() ? "no disk has that name" : "several disks have that LUN";
+    return Error{Errc::not_found, cause + "; use a WWID from the list of exports"};
 }
 
 SizeAndFlags size_and_flags(const mpio::Geometry& geometry) {
@@ -58,12 +74,12 @@ SizeAndFlags size_and_flags(const mpio::Geometry& geometry) {
 }
 
 Answer answer_export_name(const Catalogue& catalogue, uint32_t client_flags, ConstBytes name) {
-    ExportedDisk* disk = find_disk(catalogue, name);
-    if (disk == nullptr || !catalogue.admits()) {
+    const Result<ExportedDisk*> disk = find_disk(catalogue, name);
+    if (!disk || !catalogue.admits()) {
         return {.then = Answer::Then::hang_up};  // this option has no way to report an error
     }
-    Answer answer{.then = Answer::Then::transmit, .disk = disk};
-    append(answer, bytes_of(size_and_flags(disk->geometry())));
+    Answer answer{.then = Answer::Then::transmit, .disk = *disk};
+    append(answer, bytes_of(size_and_flags((*disk)->geometry())));
     if ((client_flags & kNoZeroes) == 0) {
         append(answer, bytes_of(ExportNamePadding{}));
     }
@@ -75,7 +91,8 @@ Answer answer_list(const Catalogue& catalogue, ConstBytes data) {
         return refusal(Option::list, OptionReplyType::invalid, "this option takes no data");
     }
     Answer answer;
-    for (const ExportedDisk* disk : catalogue.disks) {
+    for (const Catalogue::Entry& entry : catalogue.entries) {
+        const ExportedDisk* disk = entry.disk;
         const Be32 name_length = static_cast<uint32_t>(disk->wwid().size());
         add_reply(answer, Option::list, OptionReplyType::server, bytes_of(name_length),
                   text_bytes(disk->wwid()));
@@ -97,11 +114,6 @@ std::optional<ConstBytes> take_string(ConstBytes& data) {
 
 Answer refusal_of_lengths(Option option) {
     return refusal(option, OptionReplyType::invalid, "the option's lengths do not add up");
-}
-
-Answer refusal_of_name(Option option) {
-    return refusal(option, OptionReplyType::unknown_export,
-                   "no disk has that name; use a WWID from the list of exports");
 }
 
 struct InfoRequest {
@@ -127,10 +139,11 @@ Answer answer_info_or_go(const Catalogue& catalogue, Option option, ConstBytes d
     if (!request) {
         return refusal_of_lengths(option);
     }
-    ExportedDisk* disk = find_disk(catalogue, request->name);
-    if (disk == nullptr) {
-        return refusal_of_name(option);
+    const Result<ExportedDisk*> found = find_disk(catalogue, request->name);
+    if (!found) {
+        return refusal(option, OptionReplyType::unknown_export, found.error().message);
     }
+    ExportedDisk* disk = *found;
     if (option == Option::go && !catalogue.admits()) {
         return refusal(option, OptionReplyType::policy,
                        catalogue.is_detaching ? "the disk is being detached"
@@ -201,10 +214,11 @@ Answer answer_meta_context(const Catalogue& catalogue, Negotiation& negotiation,
     if (!request) {
         return refusal_of_lengths(option);
     }
-    const ExportedDisk* disk = find_disk(catalogue, request->name);
-    if (disk == nullptr) {
-        return refusal_of_name(option);
+    const Result<ExportedDisk*> found = find_disk(catalogue, request->name);
+    if (!found) {
+        return refusal(option, OptionReplyType::unknown_export, found.error().message);
     }
+    const ExportedDisk* disk = *found;
     Answer answer;
     if (request->wants_allocation) {
         add_reply(answer, option, OptionReplyType::meta_context,

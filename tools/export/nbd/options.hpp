@@ -6,9 +6,17 @@
 
 namespace twinpath::exports::nbd {
 
+// Whether a disk has this number at present.
+using HasLun = std::function<bool(uint32_t)>;
+
 // What the server offers to a client that is negotiating.
 struct Catalogue {
-    std::vector<ExportedDisk*> disks;
+    struct Entry {
+        ExportedDisk* disk = nullptr;
+        HasLun has_lun;
+    };
+
+    std::vector<Entry> entries;
     ExportedDisk* default_disk = nullptr;
     bool has_room = true;  // for another connection
     bool is_detaching = false;

@@ -1,5 +1,7 @@
 #include "tools/export/nbd/payload_arena.hpp"
 
+#include <functional>
+
 namespace twinpath::exports::nbd {
 namespace {
 
@@ -24,6 +26,12 @@ Bytes PayloadArena::take(size_t size) {
     }
     taken_.insert(next, {gap_begin, gap_begin + rounded});
     return memory_.bytes().subspan(gap_begin, size);
+}
+
+bool PayloadArena::owns(ConstBytes buffer) const {
+    const ConstBytes all = memory_.bytes();
+    return !std::less{}(buffer.data(), all.data()) &&
+           std::less{}(buffer.data(), all.data() + all.size());
 }
 
 void PayloadArena::give_back(Bytes buffer) {

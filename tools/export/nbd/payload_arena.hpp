@@ -15,6 +15,7 @@ public:
     // Empty if no gap is large enough at present.
     Bytes take(size_t size);
     void give_back(Bytes buffer);
+    bool owns(ConstBytes buffer) const;
 
 private:
     struct Extent {

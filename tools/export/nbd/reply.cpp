@@ -10,8 +10,14 @@ Reply Reply::simple(Be64 cookie, ReplyError error, ConstBytes data) {
     return reply;
 }
 
-Reply Reply::chunk(Be64 cookie, ChunkType type, ConstBytes fields, ConstBytes body) {
-    const ChunkHeader header{.flags = kLastChunk,
+Reply Reply::more_data(ConstBytes data) {
+    Reply reply;
+    reply.body_ = data;
+    return reply;
+}
+
+Reply Reply::chunk(Be64 cookie, ChunkType type, ConstBytes fields, ConstBytes body, bool is_last) {
+    const ChunkHeader header{.flags = is_last ? kLastChunk : uint16_t{0},
                              .type = to_underlying(type),
                              .cookie = cookie,
                              .length = static_cast<uint32_t>(fields.size() + body.size())};
@@ -26,10 +32,10 @@ Reply Reply::error_chunk(Be64 cookie, ReplyError error) {
     return chunk(cookie, ChunkType::error, bytes_of(ErrorChunk{.error = to_underlying(error)}), {});
 }
 
-Reply Reply::data_chunk(Be64 cookie, uint64_t offset, ConstBytes data) {
+Reply Reply::data_chunk(Be64 cookie, uint64_t offset, ConstBytes data, bool is_last) {
     // A chunk of data cannot be empty.
     return data.empty() ? chunk(cookie, ChunkType::none, {}, {})
-                        : chunk(cookie, ChunkType::data, bytes_of(Be64(offset)), data);
+                        : chunk(cookie, ChunkType::data, bytes_of(Be64(offset)), data, is_last);
 }
 
 Reply Reply::extents_chunk(Be64 cookie, std::span<const mpio::Extent> extents, Bytes room) {
