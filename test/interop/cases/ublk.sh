@@ -121,6 +121,24 @@ buffered_writes_progress_under_memory_pressure() {
     debugfs -R 'cat /data' "$WORK/disk" | cmp - "$WORK/data"
 }
 
+# The guest's kernel, unlike some that run test/run, reads partition tables.
+partitions_are_found_on() {
+    in_guest modprobe -a fuse loop
+    truncate -s 32M "$WORK/disk"
+    # A DOS table with one partition of 16 MiB, at 1 MiB.
+    printf '\0\0\0\0\x83\0\0\0\0\x08\0\0\0\x80\0\0' | dd of="$WORK/disk" bs=1 seek=446 conv=notrunc
+    printf '\x55\xaa' | dd of="$WORK/disk" bs=1 seek=510 conv=notrunc
+    serve
+    attach_in_guest --block --block-driver "$1"
+    wait_until 30 in_guest test -b "${DEVICE}p1"
+    script_in_guest 'blockdev --rereadpt "$DEVICE"; [ "$(blockdev --getsz "${DEVICE}p1")" = 32768 ]'
+    detach_in_guest
+    in_guest test ! -e "${DEVICE}p1"
+    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --overwrite --block-driver "$1"
+    in_guest test ! -e "${DEVICE}p1"
+    detach_in_guest
+}
+
 # The tests of stalls, busy devices and forced stops that test/run makes on this machine's FUSE.
 kernel_disk_tests_pass_on() {
     local suite=$BUILD/test/tools/export/export_test
@@ -142,5 +160,7 @@ in_full ublk_carries_ext4_across_a_cut
 in_full ublk_is_cleared_after_a_kill
 in_full buffered_writes_progress_under_memory_pressure ublk
 in_full buffered_writes_progress_under_memory_pressure fuse
+in_full partitions_are_found_on ublk
+in_full partitions_are_found_on fuse
 in_full kernel_disk_tests_pass_on ublk
 in_full kernel_disk_tests_pass_on fuse

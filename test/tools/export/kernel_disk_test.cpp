@@ -102,7 +102,7 @@ protected:
 
     // $DEV is the block device, and $IMAGE the bytes behind it.
     std::string with_names(const std::string& script) const {
-        const std::string path = kernel_disk ? kernel_disk->device_path() : "";
+        const std::string path = kernel_disk ? kernel_disk->device_path() : link_target();
         return "DEV=" + path + " IMAGE=" + device->image_path() + "; " + script;
     }
 
@@ -143,6 +143,19 @@ protected:
             return 0;
         };
         return must(ChildProcess::fork(*loop, {}, serve, [](int) {}));
+    }
+
+    // By hand, since the kernel may know no kind of partition table.
+    testing::AssertionResult mount_partition() {
+        return works(
+            "blockdev --rereadpt $DEV; addpart $DEV 1 2048 65536; mkfs.ext4 -q ${DEV}p1; "
+            "mount ${DEV}p1 'my disk'; echo kept > 'my disk/file'");
+    }
+
+    testing::AssertionResult partition_has_its_file() {
+        return works(
+            "dd if=$IMAGE of=part bs=1M skip=1 count=32; e2fsck -fy part || [ $? = 1 ]; "
+            "debugfs -R 'cat /file' part | grep kept");
     }
 
     size_t mounts() const {
@@ -495,6 +508,37 @@ TEST_F(Kernel, RestartAfterAKillClearsWhatWasLeftAndFindsFlushedData) {
     EXPECT_TRUE(works("grep flushed 'my disk/file'"));
     must(stop(false));
     EXPECT_TRUE(works("e2fsck -fn $IMAGE"));
+}
+
+TEST_F(Kernel, MountedPartitionRefusesADetachAndIsWrittenOutByAForcedOne) {
+    must(start());
+    ASSERT_TRUE(mount_partition());
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "my disk"));
+    must(stop(true));
+    EXPECT_EQ(mounts(), 0U);
+    EXPECT_TRUE(partition_has_its_file());
+}
+
+TEST_F(Kernel, OpenPartitionRefusesADetachAndIsWrittenOutByAForcedOne) {
+    must(start());
+    hold("addpart $DEV 1 2048 65536; exec 3<> ${DEV}p1; printf kept >&3");
+    EXPECT_TRUE(fails_with(stop(false), Errc::in_use, "open in process"));
+    must(stop(true));
+    EXPECT_TRUE(works("printf kept | cmp -n 4 - $IMAGE 0 1M"));
+}
+
+TEST_F(Kernel, RestartAfterAKillClearsAMountedPartition) {
+    const auto victim = start_victim();
+    wait_for_file("ready");
+    ASSERT_TRUE(mount_partition());
+    ASSERT_TRUE(works("sync -f 'my disk'"));
+    victim->send_signal(SIGKILL);
+    wait_until([&] { return !victim->running() && link_target().empty(); });
+
+    must(start());
+    EXPECT_EQ(mounts(), mounts_in_service() - 1);
+    must(stop(false));
+    EXPECT_TRUE(partition_has_its_file());
 }
 
 TEST_F(Kernel, KillInTheMidstOfStartingLeavesNothingStuck) {

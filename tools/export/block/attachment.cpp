@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 
 #include <cerrno>
@@ -51,6 +52,9 @@ Attachment::Attachment(std::unique_ptr<HeldDevice> device, KernelDiskOptions opt
 Result<void> Attachment::set_up() {
     if (options_.mount_dir || options_.mkfs) {
         TWINPATH_ASSIGN(file_system_type_, prepare_file_system(*device_, options_, geometry_));
+    }
+    if (options_.overwrite) {
+        ioctl(device_->fd(), BLKRRPART);  // the partitions that were formatted away
     }
     if (options_.mount_dir) {
         std::error_code unreadable;

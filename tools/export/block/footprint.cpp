@@ -105,7 +105,11 @@ std::vector<std::string> Footprint::devices() const {
         struct stat status{};
         return stat(path.c_str(), &status) < 0 || loop_backing_file(status.st_rdev) != fuse_file_;
     });
-    std::ranges::transform(ublk_devices_, std::back_inserter(paths), ublk::block_device_path);
+    for (const ublk::DeviceId id : ublk_devices_) {
+        paths.push_back(ublk::block_device_path(id));
+        // Each partition has a cache of its own.
+        std::ranges::copy(paths_matching(paths.back() + "p[0-9]*"), std::back_inserter(paths));
+    }
     return paths;
 }
 

@@ -43,8 +43,8 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backin
     }
     loop_config config{.fd = static_cast<uint32_t>(backing.get()),
                        .block_size = geometry.block_size};
-    config.info.lo_flags =
-        LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO | (geometry.read_only ? LO_FLAGS_READ_ONLY : 0);
+    config.info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO | LO_FLAGS_PARTSCAN |
+                           (geometry.read_only ? LO_FLAGS_READ_ONLY : 0);
     backing_file.copy(reinterpret_cast<char*>(config.info.lo_file_name), LO_NAME_SIZE - 1);
 
     int cause = EBUSY;

@@ -75,9 +75,22 @@ std::vector<std::string> other_processes() {
     return ids;
 }
 
+// The directory in /sys of the device, or of the disk that it is a partition of.
+std::string disk_directory(dev_t device) {
+    const std::string own = fmt::format("/sys/dev/block/{}:{}/", major(device), minor(device));
+    return access((own + "partition").c_str(), F_OK) == 0 ? own + "../" : own;
+}
+
+bool lies_on(dev_t device, dev_t disk) {
+    return device == disk ||
+           (major(device) != 0 && read_first_line(disk_directory(device) + "dev") ==
+                                      fmt::format("{}:{}", major(disk), minor(disk)));
+}
+
 std::optional<std::string> mount_seen_by(const std::string& process, dev_t device) {
     const std::vector<MountEntry> table = mounts_seen_by(process);
-    const auto found = std::ranges::find(table, device, &MountEntry::device);
+    const auto found = std::ranges::find_if(
+        table, [&](const MountEntry& entry) { return lies_on(entry.device, device); });
     return found == table.end() ? std::nullopt : std::optional(quoted_text(found->path));
 }
 
@@ -130,8 +143,7 @@ std::optional<MountEntry> top_mount_at(const std::string& path) {
 }
 
 std::string loop_backing_file(dev_t device) {
-    return read_first_line(
-        fmt::format("/sys/dev/block/{}:{}/loop/backing_file", major(device), minor(device)));
+    return read_first_line(disk_directory(device) + "loop/backing_file");
 }
 
 std::string read_link(const std::string& path) {

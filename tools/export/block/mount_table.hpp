@@ -25,14 +25,14 @@ std::vector<MountEntry> read_mount_table();
 // The mount that `path` leads to, if one is mounted exactly there.
 std::optional<MountEntry> top_mount_at(const std::string& path);
 
-// Describes, for the user, one place where the device is mounted in any visible process's
-// namespace.
+// Describes, for the user, one place where the device or a partition of it is mounted in any
+// visible process's namespace.
 std::optional<std::string> find_mount_anywhere(dev_t device);
 
 // The ID of another process that has the device, or a partition of it, open under that name.
 std::optional<std::string> find_opener(const std::string& device);
 
-// The file behind a loop device. Empty for an unused loop device and for any other device.
+// The file behind a loop device or its partition. Empty for an unused one and for any other device.
 std::string loop_backing_file(dev_t device);
 
 // Where a symbolic link points, or nothing if it is not one.
