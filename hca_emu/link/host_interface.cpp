@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <netinet/in.h>
 
 #include <cerrno>
 
@@ -26,20 +27,55 @@ bool is_in_loopback_subnet(const ifaddrs& entry, const IpAddress& address) {
     return (address.v4() & mask) == (own & mask) && address.v4() != (own | ~mask);
 }
 
+bool is_broadcast_of(const ifaddrs& entry, uint32_t address) {
+    if (!is_ip(entry.ifa_addr) || entry.ifa_addr->sa_family != AF_INET ||
+        !is_ip(entry.ifa_netmask)) {
+        return false;
+    }
+    const uint32_t hosts = ~Endpoint::from_socket_address(entry.ifa_netmask).address.v4();
+    return hosts > 1 &&
+           address == (Endpoint::from_socket_address(entry.ifa_addr).address.v4() | hosts);
+}
+
+using InterfaceList = std::unique_ptr<ifaddrs, void (*)(ifaddrs*)>;
+
+Result<InterfaceList> list_interfaces() {
+    ifaddrs* first = nullptr;
+    if (getifaddrs(&first) != 0) {
+        return system_error(errno, "cannot list the network interfaces");
+    }
+    return InterfaceList(first, freeifaddrs);
+}
+
 HostInterface describe(const ifaddrs& entry) {
     return {entry.ifa_name, if_nametoindex(entry.ifa_name), (entry.ifa_flags & IFF_RUNNING) != 0};
 }
 
 }  // namespace
 
-Result<HostInterface> HostInterface::find(const IpAddress& address) {
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) {
-        return system_error(errno, "cannot list the network interfaces");
+bool HostInterface::may_yet_have(const IpAddress& address) {
+    if (!address.is_v4()) {
+        in6_addr v6{};
+        std::memcpy(&v6, address.gid.data(), sizeof(v6));
+        return !IN6_IS_ADDR_LINKLOCAL(&v6);
     }
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    const Result<InterfaceList> interfaces = list_interfaces();
+    if (!interfaces || address.v4() == INADDR_BROADCAST || address.v4() >> IN_CLASSA_NSHIFT == 0) {
+        return false;
+    }
+    for (const ifaddrs* entry = interfaces->get(); entry != nullptr; entry = entry->ifa_next) {
+        if (is_broadcast_of(*entry, address.v4())) {
+            return false;
+        }
+    }
+    return true;
+}
+
+Result<HostInterface> HostInterface::find(const IpAddress& address) {
+    const Result<InterfaceList> interfaces = list_interfaces();
+    TWINPATH_TRY(interfaces);
     const ifaddrs* loopback = nullptr;
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    for (const ifaddrs* entry = interfaces->get(); entry != nullptr; entry = entry->ifa_next) {
         if (!is_ip(entry->ifa_addr)) {
             continue;
         }
@@ -71,13 +107,17 @@ Result<std::unique_ptr<CarrierWatcher>> CarrierWatcher::create(
     }
     // Only now, so that no change falls between the look and the subscription.
     Result<HostInterface> interface = HostInterface::find(address);
-    TWINPATH_TRY(interface);
+    if (!interface && interface.error().code != Errc::not_found) {
+        return interface.error();
+    }
     return std::unique_ptr<CarrierWatcher>(new CarrierWatcher(
-        loop, address, std::move(netlink), *std::move(interface), std::move(on_change)));
+        loop, address, std::move(netlink), interface ? std::optional(*interface) : std::nullopt,
+        std::move(on_change)));
 }
 
 CarrierWatcher::CarrierWatcher(EventLoop& loop, const IpAddress& address, FileDescriptor netlink,
-                               HostInterface interface, std::function<void(bool up)> on_change)
+                               std::optional<HostInterface> interface,
+                               std::function<void(bool up)> on_change)
     : address_(address),
       interface_(std::move(interface)),
       on_change_(std::move(on_change)),

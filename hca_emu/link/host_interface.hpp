@@ -14,6 +14,9 @@ namespace twinpath::emu {
 struct HostInterface {
     // Fails with Errc::not_found if no interface has it.
     static Result<HostInterface> find(const IpAddress& address);
+    // False for a broadcast or reserved address, and for a link-local IPv6 one, which means nothing
+    // without its interface.
+    static bool may_yet_have(const IpAddress& address);
 
     std::string name;
     unsigned index = 0;
@@ -26,11 +29,12 @@ public:
     static Result<std::unique_ptr<CarrierWatcher>> create(EventLoop& loop, const IpAddress& address,
                                                           std::function<void(bool up)> on_change);
 
+    bool has_address() const { return interface_.has_value(); }
     bool up() const { return interface_ && interface_->running; }
 
 private:
     CarrierWatcher(EventLoop& loop, const IpAddress& address, FileDescriptor netlink,
-                   HostInterface interface, std::function<void(bool up)> on_change);
+                   std::optional<HostInterface> interface, std::function<void(bool up)> on_change);
     void read_notifications();
     bool concerns_us(ConstBytes messages) const;
 

@@ -107,6 +107,11 @@ Result<void> RoceLink::start(EventLoop& loop) {
 }
 
 bool RoceLink::try_send(const OutboundPacket& packet) {
+    // IPv6 would send from an address that may be another host's.
+    if (!carrier_->has_address()) [[unlikely]] {
+        ++counters_.send_errors;
+        return true;
+    }
     if (sender_.try_queue(packet) || (flush() && sender_.try_queue(packet))) {
         flush_.schedule();
         return true;
@@ -212,7 +217,7 @@ Result<std::unique_ptr<Link>> open_on_socket(EventLoop& loop, RoceSocket socket,
 Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOptions& options) {
     Result<std::vector<RoceSocket>> sockets = RoceSocket::open_group(
         options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize),
-        options.more_threads.size() + 1);
+        options.more_threads.size() + 1, options.late_address);
     TWINPATH_TRY(sockets);
     return open_threaded_link(
         loop, options.more_threads, kLongestRocePacket, [&](EventLoop& its_loop, size_t thread) {

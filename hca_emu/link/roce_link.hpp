@@ -13,6 +13,10 @@ namespace twinpath::emu {
 
 class CaptureFile;
 
+// What becomes of an address that no interface has yet. A link that awaits it holds its port, and
+// has no carrier until it comes.
+enum class LateAddress { refused, awaited };
+
 struct RoceLinkOptions {
     IpAddress address;
     std::shared_ptr<CaptureFile> capture = nullptr;
@@ -20,6 +24,7 @@ struct RoceLinkOptions {
     std::optional<size_t> socket_buffer_size = std::nullopt;
     // These share the system calls and the ICRCs with the caller's thread, and outlive the link.
     std::span<const std::unique_ptr<LoopThread>> more_threads = {};
+    LateAddress late_address = LateAddress::refused;
 };
 
 // RoCEv2 from an ordinary UDP socket on port 4791 of `options.address`. It needs no privilege.

@@ -63,11 +63,20 @@ Result<void> configure(const FileDescriptor& socket, bool is_v4, size_t buffer_s
     return {};
 }
 
-Result<void> bind_to(const FileDescriptor& socket, const Endpoint& local) {
+Result<void> bind_to(const FileDescriptor& socket, const Endpoint& local,
+                     LateAddress late = LateAddress::refused) {
     const Result<HostInterface> interface = HostInterface::find(local.address);
-    TWINPATH_TRY(interface);
+    const bool may_be_late = late == LateAddress::awaited;
+    if (!interface && !(may_be_late && interface.error().code == Errc::not_found &&
+                        HostInterface::may_yet_have(local.address))) {
+        return interface.error();
+    }
+    // Also for an IPv6 address that is listed, but still being checked for duplicates.
+    if (may_be_late) {
+        set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
+    }
     SocketAddress name = local.to_socket_address();
-    if (!local.address.is_v4()) {
+    if (interface && !local.address.is_v4()) {
         // A link-local address needs this, and any other ignores it.
         reinterpret_cast<sockaddr_in6*>(name.get())->sin6_scope_id = interface->index;
     }
@@ -78,8 +87,7 @@ Result<void> bind_to(const FileDescriptor& socket, const Endpoint& local) {
     if (cause == EADDRINUSE) {
         return Error{Errc::in_use,
                      fmt::format("UDP port {} of {} is in use; give each HCA an address of its "
-                                 "own, and if the rdma_rxe module is loaded, which takes that "
-                                 "port on every address, unload it or use a network namespace",
+                                 "own",
                                  local.port, local.address.to_string())};
     }
     return system_error(cause, "cannot use the address " + local.address.to_string(),
@@ -102,7 +110,8 @@ bool steer_by_queue_pair(const FileDescriptor& socket, size_t sockets) {
 
 }  // namespace
 
-Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size) {
+Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size,
+                                    LateAddress late) {
     if (address.is_unspecified() || is_multicast(address)) {
         return Error{Errc::invalid_argument,
                      fmt::format("{} is {} address; an HCA needs one of its own, like 127.0.0.11",
@@ -112,17 +121,17 @@ Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size
     Result<FileDescriptor> socket = open_udp_socket(address);
     TWINPATH_TRY(socket);
     TWINPATH_TRY(configure(*socket, address.is_v4(), buffer_size));
-    TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}));
+    TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}, late));
     return RoceSocket(*std::move(socket), address);
 }
 
 Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address, size_t buffer_size,
-                                                       size_t count) {
+                                                       size_t count, LateAddress late) {
     const auto cannot_share = [] {
         return system_error(errno, "cannot share a UDP port between threads", "use one thread");
     };
     // The first binds alone, so that it cannot join the sockets of another process.
-    Result<RoceSocket> first = open(address, buffer_size);
+    Result<RoceSocket> first = open(address, buffer_size, late);
     TWINPATH_TRY(first);
     std::vector<RoceSocket> group;
     group.push_back(*std::move(first));
@@ -134,7 +143,7 @@ Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address,
             !set_option(*socket, SOL_SOCKET, SO_REUSEPORT, 1)) {
             return cannot_share();
         }
-        TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}));
+        TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}, late));
         group.push_back(RoceSocket(*std::move(socket), address));
     }
     if (count > 1 && !steer_by_queue_pair(group.front().socket_, count)) {

@@ -363,6 +363,10 @@ void ShmLink::set_sleeping(bool sleeping) {
 
 }  // namespace
 
+std::string shm_link_name(const IpAddress& address) {
+    return "twinpath-shm/" + std::to_string(geteuid()) + "/" + address.to_string();
+}
+
 Result<std::unique_ptr<Link>> open_shm_link(EventLoop& loop, const ShmLinkOptions& options) {
     if (options.address.is_unspecified()) {
         return Error{Errc::invalid_argument,

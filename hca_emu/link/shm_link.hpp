@@ -24,4 +24,7 @@ struct ShmLinkOptions {
 // place, where the peer can still change it, so an observer must read each byte only once.
 Result<std::unique_ptr<Link>> open_shm_link(EventLoop& loop, const ShmLinkOptions& options);
 
+// The abstract Unix socket by which a link holds its address.
+std::string shm_link_name(const IpAddress& address);
+
 }  // namespace twinpath::emu

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "hca_emu/link/shm_link.hpp"
+
 namespace twinpath::emu::shm {
 namespace {
 
@@ -27,8 +29,7 @@ struct OfferEnvelope {
 };
 
 SocketAddress socket_name_of(const IpAddress& address) {
-    const std::string name = fmt::format("twinpath-shm/{}/{}", geteuid(), address.to_string());
-    return SocketAddress::of_unix_socket('\0' + name);
+    return SocketAddress::of_unix_socket('\0' + shm_link_name(address));
 }
 
 FileDescriptor open_stream_socket() {

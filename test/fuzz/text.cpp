@@ -88,7 +88,8 @@ void check_values(std::string_view text) {
     if (const auto wwid = target::Wwid::parse(text); accepts(wwid)) {
         check(lower_case(text).ends_with(wwid->to_string()), "a WWID survives printing");
     }
-    check(host::owners_in_socket_table(text, {IpAddress::from_v4(0x7f000001), 4791}).size() <=
+    host::inode_in_unix_table(text, "a");
+    check(host::sockets_in_udp_table(text, {IpAddress::from_v4(0x7f000001), 4791}).size() <=
               text.size(),
           "each owner has a line");
     if (const auto id = srp::PortId::parse(text); accepts(id)) {

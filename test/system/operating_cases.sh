@@ -279,8 +279,8 @@ an_initiator_id_is_claimed_before_its_login() {
     id=$(printf '%016x%016x' "$$" "$RANDOM")
     start_attach --path "$net.11,$net.21" --initiator-id "$id" --read-only
     local second=(--path "$net.12,$net.22" --initiator-id "$id")
-    refuses 1 "another process uses initiator port ID $id" twinpath discover "${second[@]}"
-    refuses 1 "another process uses" twinpath attach "${second[@]}" --nbd other --state-dir elsewhere
+    refuses 1 "initiator port ID $id is in use by" twinpath discover "${second[@]}"
+    refuses 1 "is in use by process" twinpath attach "${second[@]}" --nbd other --state-dir elsewhere
     [ "$(twinpath discover "${second[@]}" --print-ids)" = "$id" ]
     target_status_is '.counters.logins == 1'
     twinpath path remove hca0

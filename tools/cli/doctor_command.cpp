@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "hca_emu/link/roce_socket.hpp"
+#include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/foreground.hpp"
 #include "tools/cli/initiator_options.hpp"
@@ -21,7 +22,9 @@ Finding check_directory(const std::string& name, const Result<std::string>& dire
 
 // Sends nothing.
 Result<verbs::Mtu> mtu_of_route(const host::PathSpec& path) {
-    const Result<emu::RoceSocket> socket = emu::RoceSocket::open(path.local, 64 * kKiB);
+    const Result<emu::RoceSocket> socket =
+        host::take_udp_port(host::Phase::starting, {path.local, emu::kRoceUdpPort},
+                            [&] { return emu::RoceSocket::open(path.local, 64 * kKiB); });
     TWINPATH_TRY(socket);
     return socket->route_mtu(path.portal.address);
 }

@@ -93,9 +93,8 @@ Result<std::string> run_on_own_hca(const Arguments& arguments, const std::string
     const auto foreground = Foreground::start(arguments, "hca");
     TWINPATH_TRY(foreground);
     host::HcaSet hcas((*foreground)->loop(), (*foreground)->hca_options());
-    const Result<host::HcaSet::Hca> opened = hcas.open(address);
-    TWINPATH_TRY(opened);
-    const LocalHca hca{**foreground, *opened->device};
+    TWINPATH_TRY(hcas.start({&address, 1}));
+    const LocalHca hca{**foreground, *hcas.all().front().device};
     if (test.empty()) {
         return describe_hcas(arguments, host::status_json(hcas));
     }

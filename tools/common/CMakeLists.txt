@@ -3,6 +3,7 @@ twinpath_library(twinpath_common FOLDER tools
     acceptor.cpp
     child_process.cpp
     config_file.cpp
+    lingering.cpp
     memory_pressure.cpp
     request_server.cpp
     service_manager.cpp

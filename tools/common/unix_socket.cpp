@@ -6,18 +6,13 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <thread>
 
+#include "tools/common/lingering.hpp"
 #include "transport/io/address.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::tools {
 namespace {
-
-// The kernel closes the io_uring of a killed process, and so its listener, a moment after the
-// process has gone.
-constexpr int kLivenessProbes = 5;
-constexpr Duration kLivenessProbeInterval = 50ms;
 
 Result<SocketAddress> address_of(const std::string& path) {
     if (path.empty() || path.find('\0') != std::string::npos) {
@@ -49,17 +44,29 @@ Result<void> remove_stale_socket(const std::string& path) {
         return Error{Errc::in_use,
                      quoted_text(path) + " exists and is not a socket; choose another path"};
     }
-    for (int probe = 0; probe < kLivenessProbes; ++probe) {
+    for (Patience patience;;) {
         const Result<FileDescriptor> connection = connect_unix(path);
         if (!connection && (connection.error().code == Errc::unreachable ||
                             connection.error().code == Errc::not_found)) {
             unlink(path.c_str());
             return {};
         }
-        std::this_thread::sleep_for(kLivenessProbeInterval);
+        // The process that began to listen, or 0 if it is hidden.
+        ucred holder{};
+        socklen_t length = sizeof(holder);
+        if (connection) {
+            getsockopt(connection->get(), SOL_SOCKET, SO_PEERCRED, &holder, &length);
+        }
+        const Liveness liveness = liveness_of(holder.pid);
+        if (!patience.waits_for(liveness)) {
+            return Error{
+                Errc::in_use,
+                fmt::format("the socket {} is in use by {}; stop that, or choose another path",
+                            quoted_text(path),
+                            liveness == Liveness::unseen ? "another process"
+                                                         : describe_process(holder.pid))};
+        }
     }
-    return Error{Errc::in_use, "the socket " + quoted_text(path) +
-                                   " is in use; stop its process, or choose another path"};
 }
 
 }  // namespace

@@ -14,6 +14,8 @@ twinpath_library(twinpath_initiator_host FOLDER tools
     identity_lock.cpp
     initiator_host.cpp
     reserve_request.cpp
+    socket_holder.cpp
+    socket_table.cpp
     specs.cpp
     state_file.cpp
     status_json.cpp
@@ -33,7 +35,6 @@ twinpath_library(twinpath_host FOLDER tools
     lun_files.cpp
     lun_spec.cpp
     lun_stores.cpp
-    socket_table.cpp
     target_host.cpp
     target_status_json.cpp
     wind_down.cpp

@@ -6,7 +6,6 @@
 #include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/host/socket_table.hpp"
-#include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -33,20 +32,14 @@ Result<bool> is_own_address(const IpAddress& address) {
 // its RoCE port. So whoever owns that socket gets the keys to the connection. A wildcard socket
 // proves nothing: Soft-RoCE has one for all users.
 Result<void> check_local_user(const std::set<uid_t>& users, const IpAddress& peer) {
-    constexpr size_t kLargestTable = 64 * kMiB;
-    std::string tables;
-    for (const char* path : {"/proc/self/net/udp", "/proc/self/net/udp6"}) {
-        if (const Result<std::string> table = read_file(path, kLargestTable, "")) {
-            tables += *table;
-        }
-    }
-    const std::vector<uid_t> owners = owners_in_socket_table(tables, {peer, emu::kRoceUdpPort});
-    if (owners.empty()) {
+    const std::vector<UdpSocket> sockets =
+        sockets_in_udp_table(read_socket_tables({"udp", "udp6"}), {peer, emu::kRoceUdpPort});
+    if (sockets.empty()) {
         return denied(
             "it is on this host, but /proc/net shows no socket of it; to admit every local user, "
             "add --allow-user any");
     }
-    for (const uid_t owner : owners) {
+    for (const auto& [owner, inode] : sockets) {
         if (owner != 0 && owner != geteuid() && !users.contains(owner)) {
             return denied(fmt::format(
                 "it belongs to another user of this host; to admit it, add --allow-user {}",

@@ -6,11 +6,14 @@
 #include <random>
 
 #include "hca_emu/hca.hpp"
+#include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/link/roce_link.hpp"
 #include "hca_emu/link/shm_link.hpp"
+#include "hca_emu/wire/ip_headers.hpp"
 #include "tools/common/memory_pressure.hpp"
 #include "transport/ibverbs/provider.hpp"
 #include "transport/io/events.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -18,6 +21,7 @@ namespace twinpath::host {
 namespace {
 
 constexpr size_t kMaxHcas = 32;
+constexpr Duration kArrivalInterval = 250ms;
 
 std::string read_pci_id(verbs::Device& device) {
     const auto context = device.um_open_ca({});
@@ -68,7 +72,47 @@ uint64_t fresh_seed() {
     return std::uniform_int_distribution<uint64_t>()(entropy);
 }
 
-Result<HcaSet::Hca> HcaSet::open(const IpAddress& address) {
+Result<void> HcaSet::start(std::span<const IpAddress> addresses) {
+    for (const IpAddress& address : addresses) {
+        TWINPATH_TRY(open(address, Phase::starting));
+    }
+    if (options_.provider != Provider::emulated || options_.link != LinkKind::roce) {
+        return {};
+    }
+    for (const Hca& hca : hcas_) {
+        if (const auto interface = emu::HostInterface::find(hca.address); !interface) {
+            awaited_.push_back(hca.address);
+            if (awaited_.size() == hcas_.size()) {
+                return interface.error();
+            }
+        }
+    }
+    for (const Hca& hca : hcas_) {
+        if (std::ranges::count(awaited_, hca.address) > 0) {
+            log::warning("{} is not an address of this host yet, so {} is down until it is",
+                         hca.address.to_string(), hca.name);
+            look_again_.arm_after(kArrivalInterval);
+        }
+    }
+    return {};
+}
+
+// Only for the log: the link finds its carrier by itself.
+void HcaSet::note_arrivals() {
+    std::erase_if(awaited_, [this](const IpAddress& address) {
+        const auto hca = std::ranges::find(hcas_, address, &Hca::address);
+        if (hca != hcas_.end() && hca->link->has_carrier()) {
+            log::info("{} has come, and {} is up", address.to_string(), hca->name);
+            return true;
+        }
+        return hca == hcas_.end();
+    });
+    if (!awaited_.empty()) {
+        look_again_.arm_after(kArrivalInterval);
+    }
+}
+
+Result<HcaSet::Hca> HcaSet::open(const IpAddress& address, Phase phase) {
     if (const auto found = std::ranges::find(hcas_, address, &Hca::address); found != hcas_.end()) {
         return *found;
     }
@@ -82,7 +126,7 @@ Result<HcaSet::Hca> HcaSet::open(const IpAddress& address) {
         hca.name = fmt::format("hca{}", number);
     }
     if (options_.provider == Provider::emulated) {
-        TWINPATH_TRY(open_emulated(hca));
+        TWINPATH_TRY(open_emulated(hca, phase));
     } else if (options_.capture_file) {
         return Error{Errc::invalid_argument,
                      "--capture sees only emulated HCAs; use tcpdump for a kernel device"};
@@ -94,11 +138,11 @@ Result<HcaSet::Hca> HcaSet::open(const IpAddress& address) {
     return hca;
 }
 
-Result<void> HcaSet::open_emulated(Hca& hca) {
+Result<void> HcaSet::open_emulated(Hca& hca, Phase phase) {
     if (options_.capture_file && !capture_) {
         TWINPATH_ASSIGN(capture_, emu::CaptureFile::create(*options_.capture_file));
     }
-    Result<std::unique_ptr<emu::Link>> wire = open_link(hca.address);
+    Result<std::unique_ptr<emu::Link>> wire = open_link(hca.address, phase);
     TWINPATH_TRY(wire);
     auto link = std::make_unique<emu::FaultyLink>(loop_, *std::move(wire), fresh_seed());
     hca.link = link.get();
@@ -107,9 +151,14 @@ Result<void> HcaSet::open_emulated(Hca& hca) {
     return {};
 }
 
-Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address) {
+Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address, Phase phase) {
     if (options_.link == LinkKind::shm) {
-        return emu::open_shm_link(loop_, {.address = address, .capture = capture_});
+        return take_from_predecessor(
+            phase,
+            [&] { return emu::open_shm_link(loop_, {.address = address, .capture = capture_}); },
+            [&] { return SocketHolder::of_abstract(emu::shm_link_name(address)); },
+            "on the shm link, the address " + address.to_string(),
+            "stop that, or give this HCA an address of its own");
     }
     while (more_threads_.size() + 1 < options_.threads) {
         auto thread = LoopThread::start(fmt::format("twinpath-io-{}", more_threads_.size() + 1));
@@ -117,8 +166,14 @@ Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address) {
         (*thread)->post(tools::mark_thread_as_io_flusher);
         more_threads_.push_back(*std::move(thread));
     }
-    return emu::open_roce_link(
-        loop_, {.address = address, .capture = capture_, .more_threads = more_threads_});
+    const emu::RoceLinkOptions options{.address = address,
+                                       .capture = capture_,
+                                       .more_threads = more_threads_,
+                                       .late_address = phase == Phase::starting
+                                                           ? emu::LateAddress::awaited
+                                                           : emu::LateAddress::refused};
+    return take_udp_port(phase, {address, emu::kRoceUdpPort},
+                         [&] { return emu::open_roce_link(loop_, options); });
 }
 
 void HcaSet::close(std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include "hca_emu/link/capture_file.hpp"
 #include "hca_emu/link/faulty_link.hpp"
+#include "tools/host/socket_holder.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/loop_thread.hpp"
 
@@ -35,10 +36,16 @@ public:
         emu::FaultyLink* link = nullptr;  // the device's; null for a kernel device
     };
 
-    HcaSet(EventLoop& loop, HcaSetOptions options) : loop_(loop), options_(std::move(options)) {}
+    HcaSet(EventLoop& loop, HcaSetOptions options)
+        : loop_(loop),
+          options_(std::move(options)),
+          look_again_(loop, [this] { note_arrivals(); }) {}
 
     // The HCA that has this address, opened if need be under the lowest free name.
-    Result<Hca> open(const IpAddress& address);
+    Result<Hca> open(const IpAddress& address) { return open(address, Phase::running); }
+    // Opens those that a process starts with. It waits for a killed process to let go of them. An
+    // emulated HCA whose address is not on the host yet is down until it is, but one must be there.
+    Result<void> start(std::span<const IpAddress> addresses);
     void close(std::string_view name);
 
     const std::vector<Hca>& all() const { return hcas_; }
@@ -47,14 +54,18 @@ public:
     Result<void> apply_fault(std::span<const std::string> words);
 
 private:
-    Result<void> open_emulated(Hca& hca);
-    Result<std::unique_ptr<emu::Link>> open_link(const IpAddress& address);
+    Result<Hca> open(const IpAddress& address, Phase phase);
+    void note_arrivals();
+    Result<void> open_emulated(Hca& hca, Phase phase);
+    Result<std::unique_ptr<emu::Link>> open_link(const IpAddress& address, Phase phase);
 
     EventLoop& loop_;
     HcaSetOptions options_;
     std::shared_ptr<emu::CaptureFile> capture_;
     std::vector<std::unique_ptr<LoopThread>> more_threads_;  // outlive the links
     std::vector<Hca> hcas_;
+    std::vector<IpAddress> awaited_;
+    Timer look_again_;
 };
 
 }  // namespace twinpath::host

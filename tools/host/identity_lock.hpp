@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tools/host/socket_holder.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/srp/login.hpp"
 
@@ -7,6 +8,6 @@ namespace twinpath::host {
 
 // A login ends any other under the same initiator port ID, so the ID is claimed first. The claim
 // holds against every user in this network namespace, for as long as the descriptor is open.
-Result<FileDescriptor> claim_initiator_id(const srp::PortId& id);
+Result<FileDescriptor> claim_initiator_id(const srp::PortId& id, Phase phase);
 
 }  // namespace twinpath::host

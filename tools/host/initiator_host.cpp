@@ -22,6 +22,7 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
                                                              const InitiatorOptions& options) {
     std::unique_ptr<InitiatorHost> host(new InitiatorHost(loop, options.hcas));
     host->logs_in_ = options.logs_in;
+    TWINPATH_TRY(host->start_hcas(options.paths));
     if (options.state_directory) {
         TWINPATH_ASSIGN(host->ledger_, FileLedger::open(*options.state_directory));
     }
@@ -33,7 +34,7 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
                                                               multipath, host->ledger_.get()));
     host->finder_.emplace(loop, host->discovery_, *host->multipath_);
     for (const PathSpec& path : options.paths) {
-        TWINPATH_TRY(host->add_path(path));
+        TWINPATH_TRY(host->open_path(path));
     }
     return host;
 }
@@ -41,42 +42,59 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
 InitiatorHost::InitiatorHost(EventLoop& loop, const HcaSetOptions& options)
     : loop_(loop), hcas_(loop, options), discovery_(loop, tree_) {}
 
+// The ledger passes over what a process still holds, so it is read only after this has waited for a
+// killed predecessor to go.
+Result<void> InitiatorHost::start_hcas(std::span<const PathSpec> paths) {
+    std::vector<IpAddress> addresses;
+    std::ranges::transform(paths, std::back_inserter(addresses), &PathSpec::local);
+    TWINPATH_TRY(hcas_.start(addresses));
+    for (const PathSpec& path : logs_in_ ? paths : std::span<const PathSpec>()) {
+        const auto hca = std::ranges::find(hcas_.all(), path.local, &HcaSet::Hca::address);
+        const srp::PortId id = path.settings.initiator_id.value_or(
+            initiator::default_initiator_id(hca->device->attributes().ca_guid, path.portal));
+        TWINPATH_TRY(claim_initiator_id(id, Phase::starting));
+    }
+    return {};
+}
+
 Result<void> InitiatorHost::add_path(const PathSpec& path) {
-    const auto add = [&]() -> Result<void> {
-        const Result<HcaSet::Hca> hca = hcas_.open(path.local);
-        TWINPATH_TRY(hca);
-        for (const initiator::PortalStatus& other : discovery_.portals()) {
-            if (other.hca == hca->name && other.portal == path.portal) {
-                return Error{Errc::in_use,
-                             fmt::format("there is a path {} already; give each once",
-                                         initiator::path_id(other.hca, other.portal))};
-            }
-            // Each login would end the other's.
-            if (initiator_id(other.hca, other.portal) == path.settings.initiator_id) {
-                return Error{Errc::invalid_argument,
-                             "two paths have the same initiator port ID; give each its own"};
-            }
-        }
-        std::shared_ptr<verbs::HcaNode> node = tree_.find_hca(hca->name);
-        if (!node) {
-            TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
-        }
-        const std::string id = initiator::path_id(hca->name, path.portal);
-        mpio::PathSettings settings = path.settings;
-        settings.place = paths_added_++;
-        multipath_->set_path_settings(id, settings);
-        std::vector<FileDescriptor> claims(logs_in_ ? multipath_->options().channels : 0);
-        for (uint32_t channel = 0; channel < claims.size(); ++channel) {
-            TWINPATH_ASSIGN(claims[channel], claim_initiator_id(initiator::initiator_id_of_channel(
-                                                 initiator_id(hca->name, path.portal), channel)));
-        }
-        TWINPATH_TRY(discovery_.add_portal(node, path.portal, path.target_id));
-        identity_claims_[id] = std::move(claims);
-        return {};
-    };
-    Result<void> added = add();
+    Result<void> added = open_path(path);
     close_unused_hcas();
     return added;
+}
+
+Result<void> InitiatorHost::open_path(const PathSpec& path) {
+    const Result<HcaSet::Hca> hca = hcas_.open(path.local);
+    TWINPATH_TRY(hca);
+    for (const initiator::PortalStatus& other : discovery_.portals()) {
+        if (other.hca == hca->name && other.portal == path.portal) {
+            return Error{Errc::in_use, fmt::format("there is a path {} already; give each once",
+                                                   initiator::path_id(other.hca, other.portal))};
+        }
+        // Each login would end the other's.
+        if (initiator_id(other.hca, other.portal) == path.settings.initiator_id) {
+            return Error{Errc::invalid_argument,
+                         "two paths have the same initiator port ID; give each its own"};
+        }
+    }
+    std::shared_ptr<verbs::HcaNode> node = tree_.find_hca(hca->name);
+    if (!node) {
+        TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
+    }
+    const std::string id = initiator::path_id(hca->name, path.portal);
+    mpio::PathSettings settings = path.settings;
+    settings.place = paths_added_++;
+    multipath_->set_path_settings(id, settings);
+    std::vector<FileDescriptor> claims(logs_in_ ? multipath_->options().channels : 0);
+    for (uint32_t channel = 0; channel < claims.size(); ++channel) {
+        TWINPATH_ASSIGN(claims[channel],
+                        claim_initiator_id(initiator::initiator_id_of_channel(
+                                               initiator_id(hca->name, path.portal), channel),
+                                           Phase::running));
+    }
+    TWINPATH_TRY(discovery_.add_portal(node, path.portal, path.target_id));
+    identity_claims_[id] = std::move(claims);
+    return {};
 }
 
 Result<std::vector<initiator::PortalStatus>> InitiatorHost::portals_named(

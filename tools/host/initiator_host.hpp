@@ -46,6 +46,8 @@ public:
 private:
     InitiatorHost(EventLoop& loop, const HcaSetOptions& options);
 
+    Result<void> start_hcas(std::span<const PathSpec> paths);
+    Result<void> open_path(const PathSpec& path);
     void close_unused_hcas();
     Result<void> handle_path(std::span<const std::string> words);
     std::string path_named(const std::string& name) const;

@@ -31,15 +31,15 @@ Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
         target.guid = guid_for({options.addresses.front(), options.service_port});
     }
     target.instance = fresh_seed() | 1;
+    // First, so that a killed predecessor has gone, and an address in use leaves no new file
+    // behind.
+    TWINPATH_TRY(host->hcas_.start(options.addresses));
     TWINPATH_ASSIGN(target.cache_incarnation, host->stores_.cache_incarnation(options.luns));
     options.admission.apply(options.hcas, target);
     TWINPATH_ASSIGN(host->target_, target::Target::create(loop, target));
-    // Ports first, so that an address in use leaves no new file behind. Nobody is answered until
-    // the loop runs.
-    for (const IpAddress& address : options.addresses) {
-        const Result<HcaSet::Hca> hca = host->hcas_.open(address);
-        TWINPATH_TRY(hca);
-        TWINPATH_TRY(host->target_->add_port(hca->device, options.service_port));
+    // Nobody is answered until the loop runs.
+    for (const HcaSet::Hca& hca : host->hcas_.all()) {
+        TWINPATH_TRY(host->target_->add_port(hca.device, options.service_port));
     }
     for (uint32_t number = 0; number < options.luns.size(); ++number) {
         TWINPATH_TRY(host->add_lun(number, options.luns[number]));

@@ -136,7 +136,7 @@ TEST_F(RoceLinkTest, UnusableAddressesGetPlainMessages) {
     const auto open_at = [&](const IpAddress& address) {
         return emu::open_roce_link(*loop, {address});
     };
-    EXPECT_TRUE(fails_with(open_at(a), Errc::in_use, "rdma_rxe"));
+    EXPECT_TRUE(fails_with(open_at(a), Errc::in_use, "an address of its own"));
     for (const char* address : {"203.0.113.77", "2001:db8::77", "127.255.255.255"}) {
         EXPECT_TRUE(fails_with(open_at(ip(address)), Errc::not_found, "not an address of this"));
     }

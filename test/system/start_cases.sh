@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154  # run and support.sh set the variables
+# Starting beside what others hold, and before the network is complete.
+
+# Leaves in $inside the command that enters a new network namespace, which has only loopback.
+make_namespace() {
+    need_root
+    unshare --net true || skip "it needs network namespaces"
+    serve namespace unshare --net sh -c 'ip link set lo up && echo ready && exec sleep 120'
+    inside=(nsenter "--net=/proc/$served/ns/net")
+}
+
+serve_inside() {
+    serve "$1" "${inside[@]}" twinpath "$@" --control "$work/$1.control" --state-dir state 2>"$1.log"
+}
+
+a_living_holder_is_named() {
+    start_both
+    refuses 1 "UDP port 4791 of $net.21 is in use by process $target_pid (twinpath)" \
+        twinpath target --listen "$net.21" --lun mem:1M
+    refuses 1 "in use by process $attach_pid (twinpath)" twinpath discover "${both_paths[@]}"
+    refuses 1 "in use by process $target_pid (twinpath)" twinpath path add "$net.22,$net.21"
+    refuses 1 "in use by process $target_pid (twinpath)" \
+        twinpath target --listen "$net.23" --lun mem:1M --control target.control
+    twinpath doctor "${both_paths[@]}" >findings || true
+    grep "process $attach_pid" findings
+    serve shm twinpath target --link shm --listen "$net.21" --lun mem:1M --control shm.control
+    refuses 1 "in use by process $served (twinpath)" twinpath target --link shm --listen "$net.21" --lun mem:1M
+}
+run_case a_living_holder_is_named
+
+a_port_that_outlasts_its_process_is_waited_for() {
+    need_root
+    prepare
+    local blind=(unshare --pid --fork --kill-child --mount-proc)
+    "${blind[@]}" true || skip "it needs PID namespaces"
+    # A holder that cannot be seen is like the io_uring of a process that has gone.
+    serve holder timeout 1 twinpath target --listen "$net.21" --lun mem:1M --control holder.control
+    "${blind[@]}" twinpath hca --address "$net.21"
+    start_target --lun mem:1M
+    refuses 1 "a process that this one cannot see" "${blind[@]}" twinpath hca --address "$net.21"
+}
+run_case a_port_that_outlasts_its_process_is_waited_for
+
+a_restart_need_not_wait_for_the_kill() {
+    local link
+    prepare
+    for link in roce shm; do
+        start_target --lun mem:64M --link "$link"
+        start_attach "${both_paths[@]}" --link "$link"
+        for _ in 1 2 3; do
+            kill -KILL "$target_pid" "$attach_pid"
+            start_target --lun mem:64M --link "$link"
+            start_attach "${both_paths[@]}" --link "$link"
+        done
+        end_process "$attach_pid"
+        end_process "$target_pid"
+    done
+}
+run_case a_restart_need_not_wait_for_the_kill
+
+late_addresses_join_under_their_own_names() {
+    prepare
+    make_namespace
+    serve_inside target --listen 10.9.1.2 --listen fd09::2 --listen "$net.21" --lun mem:8M
+    serve_inside attach --path 10.9.1.1,10.9.1.2 --path fd09::1,fd09::2 --path "$net.11,$net.21" --nbd nbd --threads 2
+    grep "10.9.1.2 is not an address of this host yet, so hca0 is down" target.log
+    grep "fd09::1 is not an address of this host yet, so hca1 is down" attach.log
+    expect_status '[.disks[0].paths[] | select(.state == "active").hca] | unique == ["hca2"]'
+    disk_io -c 'write -P 7 0 1M'
+    local address
+    for address in 10.9.1.1 10.9.1.2 fd09::1 fd09::2; do
+        "${inside[@]}" ip address add "$address" dev lo
+    done
+    await_status '[.disks[0].paths[].state] == [range(6) | "active"]'
+    twinpath path fail hca2
+    disk_io -c 'read -P 7 0 1M'
+    wait_until 5 grep "10.9.1.2 has come" target.log
+}
+run_case late_addresses_join_under_their_own_names
+
+a_path_without_its_address_may_hide_the_default_disk() {
+    prepare
+    make_namespace
+    serve_inside target --listen "$net.21" --lun mem:8M
+    refuses 1 "path hca0/10.9.1.2:5555 does not answer" "${inside[@]}" twinpath attach --path 10.9.1.1,10.9.1.2 \
+        --path "$net.11,$net.21" --nbd nbd --state-dir state --connect-timeout 1s --run true
+}
+run_case a_path_without_its_address_may_hide_the_default_disk
+
+addresses_that_cannot_serve_are_refused() {
+    prepare
+    make_namespace
+    local target=("${inside[@]}" twinpath target --lun mem:1M) address
+    refuses 1 "10.9.1.2 is not an address of this host" "${target[@]}" --listen 10.9.1.2
+    refuses 1 "is not an address of this host" "${inside[@]}" twinpath attach --path 10.9.1.1,10.9.1.2 --nbd nbd \
+        --state-dir state
+    for address in 127.255.255.255 255.255.255.255 0.1.2.3 fe80::1; do
+        refuses 1 "$address is not" "${target[@]}" --listen "$net.21" --listen "$address"
+    done
+    refuses 2 multicast "${target[@]}" --listen "$net.21" --listen 224.0.0.1
+    refuses 2 wildcard "${target[@]}" --listen "$net.21" --listen 0.0.0.0
+}
+run_case addresses_that_cannot_serve_are_refused
