@@ -3,6 +3,7 @@ twinpath_library(twinpath_initiator FOLDER initiator
     discovery/controller_query.cpp
     discovery/discovery.cpp
     lun_scan.cpp
+    lun_watch.cpp
     path.cpp
     scsi/commands.cpp
     scsi/lba_status.cpp

@@ -42,6 +42,8 @@ public:
     Bytes data;
     // Immediate data needs no key of ours, so revoking the key does not stop the write.
     bool allow_immediate_data = false;
+    // It comes of no caller's request, so its data does not count among the DMA mappings.
+    bool is_polling = false;
     uint32_t pad_message_to = 0;
 
 protected:

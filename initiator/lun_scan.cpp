@@ -7,12 +7,11 @@
 namespace twinpath::initiator {
 namespace {
 
-constexpr uint32_t kLunListSize = 8 + 8 * kMaxLunsPerTarget;
+constexpr uint32_t kLunListSize = lun_list_size(kMaxLunsPerTarget);
 constexpr uint16_t kInquirySize = 36;
 // Linux sends the whole buffer however short the reply, and this much fits any usual link.
 constexpr uint16_t kPageSize = 1024;
 constexpr uint8_t kModeSize = 192;
-constexpr uint32_t kCapacitySize = 32;
 constexpr uint32_t kLargestMtu = to_underlying(verbs::Mtu::b4096);
 
 constexpr unsigned kMaxAttempts = 20;
@@ -149,7 +148,8 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
             if (step_ == Step::list_luns && reply.size() == kPageSize) {
                 return Step::list_many_luns;
             }
-            luns_left_ = scsi::parse_lun_list(reply);
+            found_.lun_count = scsi::parse_lun_count(reply);
+            luns_left_ = found_.listed = scsi::parse_lun_list(reply);
             std::ranges::reverse(luns_left_);
             return next_lun();
         case Step::inquiry:

@@ -8,9 +8,18 @@
 namespace twinpath::initiator {
 
 constexpr size_t kMaxLunsPerTarget = 1024;
+constexpr uint32_t kCapacitySize = 32;
+
+// Of the reply to REPORT LUNS.
+constexpr uint32_t lun_list_size(size_t luns) {
+    return static_cast<uint32_t>(8 + 8 * luns);
+}
 
 // What one scan found.
 struct Inventory {
+    // How many the target has, and the first kMaxLunsPerTarget of them, disks or not.
+    size_t lun_count = 0;
+    std::vector<srp::Lun> listed;
     std::vector<scsi::LunInfo> luns;
     // Listed, but busy or failing. They are left out so that they cannot keep the others from the
     // path.

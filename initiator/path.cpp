@@ -143,6 +143,12 @@ void Path::finish_scan(Result<Inventory> inventory) {
         state_ = PathState::active;
         active_since_ = scheduler_.now();
         last_error_.reset();
+        watch_ = std::make_unique<LunWatch>(scheduler_, *session_, inventory_, [this] {
+            // A scan that is under way may be what it takes; if not, the next round tells.
+            if (!is_scanning_) {
+                rescan();
+            }
+        });
     }
     inventory_ = *std::move(inventory);
     if (!inventory_.unread_luns.empty()) {
@@ -270,6 +276,7 @@ void Path::go_down(PathState next, const Error& reason) {
         session_->abandon();
     }
     scan_.reset();
+    watch_.reset();
     session_.reset();
     wwids_to_activate_.clear();
     start_scan_.cancel();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "initiator/lun_scan.hpp"
+#include "initiator/lun_watch.hpp"
 #include "transport/verbs/device_tree.hpp"
 
 namespace twinpath::initiator {
@@ -129,6 +129,7 @@ private:
 
     std::unique_ptr<Session> session_;
     std::unique_ptr<LunScan> scan_;
+    std::unique_ptr<LunWatch> watch_;  // while active
     bool is_scanning_ = false;
     bool scan_again_ = false;
     bool luns_in_doubt_ = false;

@@ -133,11 +133,17 @@ Result<void> Session::describe_data(const Command& command, Slot& slot, srp::Dat
     const Flags<verbs::Access> access =
         is_out ? verbs::Access::remote_read
                : Flags{verbs::Access::local_write, verbs::Access::remote_write};
-    Result<verbs::DmaMapping> mapping = dma_.map(
-        command.data, is_out ? verbs::DmaDirection::to_device : verbs::DmaDirection::from_device);
-    TWINPATH_TRY(mapping);
-    TWINPATH_ASSIGN(slot.region, channel_->protection_domain().fast_register(*mapping, access));
-    slot.mapping = *std::move(mapping);
+    verbs::ProtectionDomain& domain = channel_->protection_domain();
+    if (command.is_polling) [[unlikely]] {
+        TWINPATH_ASSIGN(slot.region, domain.register_memory(command.data, access));
+    } else {
+        Result<verbs::DmaMapping> mapping =
+            dma_.map(command.data,
+                     is_out ? verbs::DmaDirection::to_device : verbs::DmaDirection::from_device);
+        TWINPATH_TRY(mapping);
+        TWINPATH_ASSIGN(slot.region, domain.fast_register(*mapping, access));
+        slot.mapping = *std::move(mapping);
+    }
 
     const bool splits = options_.max_segment != 0 && length <= max_transfer();
     const size_t segment = splits ? options_.max_segment : length;

@@ -200,6 +200,14 @@ Result<void> Multipath::on_scanned(initiator::Path& path) {
     if (std::ranges::count(path.luns(), 0, &scsi::LunInfo::blocks) > 0) {
         capacity_poll_.arm_by(scheduler_.now() + kCapacityPollInterval);
     }
+    if (const size_t count = path.inventory().lun_count;
+        count > initiator::kMaxLunsPerTarget &&
+        crowded_targets_.insert(path.login().nexus.target.guid).second) {
+        log::warning(
+            "the target at {} has {} LUNs, and only the first {} are used; serve the others from "
+            "another target",
+            path.portal().to_string(), count, initiator::kMaxLunsPerTarget);
+    }
     health_.note_scanned(monitored(path));
     for (const auto& disk : disks_) {
         disk->take_scan(monitored(path));
@@ -234,9 +242,17 @@ bool Multipath::has_disk_for(const scsi::LunInfo& lun) const {
 
 void Multipath::add_disks_of(const initiator::Path& path) {
     for (const scsi::LunInfo& lun : path.luns()) {
-        if (options_.defers_disks || lun.blocks == 0 || disks_.size() == kMaxDisks ||
-            has_disk_for(lun)) {
+        if (options_.defers_disks || lun.blocks == 0 || has_disk_for(lun)) {
             continue;
+        }
+        if (disks_.size() == kMaxDisks) {
+            if (!std::exchange(has_left_out_disks_, true)) {
+                log::warning(
+                    "there are more than {} disks, so {} and any further ones are left out; use "
+                    "another attach for some of the targets",
+                    kMaxDisks, lun.wwid);
+            }
+            return;
         }
         std::string name = lun.wwid;
         if (lun.shares_wwid || find_disk(name) != nullptr) {

@@ -74,6 +74,9 @@ private:
     Relogins relogins_;
     std::vector<std::unique_ptr<Disk>> disks_;
     size_t next_disk_served_ = 0;
+    // So that each limit is told of once.
+    std::set<verbs::Guid> crowded_targets_;
+    bool has_left_out_disks_ = false;
     Timer capacity_poll_;
     std::function<void(Disk&)> on_disk_added_;
     std::unique_ptr<verbs::PnpSubscription> subscription_;  // null once shut down

@@ -128,6 +128,10 @@ std::vector<srp::Lun> parse_lun_list(ConstBytes data) {
     return luns;
 }
 
+size_t parse_lun_count(ConstBytes data) {
+    return load<Be32>(data).value_or(Be32{}).get() / sizeof(Be64);
+}
+
 void parse_inquiry(ConstBytes data, LunInfo& info) {
     if (const auto inquiry = load<StandardInquiry>(data)) {
         info.is_disk = inquiry->qualifier_and_type == 0;

@@ -65,6 +65,7 @@ struct NodeInfo {
 
 // Each takes the bytes that a command returned, and leaves alone what they do not cover.
 std::vector<srp::Lun> parse_lun_list(ConstBytes data);
+size_t parse_lun_count(ConstBytes data);  // also of those that did not fit
 void parse_inquiry(ConstBytes data, LunInfo& info);
 void parse_identification(ConstBytes data, LunInfo& info);
 void parse_capacity(ConstBytes data, LunInfo& info);

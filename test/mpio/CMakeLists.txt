@@ -8,6 +8,7 @@ twinpath_test(mpio_test
     fencing_test.cpp
     io_test.cpp
     ledger_test.cpp
+    lun_watch_test.cpp
     membership_test.cpp
     reservations_test.cpp
     retry_test.cpp
