@@ -191,6 +191,8 @@ void run_scsi_initiator(ConstBytes input) {
     check(info.blocks == 0 ||
               (std::has_single_bit(info.block_size) && info.blocks <= INT64_MAX / info.block_size),
           "a disk's size can be counted in bytes");
+    check(scsi::parse_lun_count(input) >= scsi::parse_lun_list(input).size(),
+          "every listed LUN is counted");
     for (const srp::Lun lun : scsi::parse_lun_list(input)) {
         const std::optional<uint32_t> number = srp::number_of(lun);
         check(!number || srp::number_of(srp::lun_from_number(*number)) == number,

@@ -8,6 +8,7 @@
 #include "hca_emu/link/link_fault.hpp"
 #include "test/fuzz/fuzzer.hpp"
 #include "tools/cli/configuration.hpp"
+#include "tools/host/claimant.hpp"
 #include "tools/host/control_protocol.hpp"
 #include "tools/host/lun_files.hpp"
 #include "tools/host/lun_spec.hpp"
@@ -210,6 +211,10 @@ void run_state(ConstBytes input) {
     if (accepts(entry)) {
         const auto again = host::parse_state_file(host::state_file_text(*entry), "file");
         check(again && *again == *entry, "a state file reads back the same");
+    }
+    if (const auto claimant = host::Claimant::parse(as_text(input))) {
+        check(host::Claimant::parse(claimant->text()) == claimant,
+              "a claimant reads back the same");
     }
     if (const auto image = host::parse_image_record(as_text(input)); accepts(image)) {
         const auto again = host::parse_image_record(host::text_of(*image));

@@ -102,3 +102,63 @@ addresses_that_cannot_serve_are_refused() {
     refuses 2 wildcard "${target[@]}" --listen "$net.21" --listen 0.0.0.0
 }
 run_case addresses_that_cannot_serve_are_refused
+
+the_targets_address_is_enough() {
+    prepare
+    start_target --lun mem:8M
+    twinpath discover --path "$net.21:5555"
+    twinpath doctor --path "$net.21" >findings || true
+    grep "logged in" findings
+    printf '[target one]\npath = %s\npriority = 1\n' "$net.21" >attach.conf
+    start_attach --config attach.conf
+    twinpath path add "$net.22,weight=2"
+    await_status '[.disks[0].paths[] | select(.logins == 1).hca] == ["hca0", "hca1"]'
+    twinpath path remove "$net.21"
+    disk_io -c 'write 0 4k'
+    expect_status '[.disks[0].paths[].hca] == ["hca1"]'
+}
+run_case the_targets_address_is_enough
+
+# Leaves $inside as the initiator's host, with a target on another at 10.9.1.2 and 10.9.2.2. Of the
+# initiator's addresses only 10.9.2.1 is there.
+start_far_target() {
+    make_namespace
+    local target_side=("${inside[@]}") number
+    for number in 1 2; do
+        "${target_side[@]}" ip link add "far$number" type veth peer name "near$number"
+        "${target_side[@]}" ip address add "10.9.$number.2/24" dev "far$number"
+        "${target_side[@]}" ip link set "far$number" up
+    done
+    serve_inside target --listen 10.9.1.2 --listen 10.9.2.2 --lun mem:8M --allow any
+    make_namespace
+    for number in 1 2; do
+        "${target_side[@]}" ip link set "near$number" netns "$served"
+        "${inside[@]}" ip link set "near$number" up
+    done
+    "${inside[@]}" ip address add 10.9.2.1/24 dev near2
+}
+
+a_path_waits_for_its_route() {
+    prepare
+    start_far_target
+    refuses 1 "no route to 10.9.1.2" "${inside[@]}" twinpath attach --path 10.9.1.2 --nbd nbd --state-dir state
+    serve_inside attach --path 10.9.1.2 --path 10.9.2.2 --nbd nbd
+    expect_status '[.disks[0].paths[] | [.hca, .state]] == [["hca0", "connecting"], ["hca1", "active"]]'
+    "${inside[@]}" ip address add 10.9.1.1/24 dev near1
+    await_status '[.disks[0].paths[] | [.id, .state]] == [["hca0/10.9.1.2:5555", "active"], ["hca1/10.9.2.2:5555", "active"]]'
+    # With all routes there, the key is still made from the path that it was made from before.
+    end_process "$served"
+    serve_inside attach --path 10.9.1.2 --path 10.9.2.2 --nbd nbd
+    json_is '.local == "10.9.2.1"' state/*.claimant
+}
+run_case a_path_waits_for_its_route
+
+a_path_leaves_a_default_route_that_leads_nowhere() {
+    prepare
+    start_far_target
+    "${inside[@]}" ip route add default via 10.9.2.99
+    serve_inside attach --path 10.9.2.2 --path 10.9.1.2 --nbd nbd
+    "${inside[@]}" ip address add 10.9.1.1/24 dev near1
+    await_status '[.disks[0].paths[] | [.hca, .state]] == [["hca0", "active"], ["hca1", "active"]]'
+}
+run_case a_path_leaves_a_default_route_that_leads_nowhere

@@ -29,7 +29,7 @@ wrong_usage_is_named() {
     refuses 2 "--lun" twinpath lab --lun mem:lots
     refuses 2 "--mount" twinpath lab --mkfs ext4
     refuses 2 "--listen" twinpath target --lun mem:1M
-    refuses 2 "LOCAL_IP,TARGET_IP" twinpath attach --path 127.0.0.1 --nbd nbd
+    refuses 2 "address" twinpath attach --path 127.0.0.1, --nbd nbd
     refuses 2 "IPv4 and an IPv6" twinpath attach --path 127.0.0.1,::1 --nbd nbd
     refuses 2 "--nbd" twinpath attach "${both_paths[@]}"
 }

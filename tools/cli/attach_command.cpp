@@ -23,8 +23,11 @@ Result<int> run_attach(const Arguments& arguments) {
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
     std::set<IpAddress> hcas;
-    for (const host::PathSpec& path : *paths) {
-        hcas.insert(path.local);
+    host::follow_routes(options->initiator.paths, (*foreground)->hca_options());
+    for (const host::PathSpec& path : options->initiator.paths) {
+        if (!path.lacks_route()) {
+            hcas.insert(path.local);
+        }
     }
     options->experiment.target.control_path = arguments.value("target-control");
     TWINPATH_TRY(fit_scenario(
@@ -44,7 +47,7 @@ Command attach_command() {
         control_option()};
     return {.name = "attach",
             .summary = "Attach a target's disks through one or more paths",
-            .usage = "--path LOCAL_IP,TARGET_IP... --nbd SOCKET|--block|--mount DIR [OPTION]...",
+            .usage = "--path [LOCAL_IP,]TARGET_IP... --nbd SOCKET|--block|--mount DIR [OPTION]...",
             .example =
                 "twinpath attach --path 127.0.0.11,127.0.0.12 --path 127.0.1.11,127.0.1.12 "
                 "--nbd disk.sock",

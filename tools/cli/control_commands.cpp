@@ -101,9 +101,9 @@ Command path_command() {
     return {
         .name = "path",
         .summary = "Add, remove, fail or tune a path",
-        .usage = "add LOCAL_IP,TARGET_IP[:PORT] | remove|fail|reinstate PATH | set PATH KEY=N...",
+        .usage = "add [LOCAL_IP,]TARGET_IP[:PORT] | remove|fail|reinstate PATH | set PATH KEY=N...",
         .details =
-            "PATH is an ID from status, an HCA's name, or LOCAL_IP,TARGET_IP. An HCA comes "
+            "PATH is an ID from status, an HCA's name, or [LOCAL_IP,]TARGET_IP. An HCA comes "
             "with its\nfirst path and goes with its last. KEY is priority or weight.",
         .example = "twinpath path fail hca0"};
 }

@@ -63,7 +63,7 @@ Command discover_command() {
     return {
         .name = "discover",
         .summary = "List a target's controllers and LUNs",
-        .usage = "--path LOCAL_IP,TARGET_IP... [OPTION]...",
+        .usage = "--path [LOCAL_IP,]TARGET_IP... [OPTION]...",
         .details = "It logs in as attach would. For paths that are attached, use status instead.",
         .example = "twinpath discover --path 127.0.0.11,127.0.0.12",
         .options = path_options() + own + connection_options() + Foreground::options(),

@@ -44,7 +44,14 @@ Finding mtu_finding(const std::string& name, uint32_t works, std::optional<uint3
 
 // Logs in through this path alone, as discover does.
 std::vector<Finding> check_path(Foreground& foreground, host::InitiatorOptions options,
-                                const host::PathSpec& path, Duration timeout) {
+                                host::PathSpec path, Duration timeout) {
+    if (path.follows_route) {
+        const Result<IpAddress> local = host::local_address_for(path.portal.address, options.hcas);
+        if (!local) {
+            return {Finding::of("path " + path.portal.to_string(), Health::failure, local.error())};
+        }
+        path.local = *local;
+    }
     const std::string name = path.local.to_string() + "," + path.portal.to_string();
     const auto failure = [&](const Error& error) -> std::vector<Finding> {
         if (error.code == Errc::in_use) {
@@ -94,7 +101,7 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
     if (!arguments.has("path")) {
         return std::vector<Finding>{
             {"paths", Health::skipped, "MTU and reachability were not tried",
-             "give --path LOCAL_IP,TARGET_IP, or --config with attach's file"}};
+             "give --path [LOCAL_IP,]TARGET_IP, or --config with attach's file"}};
     }
     const Result<std::vector<host::PathSpec>> paths = read_paths(arguments);
     TWINPATH_TRY(paths);
@@ -143,7 +150,7 @@ Command doctor_command() {
                       {"json", "", "print JSON"}};
     return {.name = "doctor",
             .summary = "Check this machine and its paths, and say what to mend",
-            .usage = "[--path LOCAL_IP,TARGET_IP]... [OPTION]...",
+            .usage = "[--path [LOCAL_IP,]TARGET_IP]... [OPTION]...",
             .details =
                 "It logs in through each path, and writes nothing. The exit status is 1 if a check "
                 "fails.",

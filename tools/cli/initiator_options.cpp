@@ -38,8 +38,9 @@ Result<std::optional<Duration>> parse_failback(std::string_view text) {
 }  // namespace
 
 Options path_options() {
-    return {{"path", "LOCAL_IP,TARGET_IP[:PORT]...",
-             "a path; each local address is an HCA. May be followed by ,priority=N ,weight=N "
+    return {{"path", "[LOCAL_IP,]TARGET_IP[:PORT]...",
+             "a path; each local address is an HCA, by default the route's. May be followed by "
+             ",priority=N ,weight=N "
              ",initiator-id=ID or ,target-id=ID"},
             {"target-id", "ID", "the target's port ID or GUID, instead of asking for it"},
             {"initiator-id", "ID...", "our port IDs, one for each --path in order"}};
@@ -54,7 +55,7 @@ Result<std::vector<host::PathSpec>> read_paths(const Arguments& arguments) {
         paths.push_back(path);
     }));
     if (paths.empty() || paths.size() > kMaxPaths) {
-        return wrong_usage("give --path LOCAL_IP,TARGET_IP, up to 256 times");
+        return wrong_usage("give --path [LOCAL_IP,]TARGET_IP, up to 256 times");
     }
     if (arguments.has("initiator-id") && arguments.values("initiator-id").size() != paths.size()) {
         return wrong_usage("give --initiator-id once for each --path, or not at all");

@@ -102,7 +102,7 @@ Result<Settings> Settings::read(const OptionValues& values) {
     const Result<cli::Arguments> arguments = engine_command().parse(command_line(values));
     TWINPATH_TRY(arguments);
     if (!arguments->has("path")) {
-        return cli::wrong_usage("give paths=\"LOCAL_IP,TARGET_IP ...\" after ioengine");
+        return cli::wrong_usage("give paths=\"[LOCAL_IP,]TARGET_IP ...\" after ioengine");
     }
     Settings settings{.control_path = arguments->value("control"),
                       .disk = arguments->value("disk"),
@@ -111,6 +111,8 @@ Result<Settings> Settings::read(const OptionValues& values) {
     TWINPATH_ASSIGN(settings.initiator.paths, cli::read_paths(*arguments));
     TWINPATH_ASSIGN(settings.initiator.multipath, cli::read_tuning(*arguments));
     TWINPATH_ASSIGN(settings.initiator.hcas, cli::read_hca_options(*arguments));
+    // Jobs are compared by their local addresses.
+    host::follow_routes(settings.initiator.paths, settings.initiator.hcas);
     TWINPATH_ASSIGN(settings.connect_timeout, cli::read_connect_timeout(*arguments));
     TWINPATH_ASSIGN(settings.log_level, cli::read_log_level(*arguments, settings.log_level));
     const std::optional<std::string> state_dir = arguments->value("state-dir");
@@ -144,6 +146,7 @@ Result<Settings> Settings::moved_clear_of(std::span<const Settings* const> other
     Settings moved = *this;
     for (uint32_t step = 0; step < kSecondOctet / kSecondOctetStep; ++step) {
         for (host::PathSpec& path : moved.initiator.paths) {
+            path.follows_route = false;
             path.local = next_loopback_network(path.local);
         }
         if (std::ranges::none_of(moved.initiator.paths, is_taken)) {

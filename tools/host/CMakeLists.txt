@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.11 REQUIRED GLOBAL)
 # All that a program needs to use a disk itself, with no target and no front end.
 twinpath_library(twinpath_initiator_host FOLDER tools
   SOURCES
+    claimant.cpp
     control.cpp
     control_protocol.cpp
     directories.cpp
@@ -14,6 +15,8 @@ twinpath_library(twinpath_initiator_host FOLDER tools
     identity_lock.cpp
     initiator_host.cpp
     reserve_request.cpp
+    route_follower.cpp
+    routes.cpp
     socket_holder.cpp
     socket_table.cpp
     specs.cpp

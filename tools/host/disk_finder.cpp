@@ -99,7 +99,7 @@ Result<void> DiskFinder::wait(const std::function<Result<void>()>& look, Duratio
 
 std::vector<DiskFinder::PathProblem> DiskFinder::path_problems() const {
     std::vector<PathProblem> problems;
-    for (const initiator::PortalStatus& portal : discovery_.portals()) {
+    for (const initiator::PortalStatus& portal : portals_()) {
         if (!portal.has_controllers) {
             const Error silence{Errc::timed_out, "no answer yet; check the address and the target"};
             problems.push_back({initiator::path_id(portal.hca, portal.portal),
@@ -118,7 +118,7 @@ std::vector<DiskFinder::PathProblem> DiskFinder::path_problems() const {
 
 std::vector<PathProgress> DiskFinder::progress() const {
     std::vector<PathProgress> all;
-    for (const initiator::PortalStatus& portal : discovery_.portals()) {
+    for (const initiator::PortalStatus& portal : portals_()) {
         const PathProgress silent{initiator::path_id(portal.hca, portal.portal), portal.portal};
         // A portal may have several controllers behind it, and each of those several channels.
         std::map<srp::PortId, PathProgress> controllers;

@@ -12,8 +12,11 @@ class DiskFinder : Pinned {
 public:
     using Cancelled = std::function<bool()>;
 
-    DiskFinder(EventLoop& loop, const initiator::Discovery& discovery, mpio::Multipath& multipath)
-        : loop_(loop), discovery_(discovery), multipath_(multipath) {}
+    // All paths, in the order in which they were given.
+    using Portals = std::function<std::vector<initiator::PortalStatus>()>;
+
+    DiskFinder(EventLoop& loop, Portals portals, mpio::Multipath& multipath)
+        : loop_(loop), portals_(std::move(portals)), multipath_(multipath) {}
 
     // Until choose_disk() has an answer, and briefly longer for the other paths. It fails as that
     // does, or with Errc::unreachable if no path is up.
@@ -39,7 +42,7 @@ private:
     void warn_of_unused_settings() const;
 
     EventLoop& loop_;
-    const initiator::Discovery& discovery_;
+    Portals portals_;
     mpio::Multipath& multipath_;
     mpio::Disk* chosen_ = nullptr;
 };

@@ -121,9 +121,10 @@ Result<HcaSet::Hca> HcaSet::open(const IpAddress& address, Phase phase) {
                      fmt::format("a process has at most {} HCAs; use fewer addresses", kMaxHcas)};
     }
     Hca hca{.address = address};
-    for (size_t number = 0; hca.name.empty() || std::ranges::count(hcas_, hca.name, &Hca::name) > 0;
+    for (size_t number = 0; hca.name.empty() || reserved_names_.contains(hca.name) ||
+                            std::ranges::count(hcas_, hca.name, &Hca::name) > 0;
          ++number) {
-        hca.name = fmt::format("hca{}", number);
+        hca.name = name_of(number);
     }
     if (options_.provider == Provider::emulated) {
         TWINPATH_TRY(open_emulated(hca, phase));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "hca_emu/link/capture_file.hpp"
 #include "hca_emu/link/faulty_link.hpp"
 #include "tools/host/socket_holder.hpp"
@@ -48,6 +50,12 @@ public:
     Result<void> start(std::span<const IpAddress> addresses);
     void close(std::string_view name);
 
+    // Keeps a name from being given out, for an HCA whose address is not known yet.
+    void reserve_name(const std::string& name) { reserved_names_.insert(name); }
+    void release_name(const std::string& name) { reserved_names_.erase(name); }
+    static std::string name_of(size_t number) { return "hca" + std::to_string(number); }
+
+    const HcaSetOptions& options() const { return options_; }
     const std::vector<Hca>& all() const { return hcas_; }
 
     // HCA KIND [VALUE]..., where HCA may be "all", and KIND also "clear" or "release".
@@ -64,6 +72,7 @@ private:
     std::shared_ptr<emu::CaptureFile> capture_;
     std::vector<std::unique_ptr<LoopThread>> more_threads_;  // outlive the links
     std::vector<Hca> hcas_;
+    std::set<std::string> reserved_names_;
     std::vector<IpAddress> awaited_;
     Timer look_again_;
 };

@@ -1,9 +1,11 @@
 #include "tools/host/initiator_host.hpp"
 
+#include "tools/host/directories.hpp"
 #include "tools/host/event_requests.hpp"
 #include "tools/host/identity_lock.hpp"
 #include "tools/host/reserve_request.hpp"
 #include "tools/host/status_json.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -16,15 +18,37 @@ srp::Epoch epoch_from_wall_clock() {
     return srp::Epoch{static_cast<uint64_t>(since_1970 / 1us)};
 }
 
+// The machine is part of the name, so that a clone does not take the original's claims for its own.
+std::string claimant_file_name(std::span<const PathSpec> paths) {
+    std::set<std::string> parts;
+    for (const PathSpec& path : paths) {
+        parts.insert(fmt::format("{},{},{}", path.follows_route ? "" : path.local.to_string(),
+                                 path.portal.to_string(),
+                                 path.settings.initiator_id.value_or(srp::PortId{}).to_string()));
+    }
+    std::string all =
+        read_first_line("/etc/machine-id") + read_first_line("/proc/sys/kernel/hostname");
+    for (const std::string& part : parts) {
+        all += " " + part;
+    }
+    return fmt::format("{:016x}.claimant", stable_hash(text_bytes(all)));
+}
+
 }  // namespace
 
 Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
                                                              const InitiatorOptions& options) {
     std::unique_ptr<InitiatorHost> host(new InitiatorHost(loop, options.hcas));
     host->logs_in_ = options.logs_in;
-    TWINPATH_TRY(host->start_hcas(options.paths));
+    std::vector<PathSpec> paths = options.paths;
+    follow_routes(paths, options.hcas);
+    const Result<std::vector<std::string>> hca_names = host->start_hcas(paths);
+    TWINPATH_TRY(hca_names);
     if (options.state_directory) {
         TWINPATH_ASSIGN(host->ledger_, FileLedger::open(*options.state_directory));
+        if (std::ranges::any_of(paths, &PathSpec::follows_route)) {
+            host->claimant_file_ = *options.state_directory + "/" + claimant_file_name(paths);
+        }
     }
     mpio::Options multipath = options.multipath;
     multipath.session.channel.epoch = epoch_from_wall_clock();
@@ -32,35 +56,110 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     multipath.defers_disks = true;
     TWINPATH_ASSIGN(host->multipath_, mpio::Multipath::create(loop, host->tree_, host->discovery_,
                                                               multipath, host->ledger_.get()));
-    host->finder_.emplace(loop, host->discovery_, *host->multipath_);
-    for (const PathSpec& path : options.paths) {
-        TWINPATH_TRY(host->open_path(path));
+    host->finder_.emplace(loop, std::bind_front(&InitiatorHost::portals, host.get()),
+                          *host->multipath_);
+    for (size_t index = 0; index < paths.size(); ++index) {
+        TWINPATH_TRY(host->start_path(paths[index], (*hca_names)[index]));
     }
     return host;
 }
 
 InitiatorHost::InitiatorHost(EventLoop& loop, const HcaSetOptions& options)
-    : loop_(loop), hcas_(loop, options), discovery_(loop, tree_) {}
+    : loop_(loop), hcas_(loop, options), discovery_(loop, tree_), routes_(loop, hcas_, *this) {}
 
-// The ledger passes over what a process still holds, so it is read only after this has waited for a
-// killed predecessor to go.
-Result<void> InitiatorHost::start_hcas(std::span<const PathSpec> paths) {
+// Gives the name of each path's HCA. The ledger passes over what a process still holds, so it is
+// read only after this has waited for a killed predecessor to go.
+Result<std::vector<std::string>> InitiatorHost::start_hcas(std::span<const PathSpec> paths) {
+    std::vector<std::string> names;
+    std::map<IpAddress, std::string> named;
     std::vector<IpAddress> addresses;
-    std::ranges::transform(paths, std::back_inserter(addresses), &PathSpec::local);
+    size_t reserved = 0;
+    for (const PathSpec& path : paths) {
+        const std::string next_name = HcaSet::name_of(named.size() + reserved);
+        if (path.lacks_route()) {
+            hcas_.reserve_name(names.emplace_back(next_name));
+            ++reserved;
+        } else {
+            names.push_back(named.try_emplace(path.local, next_name).first->second);
+            addresses.push_back(path.local);
+        }
+    }
     TWINPATH_TRY(hcas_.start(addresses));
-    for (const PathSpec& path : logs_in_ ? paths : std::span<const PathSpec>()) {
+    for (const PathSpec& path : paths) {
         const auto hca = std::ranges::find(hcas_.all(), path.local, &HcaSet::Hca::address);
-        const srp::PortId id = path.settings.initiator_id.value_or(
-            initiator::default_initiator_id(hca->device->attributes().ca_guid, path.portal));
-        TWINPATH_TRY(claim_initiator_id(id, Phase::starting));
+        if (logs_in_ && hca != hcas_.all().end()) {
+            const srp::PortId id = path.settings.initiator_id.value_or(
+                initiator::default_initiator_id(hca->device->attributes().ca_guid, path.portal));
+            TWINPATH_TRY(claim_initiator_id(id, Phase::starting));
+        }
+    }
+    return names;
+}
+
+Result<void> InitiatorHost::start_path(PathSpec path, const std::string& hca) {
+    path.settings.place = paths_added_++;
+    if (path.follows_route && routes_.is_unsettled(path.portal)) {
+        return Error{Errc::in_use,
+                     "there is a path to " + path.portal.to_string() + " already; give each once"};
+    }
+    std::optional<Error> problem;
+    if (path.lacks_route()) {
+        const Result<IpAddress> local = local_address_for(path.portal.address, hcas_.options());
+        problem = local ? Error{Errc::unreachable, "its route has only just come; try again"}
+                        : local.error();
+        if (problem->code != Errc::unreachable || hcas_.all().empty() || !logs_in_) {
+            return *problem;
+        }
+        multipath_->set_path_settings(initiator::path_id(hca, path.portal), path.settings);
+    } else {
+        TWINPATH_TRY(open_path(path));
+    }
+    if (path.follows_route) {
+        routes_.follow(path, hca, problem);
     }
     return {};
 }
 
 Result<void> InitiatorHost::add_path(const PathSpec& path) {
-    Result<void> added = open_path(path);
+    PathSpec placed = path;
+    placed.settings.place = paths_added_++;
+    if (path.follows_route) {
+        TWINPATH_ASSIGN(placed.local, local_address_for(path.portal.address, hcas_.options()));
+    }
+    Result<void> added = open_path(placed);
     close_unused_hcas();
     return added;
+}
+
+Result<std::string> InitiatorHost::reopen(const PathSpec& path, const std::string& former_id) {
+    PathSpec moved = path;
+    moved.settings = multipath_->options().paths.at(former_id);
+    const Result<void> opened = open_path(moved);
+    close_unused_hcas();
+    TWINPATH_TRY(opened);
+    return std::ranges::find(hcas_.all(), path.local, &HcaSet::Hca::address)->name;
+}
+
+Result<void> InitiatorHost::close(const std::string& hca, const Endpoint& portal) {
+    TWINPATH_TRY(discovery_.remove_portal(hca, portal));
+    identity_claims_.erase(initiator::path_id(hca, portal));
+    close_unused_hcas();
+    return {};
+}
+
+bool InitiatorHost::has_logged_in(const std::string& id) const {
+    return std::ranges::any_of(multipath_->paths(), [&](const auto& monitored) {
+        return monitored->path->goes_by(id) && monitored->path->login_count() > 0;
+    });
+}
+
+std::vector<initiator::PortalStatus> InitiatorHost::portals() const {
+    std::vector<initiator::PortalStatus> all = discovery_.portals();
+    std::ranges::move(routes_.waiting(), std::back_inserter(all));
+    std::ranges::sort(all, {}, [this](const initiator::PortalStatus& portal) {
+        return multipath_->options().paths.at(initiator::path_id(portal.hca, portal.portal)).place;
+    });
+    return all;
 }
 
 Result<void> InitiatorHost::open_path(const PathSpec& path) {
@@ -82,9 +181,7 @@ Result<void> InitiatorHost::open_path(const PathSpec& path) {
         TWINPATH_ASSIGN(node, tree_.add_hca(hca->name, hca->device));
     }
     const std::string id = initiator::path_id(hca->name, path.portal);
-    mpio::PathSettings settings = path.settings;
-    settings.place = paths_added_++;
-    multipath_->set_path_settings(id, settings);
+    multipath_->set_path_settings(id, path.settings);
     std::vector<FileDescriptor> claims(logs_in_ ? multipath_->options().channels : 0);
     for (uint32_t channel = 0; channel < claims.size(); ++channel) {
         TWINPATH_ASSIGN(claims[channel],
@@ -99,25 +196,25 @@ Result<void> InitiatorHost::open_path(const PathSpec& path) {
 
 Result<std::vector<initiator::PortalStatus>> InitiatorHost::portals_named(
     const std::string& name) const {
-    std::vector<initiator::PortalStatus> portals = discovery_.portals();
-    std::erase_if(portals, [&](const initiator::PortalStatus& portal) {
+    std::vector<initiator::PortalStatus> named = portals();
+    std::erase_if(named, [&](const initiator::PortalStatus& portal) {
         return name != portal.hca && name != initiator::path_id(portal.hca, portal.portal);
     });
-    if (portals.empty()) {
+    if (named.empty()) {
         return Error{Errc::not_found,
                      "there is no path " + quoted_text(name) + "; 'twinpath status' lists them"};
     }
-    return portals;
+    return named;
 }
 
 Result<void> InitiatorHost::remove_path(const std::string& name) {
     const Result<std::vector<initiator::PortalStatus>> portals = portals_named(name);
     TWINPATH_TRY(portals);
     for (const initiator::PortalStatus& portal : *portals) {
-        TWINPATH_TRY(discovery_.remove_portal(portal.hca, portal.portal));
-        identity_claims_.erase(initiator::path_id(portal.hca, portal.portal));
+        if (!routes_.forget(initiator::path_id(portal.hca, portal.portal))) {
+            TWINPATH_TRY(close(portal.hca, portal.portal));
+        }
     }
-    close_unused_hcas();
     return {};
 }
 
@@ -146,7 +243,25 @@ mpio::ClaimKey InitiatorHost::claim_key(bool is_shared) const {
         ids[{hca->address, portal.portal}] = initiator_id(portal.hca, portal.portal);
     }
     const auto& [addresses, id] = *ids.begin();
-    return mpio::ClaimKey::of(addresses.first, id, is_shared);
+    const Claimant claimant = lasting_claimant({addresses.first, addresses.second, id});
+    return mpio::ClaimKey::of(claimant.local, claimant.initiator, is_shared);
+}
+
+// A claim that a crash has left must be known as ours, whichever routes there are after the boot.
+Claimant InitiatorHost::lasting_claimant(const Claimant& present) const {
+    if (!claimant_file_) {
+        return present;
+    }
+    const Result<std::string> text = read_file(*claimant_file_, 4 * kKiB, "");
+    const std::optional<Claimant> earlier = text ? Claimant::parse(*text) : std::nullopt;
+    if (earlier && (std::ranges::count(hcas_.all(), earlier->local, &HcaSet::Hca::address) > 0 ||
+                    routes_.is_unsettled(earlier->portal))) {
+        return *earlier;
+    }
+    if (const Result<void> kept = replace_state_file(*claimant_file_, present.text()); !kept) {
+        log::warning("{}", kept.error().message);
+    }
+    return present;
 }
 
 void InitiatorHost::handle(const Words& words, const ControlServer::Reply& reply) {
@@ -204,13 +319,22 @@ Result<void> InitiatorHost::handle_path(std::span<const std::string> words) {
     return Error{Errc::invalid_argument, "that is not a path command; see 'twinpath path --help'"};
 }
 
-// A path may also be named as it was given: LOCAL_IP,TARGET_IP.
+// A path may also be named as it was given: [LOCAL_IP,]TARGET_IP.
 std::string InitiatorHost::path_named(const std::string& name) const {
-    if (const Result<PathSpec> path = PathSpec::parse(name)) {
-        const auto hca = std::ranges::find(hcas_.all(), path->local, &HcaSet::Hca::address);
-        if (hca != hcas_.all().end()) {
-            return initiator::path_id(hca->name, path->portal);
-        }
+    const Result<PathSpec> path = PathSpec::parse(name);
+    if (!path) {
+        return name;
+    }
+    const auto hca = std::ranges::find(hcas_.all(), path->local, &HcaSet::Hca::address);
+    if (hca != hcas_.all().end()) {
+        return initiator::path_id(hca->name, path->portal);
+    }
+    const std::vector<initiator::PortalStatus> all = portals();
+    if (path->follows_route &&
+        std::ranges::count(all, path->portal, &initiator::PortalStatus::portal) == 1) {
+        return initiator::path_id(
+            std::ranges::find(all, path->portal, &initiator::PortalStatus::portal)->hca,
+            path->portal);
     }
     return name;
 }

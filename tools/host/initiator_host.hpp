@@ -1,11 +1,11 @@
 #pragma once
 
 #include "mpio/multipath.hpp"
+#include "tools/host/claimant.hpp"
 #include "tools/host/control.hpp"
 #include "tools/host/disk_finder.hpp"
 #include "tools/host/file_ledger.hpp"
-#include "tools/host/hca_set.hpp"
-#include "tools/host/specs.hpp"
+#include "tools/host/route_follower.hpp"
 
 namespace twinpath::host {
 
@@ -20,13 +20,14 @@ struct InitiatorOptions {
 };
 
 // The whole initiator of one process: HCAs, device tree, discovery and multipath.
-class InitiatorHost : Pinned {
+class InitiatorHost final : RouteFollower::Paths, Pinned {
 public:
     static Result<std::unique_ptr<InitiatorHost>> create(EventLoop& loop,
                                                          const InitiatorOptions& options);
 
     DiskFinder& disks() { return *finder_; }
-    // The same for the same paths, in whatever order they were given.
+    // The same for the same paths, in whatever order they were given, and whichever of their
+    // addresses and routes are there.
     mpio::ClaimKey claim_key(bool is_shared) const;
 
     // Control requests, but for detach.
@@ -37,6 +38,9 @@ public:
     Result<void> remove_path(const std::string& name);
     srp::PortId initiator_id(const std::string& hca, const Endpoint& portal) const;
 
+    // In the order in which they were given, with those that wait for a route.
+    std::vector<initiator::PortalStatus> portals() const;
+
     Instant now() const { return loop_.now(); }
     const HcaSet& hcas() const { return hcas_; }
     const verbs::DeviceTree& tree() const { return tree_; }
@@ -46,8 +50,13 @@ public:
 private:
     InitiatorHost(EventLoop& loop, const HcaSetOptions& options);
 
-    Result<void> start_hcas(std::span<const PathSpec> paths);
+    Result<std::vector<std::string>> start_hcas(std::span<const PathSpec> paths);
+    Result<void> start_path(PathSpec path, const std::string& hca);
     Result<void> open_path(const PathSpec& path);
+    Result<std::string> reopen(const PathSpec& path, const std::string& former_id) override;
+    Result<void> close(const std::string& hca, const Endpoint& portal) override;
+    bool has_logged_in(const std::string& id) const override;
+    Claimant lasting_claimant(const Claimant& present) const;
     void close_unused_hcas();
     Result<void> handle_path(std::span<const std::string> words);
     std::string path_named(const std::string& name) const;
@@ -63,6 +72,8 @@ private:
     std::unique_ptr<FileLedger> ledger_;
     std::unique_ptr<mpio::Multipath> multipath_;
     std::optional<DiskFinder> finder_;
+    RouteFollower routes_;
+    std::optional<std::string> claimant_file_;  // if local addresses follow from routes
     size_t paths_added_ = 0;
 };
 

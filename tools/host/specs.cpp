@@ -41,7 +41,7 @@ Result<std::string> parse_disk_name(std::string_view text) {
 }
 
 Result<void> check_addresses(const PathSpec& path) {
-    if (path.local.is_v4() != path.portal.address.is_v4()) {
+    if (!path.follows_route && path.local.is_v4() != path.portal.address.is_v4()) {
         return Error{Errc::invalid_argument,
                      "a path cannot join an IPv4 and an IPv6 address; use two of a kind"};
     }
@@ -86,15 +86,15 @@ bool has_setting(std::string_view spec, std::string_view key) {
 
 Result<PathSpec> PathSpec::parse(std::string_view text) {
     const std::vector<std::string_view> fields = split_at_commas(text);
-    if (fields.size() < 2) {
-        return Error{Errc::invalid_argument,
-                     quoted_text(text) + " is not a path; write LOCAL_IP,TARGET_IP[:PORT]"};
+    PathSpec path{.follows_route =
+                      fields.size() < 2 || fields[1].find('=') != std::string_view::npos};
+    const size_t target_field = path.follows_route ? 0 : 1;
+    if (!path.follows_route) {
+        TWINPATH_ASSIGN(path.local, IpAddress::parse(fields[0]));
     }
-    PathSpec path;
-    TWINPATH_ASSIGN(path.local, IpAddress::parse(fields[0]));
-    TWINPATH_ASSIGN(path.portal, Endpoint::parse(fields[1], srp::kDefaultServicePort));
+    TWINPATH_ASSIGN(path.portal, Endpoint::parse(fields[target_field], srp::kDefaultServicePort));
     TWINPATH_TRY(check_addresses(path));
-    for (const std::string_view setting : std::span(fields).subspan(2)) {
+    for (const std::string_view setting : std::span(fields).subspan(target_field + 1)) {
         if (const auto initiator_id = value_of(setting, "initiator-id")) {
             TWINPATH_ASSIGN(path.settings.initiator_id, srp::PortId::parse(*initiator_id));
         } else if (const auto target_id = value_of(setting, "target-id")) {

@@ -14,13 +14,17 @@ std::optional<std::string_view> value_of(std::string_view setting, std::string_v
 bool has_setting(std::string_view spec, std::string_view key);
 
 struct PathSpec {
-    // LOCAL_IP,TARGET_IP[:PORT][,priority=N][,weight=N][,initiator-id=ID][,target-id=ID]
+    // [LOCAL_IP,]TARGET_IP[:PORT][,priority=N][,weight=N][,initiator-id=ID][,target-id=ID]
     static Result<PathSpec> parse(std::string_view text);
+
+    bool lacks_route() const { return follows_route && local.is_unspecified(); }
 
     IpAddress local;
     Endpoint portal;
     mpio::PathSettings settings;
     std::optional<srp::PortId> target_id;
+    // No local address was given. `local` is unspecified until a route has told it.
+    bool follows_route = false;
 };
 
 // "priority=N" or "weight=N"

@@ -29,13 +29,13 @@ Json latency_json(const mpio::LatencyHistogram& latency) {
 
 // The fields that every path has, with the values of one that has never been up.
 Json new_path_json(const InitiatorHost& host, const std::string& hca, const Endpoint& portal) {
-    const verbs::Guid ca_guid = host.tree().find_hca(hca)->device->attributes().ca_guid;
+    const auto node = host.tree().find_hca(hca);  // null for a path that has no route yet
     return {{"id", initiator::path_id(hca, portal)},
             {"hca", hca},
             {"target", portal.to_string()},
-            {"ca_guid", to_string(ca_guid)},
+            {"ca_guid", node ? to_string(node->device->attributes().ca_guid) : ""},
             {"ioc_guid", ""},
-            {"initiator_port_id", host.initiator_id(hca, portal).to_string()},
+            {"initiator_port_id", node ? host.initiator_id(hca, portal).to_string() : ""},
             {"state", "connecting"},
             {"reason", ""},
             {"state_seconds", 0.0},
@@ -94,7 +94,7 @@ Json disk_path_json(const InitiatorHost& host, const mpio::Disk& disk, const mpi
 // Paths that have not listed their disks yet. Any disk may turn out to be behind them.
 Json pending_paths_json(const InitiatorHost& host) {
     Json list = Json::array();
-    for (const initiator::PortalStatus& portal : host.discovery().portals()) {
+    for (const initiator::PortalStatus& portal : host.portals()) {
         if (!portal.has_controllers) {
             list.push_back(new_path_json(host, portal.hca, portal.portal));
             list.back()["reason"] = portal.last_error ? portal.last_error->message : "";

@@ -11,7 +11,7 @@ constexpr Duration kShortestPathTimeout = 5ms;
 
 Result<host::InitiatorOptions> initiator_options(const DiskOptions& options) {
     if (options.paths.empty()) {
-        return Error{Errc::invalid_argument, "there is no path; give one as LOCAL_IP,TARGET_IP"};
+        return Error{Errc::invalid_argument, "there is no path; give one as [LOCAL_IP,]TARGET_IP"};
     }
     if (options.path_timeout && *options.path_timeout < kShortestPathTimeout) {
         return Error{Errc::invalid_argument, "the path timeout is too short; give 5ms or more"};

@@ -17,7 +17,7 @@ using mpio::Request;
 
 // Values and defaults are those of the options of `twinpath attach`.
 struct DiskOptions {
-    std::vector<std::string> paths;  // LOCAL_IP,TARGET_IP[:PORT][,SETTING]...
+    std::vector<std::string> paths;  // [LOCAL_IP,]TARGET_IP[:PORT][,SETTING]...
     std::string disk;                // a LUN or a WWID; empty for the lowest LUN
     std::string provider = "emu";
     std::string policy = "service-time";
