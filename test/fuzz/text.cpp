@@ -216,6 +216,10 @@ void run_state(ConstBytes input) {
         check(host::Claimant::parse(claimant->text()) == claimant,
               "a claimant reads back the same");
     }
+    if (const auto changes = host::parse_lun_changes(as_text(input)); accepts(changes)) {
+        const auto again = host::parse_lun_changes(host::text_of(*changes));
+        check(again && *again == *changes, "the changes of LUNs read back the same");
+    }
     if (const auto image = host::parse_image_record(as_text(input)); accepts(image)) {
         const auto again = host::parse_image_record(host::text_of(*image));
         check(again && *again == *image, "the record of an image reads back the same");
@@ -235,6 +239,8 @@ Seeds state_seeds() {
         {{holder, 0xa1}}, 1, scsi::ReservationType::write_exclusive, holder};
     return seeds_of({host::text_of(host::ImageRecord{"/a/\xff", "/", 1, wwid, 4096, {{0, 512}}}),
                      host::text_of(host::ReservationRecord{wwid, "/a", 1, state}),
+                     host::text_of(host::LunChanges{{{0, {"/a", 0, 512, true, wwid}}}, {{0, {}}}}),
+                     host::Claimant{holder.target, {holder.target, 1}, holder.initiator}.text(),
                      host::state_file_text({login, {"36025450", "20011"}})});
 }
 

@@ -26,3 +26,54 @@ luns_past_the_limit_are_told_of_once() {
     [ "$(grep -c "has 1025 LUNs, and only the first 1024" log)" = 1 ]
 }
 run_case luns_past_the_limit_are_told_of_once
+
+expect_luns() {
+    local luns
+    luns=$(on_target status --json | jq -c '[.luns[] | [.lun, .size / 1048576]]')
+    [ "$luns" = "$1" ] || fail "the LUNs are $luns, not $1"
+}
+
+restart_target_with() {
+    kill -KILL "$target_pid"
+    start_target "$@"
+}
+
+a_lun_may_have_any_number() {
+    prepare
+    printf '[lun mem:1M]\n[lun mem:2M]\nnumber = 0\n[lun mem:3M]\n[lun mem:4M]\nnumber = 300\n' >target.conf
+    start_target --config target.conf
+    expect_luns '[[0,2],[1,1],[2,3],[300,4]]'
+    refuses 2 "two LUNs have the number 3" twinpath target --listen "$net.23" --lun mem:1M,number=3 --lun mem:1M,number=3
+    refuses 2 "two numbers" twinpath lun add 5 mem:1M,number=6 --control target.control
+    # The checker may destroy only memory, whatever its place.
+    twinpath lab --lun mem:8M,number=1 --lun disk.img,size=8M,number=0 --run '! twinpath check --duration 100ms'
+}
+run_case a_lun_may_have_any_number
+
+changes_of_luns_outlast_a_kill() {
+    prepare
+    local given=(--lun "a.img,size=1M" --lun mem:2M --lun "b.img,size=3M")
+    start_target "${given[@]}"
+    on_target lun remove 2
+    on_target lun resize 1 4M
+    on_target lun add 5 "$work/c.img,size=5M"
+    on_target lun add 6 "$work/d.img,size=6M"
+    restart_target_with "${given[@]}"
+    expect_luns '[[0,1],[1,4],[5,5],[6,6]]'
+
+    rm d.img
+    restart_target_with "${given[@]}" --read-only
+    expect_luns '[[0,1],[1,2],[5,5]]'
+    target_status_is '[.luns[].read_only] | all'
+    on_target lun remove 6
+    restart_target_with --lun a.img --lun c.img
+    expect_luns '[[0,1],[1,5]]'
+    on_target lun add 7 mem:7M
+    restart_target_with --lun b.img
+    expect_luns '[[0,3]]'
+
+    end_process "$target_pid"
+    echo '{"version": 2}' | tee state/luns/*.changes
+    refuses 1 "later Twinpath" twinpath target --listen "$net.21" --lun b.img --state-dir state
+}
+run_case changes_of_luns_outlast_a_kill

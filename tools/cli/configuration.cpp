@@ -42,7 +42,11 @@ const std::vector<SectionKind>& section_kinds() {
          [](const std::string& value) { return outcome_of(host::parse_disk_settings(value)); }},
         {"lun",
          "lun",
-         {{"size", "SIZE"}, {"block-size", "N"}, {"read-only", ""}, {"wwid", "WWID"}},
+         {{"size", "SIZE"},
+          {"block-size", "N"},
+          {"read-only", ""},
+          {"wwid", "WWID"},
+          {"number", "N"}},
          [](const std::string& value) { return outcome_of(host::LunSpec::parse(value, {})); }}};
     return kinds;
 }

@@ -47,19 +47,27 @@ struct LabLuns {
     static Result<LabLuns> read(const Arguments& arguments, bool must_last) {
         LabLuns luns{.specs = arguments.has("lun") ? arguments.values("lun")
                                                    : std::vector<std::string>{"mem:1G"}};
-        for (uint32_t number = 0; number < luns.specs.size(); ++number) {
-            std::string& text = luns.specs[number];
+        std::vector<host::LunSpec> parsed;
+        for (const std::string& text : luns.specs) {
             const Result<host::LunSpec> lun = host::LunSpec::parse(text, {});
             if (!lun) {
                 return wrong_usage("--lun: " + lun.error().message);
             }
-            if (lun->file) {
-                luns.files.push_back(*lun->file);
+            parsed.push_back(*lun);
+        }
+        if (const Result<void> numbered = host::number_luns(parsed); !numbered) {
+            return wrong_usage(numbered.error().message);
+        }
+        for (size_t place = 0; place < parsed.size(); ++place) {
+            std::string& text = luns.specs[place];
+            const host::LunSpec& lun = parsed[place];
+            if (lun.file) {
+                luns.files.push_back(*lun.file);
                 continue;
             }
-            luns.in_memory.insert(number);
+            luns.in_memory.insert(*lun.number);
             if (must_last) {
-                Result<lab::LastingMemory> memory = lab::LastingMemory::allocate(*lun->size);
+                Result<lab::LastingMemory> memory = lab::LastingMemory::allocate(*lun.size);
                 TWINPATH_TRY(memory);
                 text.replace(0, text.find(','), memory->path());
                 luns.lasting.push_back(*std::move(memory));

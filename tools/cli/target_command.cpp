@@ -86,6 +86,9 @@ Result<std::vector<host::LunSpec>> read_luns(const Arguments& arguments) {
             return lun;
         },
         [&](const host::LunSpec& lun) { luns.push_back(lun); }));
+    if (const Result<void> numbered = host::number_luns(luns); !numbered) {
+        return wrong_usage(numbered.error().message);
+    }
     return luns;
 }
 
@@ -119,7 +122,7 @@ Options lun_options() {
     return {
         {"lun", "FILE|mem:SIZE...",
          "the next LUN, from 0: a file, a block device or memory. May be followed by ,size=SIZE "
-         ",block-size=N ,read-only or ,wwid=WWID"},
+         ",block-size=N ,read-only ,wwid=WWID or ,number=N"},
         {"size", "SIZE", "create a missing file with this size, unless it has been served before"},
         {"block-size", "N", "512 (default) or 4096"}};
 }
@@ -133,7 +136,8 @@ Command target_command() {
          "admit only these addresses, and only these initiator port IDs (default: only this host)"},
         {"allow-user", "USER|any...",
          "admit this user of this host, beside root and the target's own"},
-        {"state-dir", "DIR", "where to keep reservations, and what is known of each image"},
+        {"state-dir", "DIR",
+         "where to keep reservations, changes of LUNs, and what is known of each image"},
         {"scratch-dir", "DIR",
          "for a throwaway target: keep reservations only here, and ignore earlier ones"},
         {"guid", "GUID", "the controller's GUID (default: from the first address and the port)"},

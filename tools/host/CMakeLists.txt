@@ -36,6 +36,7 @@ twinpath_library(twinpath_host FOLDER tools
     image_watcher.cpp
     known_images.cpp
     lun_files.cpp
+    lun_roster.cpp
     lun_spec.cpp
     lun_stores.cpp
     target_host.cpp

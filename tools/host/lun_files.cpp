@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tools/target/options.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::host {
@@ -150,7 +151,64 @@ Fields fields_of(const target::ReservationState& state) {
             {"registrations", registrations}};
 }
 
+LunRecord read_lun(const Fields& fields) {
+    LunRecord lun{
+        .file = unescaped(fields.at("file")),
+        .memory_size = number_up_to(INT64_MAX, fields.at("memory_size")),
+        .block_size = static_cast<uint32_t>(number_up_to(UINT16_MAX, fields.at("block_size"))),
+        .read_only = fields.at("read_only").get<bool>()};
+    if (!fields.at("wwid").is_null()) {
+        lun.wwid = valid(target::Wwid::parse(fields.at("wwid").get<std::string>()));
+    }
+    insist(lun.file.empty() || lun.file.starts_with('/'));
+    return lun;
+}
+
+LunChanges read_changes(const Fields& fields) {
+    const auto number_of = [](const Fields& entry) {
+        return static_cast<uint32_t>(number_up_to(target::kMaxLunNumber, entry.at("number")));
+    };
+    LunChanges changes;
+    for (const Fields& entry : list_at(fields, "given", target::kMaxLunNumber + 1)) {
+        changes.given[number_of(entry)] = read_lun(entry.at("lun"));
+    }
+    for (const Fields& entry : list_at(fields, "changed", target::kMaxLunNumber + 1)) {
+        const Fields& lun = entry.at("lun");
+        changes.changed[number_of(entry)] =
+            lun.is_null() ? std::nullopt : std::optional(read_lun(lun));
+    }
+    return changes;
+}
+
+Fields entry_of(uint32_t number, const std::optional<LunRecord>& lun) {
+    Fields entry{{"number", number}, {"lun", nullptr}};
+    if (lun) {
+        entry["lun"] = {{"file", escaped(lun->file)},
+                        {"memory_size", lun->memory_size},
+                        {"block_size", lun->block_size},
+                        {"read_only", lun->read_only},
+                        {"wwid", lun->wwid ? Fields(lun->wwid->as_shown()) : Fields()}};
+    }
+    return entry;
+}
+
 }  // namespace
+
+std::string text_of(const LunChanges& changes) {
+    Fields fields{
+        {"version", kLunFileVersion}, {"given", Fields::array()}, {"changed", Fields::array()}};
+    for (const auto& [number, lun] : changes.given) {
+        fields["given"].push_back(entry_of(number, lun));
+    }
+    for (const auto& [number, lun] : changes.changed) {
+        fields["changed"].push_back(entry_of(number, lun));
+    }
+    return fields.dump() + "\n";
+}
+
+Result<LunChanges> parse_lun_changes(std::string_view text) {
+    return parse_versioned(text, read_changes);
+}
 
 std::string text_of(const ImageRecord& record) {
     Fields lost = Fields::array();

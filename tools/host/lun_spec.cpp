@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <set>
+
 #include "tools/common/spelling.hpp"
 #include "tools/host/specs.hpp"
 #include "transport/io/text.hpp"
@@ -13,17 +15,17 @@ namespace {
 constexpr std::string_view kInMemory = "mem:";
 
 std::string nearest_setting(std::string_view setting) {
-    static const std::vector<std::string> names{"size", "block-size", "read-only", "wwid"};
+    static const std::vector<std::string> names{"size", "block-size", "read-only", "wwid",
+                                                "number"};
     const std::string key = lower_case(without_spaces(setting.substr(0, setting.find('='))));
     return tools::did_you_mean(key == "ro" ? "read-only" : key, names);
 }
 
 Error not_a_lun_setting(std::string_view setting) {
-    return {
-        Errc::invalid_argument,
-        quoted_text(setting) +
-            " is not a LUN setting, which is ,size=SIZE ,block-size=N ,read-only or ,wwid=WWID" +
-            nearest_setting(setting)};
+    return {Errc::invalid_argument, quoted_text(setting) +
+                                        " is not a LUN setting, which is ,size=SIZE ,block-size=N "
+                                        ",read-only ,wwid=WWID or ,number=N" +
+                                        nearest_setting(setting)};
 }
 
 bool is_present(std::string_view path) {
@@ -67,6 +69,11 @@ Result<bool> apply_lun_setting(std::string_view setting, LunSpec& lun) {
             return Error{Errc::invalid_argument, "the LUN's wwid is given twice; keep one"};
         }
         TWINPATH_ASSIGN(lun.wwid, target::Wwid::parse(*wwid));
+    } else if (const auto number = value_of(setting, "number")) {
+        if (lun.number) {
+            return Error{Errc::invalid_argument, "the LUN's number is given twice; keep one"};
+        }
+        TWINPATH_ASSIGN(lun.number, parse_number(*number, 0, target::kMaxLunNumber));
     } else if (lower_case(setting) == "read-only") {
         lun.options.read_only = true;
     } else {
@@ -115,6 +122,31 @@ Result<LunSpec> LunSpec::parse(std::string_view text, const LunSpec& defaults) {
     }
     TWINPATH_ASSIGN(lun.size, parse_size(without_spaces(text.substr(kInMemory.size()))));
     return lun;
+}
+
+Result<void> number_luns(std::span<LunSpec> luns) {
+    std::set<uint32_t> taken;
+    for (const LunSpec& lun : luns) {
+        if (lun.number && !taken.insert(*lun.number).second) {
+            return Error{
+                Errc::invalid_argument,
+                "two LUNs have the number " + std::to_string(*lun.number) + "; give each its own"};
+        }
+    }
+    for (uint32_t place = 0; place < luns.size(); ++place) {
+        if (!luns[place].number && taken.insert(place).second) {
+            luns[place].number = place;
+        }
+    }
+    uint32_t next = 0;
+    for (LunSpec& lun : luns) {
+        for (; !lun.number; ++next) {
+            if (taken.insert(next).second) {
+                lun.number = next;
+            }
+        }
+    }
+    return {};
 }
 
 }  // namespace twinpath::host

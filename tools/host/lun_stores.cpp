@@ -11,18 +11,23 @@
 
 namespace twinpath::host {
 
-Result<void> LunStores::open_state_directory() {
-    if (known_) {
-        return {};
-    }
+Result<std::string> open_lun_directory(const std::optional<std::string>& given_state) {
     const Result<std::string> state =
-        options_.state_directory ? private_directory(*options_.state_directory) : state_directory();
+        given_state ? private_directory(*given_state) : state_directory();
     TWINPATH_TRY(state);
-    TWINPATH_ASSIGN(directory_, private_directory(*state + "/luns"));
+    Result<std::string> directory = private_directory(*state + "/luns");
     // Files that are synced in a new directory last no longer than its name does.
     for (const std::string& above : {*state, *state + "/.."}) {
         fsync(FileDescriptor(::open(above.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
     }
+    return directory;
+}
+
+Result<void> LunStores::open_state_directory() {
+    if (known_) {
+        return {};
+    }
+    TWINPATH_ASSIGN(directory_, open_lun_directory(options_.state_directory));
     known_.emplace(directory_);
     return {};
 }

@@ -12,6 +12,9 @@ struct LunStateOptions {
     std::optional<std::string> scratch_directory;
 };
 
+// Creates the targets' part of a state directory, by default of the user's own.
+Result<std::string> open_lun_directory(const std::optional<std::string>& given_state);
+
 // Opens the stores of a target's LUNs, with all that is remembered about them. The state directory
 // is not touched until there is a file to serve.
 class LunStores : Pinned {

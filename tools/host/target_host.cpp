@@ -3,6 +3,7 @@
 #include "tools/host/event_requests.hpp"
 #include "tools/host/specs.hpp"
 #include "tools/host/status_json.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -34,20 +35,38 @@ Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
     // First, so that a killed predecessor has gone, and an address in use leaves no new file
     // behind.
     TWINPATH_TRY(host->hcas_.start(options.addresses));
-    TWINPATH_ASSIGN(target.cache_incarnation, host->stores_.cache_incarnation(options.luns));
+    TWINPATH_ASSIGN(host->roster_, LunRoster::load(options.state, target.guid, options.luns));
+    const std::vector<LunRoster::Entry> entries = host->roster_->entries();
+    std::vector<LunSpec> luns = options.luns;
+    std::ranges::transform(entries, std::back_inserter(luns), &LunRoster::Entry::lun);
+    TWINPATH_ASSIGN(target.cache_incarnation, host->stores_.cache_incarnation(luns));
     options.admission.apply(options.hcas, target);
     TWINPATH_ASSIGN(host->target_, target::Target::create(loop, target));
     // Nobody is answered until the loop runs.
     for (const HcaSet::Hca& hca : host->hcas_.all()) {
         TWINPATH_TRY(host->target_->add_port(hca.device, options.service_port));
     }
-    for (uint32_t number = 0; number < options.luns.size(); ++number) {
-        TWINPATH_TRY(host->add_lun(number, options.luns[number]));
+    for (const auto& [lun, is_given] : entries) {
+        const Result<void> added = host->add_lun(*lun.number, lun);
+        if (!added && is_given) {
+            return added.error();
+        }
+        // Only a running target can be told to forget it.
+        if (!added) {
+            log::warning("going on without LUN {0}, which 'twinpath lun remove {0}' forgets: {1}",
+                         *lun.number, added.error().message);
+        }
     }
+    TWINPATH_TRY(host->roster_->commit());
     return host;
 }
 
-Result<void> TargetHost::add_lun(uint32_t number, const LunSpec& lun) {
+bool TargetHost::serves(uint32_t number) const {
+    return std::ranges::count(target_->status().luns, number, &target::LunStatus::number) > 0;
+}
+
+Result<void> TargetHost::add_lun(uint32_t number, LunSpec lun) {
+    lun.options.read_only |= is_read_only_;
     const Result<std::shared_ptr<target::BackingStore>> store = stores_.open(lun);
     TWINPATH_TRY(store);
     return target_->add_lun(number, *store, lun.options);
@@ -115,27 +134,34 @@ Result<void> TargetHost::handle_lun(std::span<const std::string> words) {
     const Result<uint32_t> number = parse_number(words[1], 0, target::kMaxLunNumber);
     TWINPATH_TRY(number);
     if (words[0] == "remove" && words.size() == 2) {
-        return target_->remove_lun(*number);
+        if (serves(*number) || !roster_->has_added(*number)) {
+            TWINPATH_TRY(target_->remove_lun(*number));
+        }
+        return roster_->note_removed(*number);
     }
     if (words[0] == "add" && words.size() == 3) {
-        const Result<LunSpec> lun =
-            LunSpec::parse(words[2], {.options = {.read_only = is_read_only_}});
+        const Result<LunSpec> lun = LunSpec::parse(words[2], {});
         TWINPATH_TRY(lun);
+        if (lun->number.value_or(*number) != *number) {
+            return Error{Errc::invalid_argument, "the LUN is given two numbers; keep one"};
+        }
         if (lun->file && !lun->file->starts_with('/')) {
             return Error{Errc::invalid_argument,
                          "the target has its own working directory; give the file's full path"};
         }
         // Before a file is made for it.
-        if (std::ranges::count(target_->status().luns, *number, &target::LunStatus::number) > 0) {
+        if (serves(*number)) {
             return Error{Errc::in_use, "LUN " + std::to_string(*number) +
                                            " exists already; choose another number"};
         }
-        return add_lun(*number, *lun);
+        TWINPATH_TRY(add_lun(*number, *lun));
+        return roster_->note_added(*number, *lun);
     }
     if (words[0] == "resize" && words.size() == 3) {
         const Result<uint64_t> size = parse_size(words[2]);
         TWINPATH_TRY(size);
-        return target_->resize_lun(*number, *size);
+        TWINPATH_TRY(target_->resize_lun(*number, *size));
+        return roster_->note_grown(*number, *size);
     }
     return wrong;
 }

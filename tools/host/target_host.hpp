@@ -3,7 +3,7 @@
 #include "tools/host/admission.hpp"
 #include "tools/host/control.hpp"
 #include "tools/host/hca_set.hpp"
-#include "tools/host/lun_stores.hpp"
+#include "tools/host/lun_roster.hpp"
 #include "tools/target/target.hpp"
 
 namespace twinpath::host {
@@ -12,7 +12,7 @@ struct TargetHostOptions {
     HcaSetOptions hcas;
     std::vector<IpAddress> addresses;
     uint16_t service_port = srp::kDefaultServicePort;
-    std::vector<LunSpec> luns;
+    std::vector<LunSpec> luns;  // numbered
     bool is_read_only = false;  // for the LUNs that are added later
     LunStateOptions state;
     Admission admission;
@@ -42,7 +42,8 @@ private:
           hcas_(loop, options.hcas),
           stores_(loop, options.state) {}
 
-    Result<void> add_lun(uint32_t number, const LunSpec& lun);
+    Result<void> add_lun(uint32_t number, LunSpec lun);
+    bool serves(uint32_t number) const;
     Result<void> handle_fault(std::span<const std::string> words);
     Result<void> handle_lun(std::span<const std::string> words);
 
@@ -50,6 +51,7 @@ private:
     bool is_read_only_;
     HcaSet hcas_;
     LunStores stores_;
+    std::optional<LunRoster> roster_;
     std::unique_ptr<target::Target> target_;
 };
 
