@@ -1,5 +1,6 @@
 #include "initiator/scsi/commands.hpp"
 #include "test/mpio/script.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -59,6 +60,24 @@ TEST_F(QuietTarget, GrowthAmongManyLunsIsFoundAtABoundedCost) {
     EXPECT_LE(commands, 2 * 3 * 257U);
     halved_lun.reset();
     await([&] { return last.geometry().size == kMiB; }, 4s);
+}
+
+TEST_F(QuietTarget, LunsPastTheLimitAreToldOfOnce) {
+    target.options.imitation.script = [](uint32_t, uint32_t, const srp::Cdb& cdb) {
+        // The start of a list of 1,025.
+        const target::ScriptedAnswer list{
+            .status = scsi::Status::good,
+            .data = {0, 0, 0x20, 8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}};
+        return Opcode{cdb[0]} == Opcode::report_luns ? std::optional(list) : std::nullopt;
+    };
+    static std::vector<std::string> lines;
+    lines.clear();
+    log::redirect([](log::Level, std::string_view line) { lines.emplace_back(line); });
+    start();
+    host->multipath->rescan();
+    scheduler.run_for(3s);
+    log::redirect({});
+    EXPECT_THAT(lines, testing::Contains(HasSubstr("has 1025 LUNs")).Times(1));
 }
 
 using IdleWatch = ScriptedTest;

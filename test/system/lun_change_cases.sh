@@ -17,16 +17,6 @@ an_idle_attach_follows_the_luns() {
 }
 run_case an_idle_attach_follows_the_luns
 
-luns_past_the_limit_are_told_of_once() {
-    prepare
-    printf '[lun mem:1M]\n%.0s' {1..1025} >target.conf
-    start_target --config target.conf
-    start_attach "${both_paths[@]}" --connect-timeout 20s 2>log
-    wait_until 15 grep -q "path hca1.* is up" log
-    [ "$(grep -c "has 1025 LUNs, and only the first 1024" log)" = 1 ]
-}
-run_case luns_past_the_limit_are_told_of_once
-
 expect_luns() {
     local luns
     luns=$(on_target status --json | jq -c '[.luns[] | [.lun, .size / 1048576]]')
