@@ -162,3 +162,11 @@ a_path_leaves_a_default_route_that_leads_nowhere() {
     await_status '[.disks[0].paths[] | [.hca, .state]] == [["hca0", "active"], ["hca1", "active"]]'
 }
 run_case a_path_leaves_a_default_route_that_leads_nowhere
+
+fio_jobs_need_only_the_targets_addresses() {
+    start_engine_target roce
+    engine=("${engine[@]/#--paths=*/--paths=$net.21 $net.22}")
+    engine_fio --rw=randread --size=1M --numjobs=2
+    engine_fio --rw=randread --size=1M --numjobs=2 --thread
+}
+run_case fio_jobs_need_only_the_targets_addresses
