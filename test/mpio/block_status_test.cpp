@@ -32,7 +32,8 @@ protected:
 
     void answer_with(const std::string& descriptors, const std::string& length = "00000100") {
         answer = {.status = scsi::Status::good};
-        for (const std::byte byte : from_hex(length + "00000000" + descriptors)) {
+        const Buffer bytes = from_hex(length + "00000000" + descriptors);
+        for (const std::byte byte : bytes) {
             answer->data.push_back(to_underlying(byte));
         }
     }

@@ -141,8 +141,9 @@ Result<void> FrontEnds::start(mpio::Disk* chosen, const mpio::ClaimKey& key,
                               const Interrupted& interrupted) {
     if (options_.needs_kernel_disk() && !chosen->geometry().read_only) {
         claim_.emplace(*chosen);
-        TWINPATH_TRY(await([&](auto on_done) { claim_->stake(key, options_.takes_over, on_done); },
-                           interrupted));
+        TWINPATH_TRY(
+            await([&](const auto& on_done) { claim_->stake(key, options_.takes_over, on_done); },
+                  interrupted));
     }
     if (options_.nbd_socket) {
         TWINPATH_ASSIGN(nbd_, exports::NbdServer::create(loop_, *options_.nbd_socket));
@@ -158,7 +159,7 @@ Result<void> FrontEnds::start(mpio::Disk* chosen, const mpio::ClaimKey& key,
         return {};
     }
     TWINPATH_TRY(create_kernel_disk(*exported, name_for_messages(*chosen)));
-    return await([this](auto on_done) { kernel_disk_->start(on_done); }, interrupted);
+    return await([this](const auto& on_done) { kernel_disk_->start(on_done); }, interrupted);
 }
 
 Result<void> FrontEnds::await(const Operation& operation, const Interrupted& interrupted) {

@@ -302,7 +302,7 @@ TEST_F(NbdWire, RequestsBeforeADisconnectLandThoughTheClientLeavesButNotOnItsSuc
                 send_bytes(first, request(CommandType::write, base + block * kBlock, 8,
                                           pattern(8, block)));
             }
-            const Buffer old_data = pattern(2 * kBlock, 1);
+            const Buffer old_data = pattern(size_t{2} * kBlock, 1);
             const Buffer last = request(CommandType::write, base + kMiB, 2 * kBlock, old_data);
             send_bytes(first, ConstBytes(last).first(100));
             loop->run_for(1ms);
