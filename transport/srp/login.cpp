@@ -152,9 +152,9 @@ std::string explain(const LoginReject& reject, const Nexus& nexus) {
             return "the target allows one channel for each initiator port; log in only once";
         case LoginRejectReason::access_denied:
             return fmt::format(
-                "the target denies access, or allows no more channels; give Twinpath's target the "
-                "--allow or --allow-user that its log names, or add initiator port ID {} to "
-                "another's ACL",
+                "the target denies access, or allows no more channels; add initiator port ID {} "
+                "to its ACL, or give Twinpath's target the --allow or --allow-user that its log "
+                "names",
                 nexus.initiator.to_string());
         case LoginRejectReason::cannot_establish:
             break;
