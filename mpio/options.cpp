@@ -30,7 +30,9 @@ Result<FenceMethod> parse_fence_method(std::string_view name) {
 
 bool DiskSettings::apply_to(const std::string& disk_name, const scsi::LunInfo& lun) const {
     const std::optional<uint32_t> number = srp::number_of(lun.lun);
-    return name == disk_name || name == lun.wwid || (number && name == std::to_string(*number));
+    // A target's wwid setting may leave out the digit that says what kind of designator it is.
+    return name == disk_name || name == lun.wwid || "3" + name == lun.wwid ||
+           (number && name == std::to_string(*number));
 }
 
 Options Options::for_disk(const std::string& name, const scsi::LunInfo& lun) const {

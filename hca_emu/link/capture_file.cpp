@@ -40,6 +40,15 @@ RecordHeader stamp(size_t length) {
             static_cast<uint32_t>(length), static_cast<uint32_t>(length)};
 }
 
+// pcap in either byte order and with either unit of time, or pcapng.
+bool is_capture(const std::string& path) {
+    constexpr std::array<uint32_t, 5> kMagicNumbers{0xa1b23c4d, 0x4d3cb2a1, 0xa1b2c3d4, 0xd4c3b2a1,
+                                                    0x0a0d0d0a};
+    const Result<std::string> start = read_file(path, sizeof(Be32), "cannot read the capture");
+    return start && std::ranges::count(kMagicNumbers,
+                                       load<Be32>(text_bytes(*start)).value_or(Be32{}).get()) > 0;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path) {
@@ -47,6 +56,10 @@ Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path
     if (stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode)) {
         return Error{Errc::invalid_argument,
                      quoted_text(path) + " is a pipe, whose reader could stall I/O; name a file"};
+    }
+    if (S_ISBLK(status.st_mode) || (status.st_size > 0 && !is_capture(path))) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(path) + " exists and is no capture; remove it, or name another"};
     }
     FileDescriptor file(
         open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));

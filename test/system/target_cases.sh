@@ -156,3 +156,40 @@ a_sync_that_fails_at_the_stop_is_not_forgotten() {
     await_status '.events.cache_lost > 0'
 }
 run_case a_sync_that_fails_at_the_stop_is_not_forgotten
+
+no_output_replaces_an_image() {
+    prepare
+    truncate -s 8M disk.json
+    refuses 2 "is no capture" twinpath lab --lun mem:8M --capture disk.json --run true
+    refuses 2 "is no report" twinpath lab --lun disk.json --report disk.json --run true
+    cmp -n 8M disk.json /dev/zero
+    twinpath lab --lun mem:8M --capture run.pcap --run true
+    twinpath lab --lun mem:8M --capture run.pcap --run true
+}
+run_case no_output_replaces_an_image
+
+an_image_is_not_served_twice_through_a_loop_device() {
+    need_mounting
+    prepare
+    truncate -s 8M disk.img
+    local device
+    start_target --lun disk.img
+    device=$(losetup --find --show disk.img)
+    defer losetup -d "$device"
+    refuses 1 "is in use" twinpath lun add 1 "$device" --control target.control
+    on_target lun remove 0
+    on_target lun add 1 "$device"
+    exits_with 1 qemu-io -f raw disk.img -c 'write 0 4k'
+}
+run_case an_image_is_not_served_twice_through_a_loop_device
+
+the_command_line_does_not_undo_a_sections_read_only() {
+    prepare
+    printf '[lun disk.img]\nread-only = yes\n' >target.conf
+    refuses 2 "is read-only here" twinpath target --listen "$net.21" --config target.conf --lun ./disk.img
+    printf '[disk 0]\nread-only = yes\n' >attach.conf
+    start_target --lun mem:8M --lun mem:8M
+    start_attach "${both_paths[@]}" --config attach.conf --disk-settings 1,policy=failover
+    expect_status '[.disks[] | [.lun, .read_only]] | sort == [[0, true], [1, false]]'
+}
+run_case the_command_line_does_not_undo_a_sections_read_only

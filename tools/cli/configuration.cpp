@@ -4,6 +4,7 @@
 
 #include "tools/common/config_file.hpp"
 #include "tools/common/spelling.hpp"
+#include "tools/host/directories.hpp"
 #include "tools/host/lun_spec.hpp"
 #include "tools/host/specs.hpp"
 #include "transport/io/files.hpp"
@@ -224,6 +225,28 @@ private:
             const Result<std::string> value = with_settings(subject, *entries, kind);
             TWINPATH_TRY(value);
             add(kind.option, *value, subject.line);
+            if (std::ranges::count(*entries, "read-only", &ConfigEntry::key) > 0) {
+                TWINPATH_TRY(keep_read_only(subject, kind));
+            }
+        }
+        return {};
+    }
+
+    // The command line replaces sections, but does not make a disk writable by saying nothing.
+    Result<void> keep_read_only(const ConfigEntry& subject, const SectionKind& kind) {
+        if (kind.name == "disk" && command_line_.has(kind.option)) {
+            arguments_.add(kind.option, *subject.value + ",read-only", place(subject.line));
+            return {};
+        }
+        for (const std::string& given : command_line_.values(kind.option)) {
+            const std::string file = given.substr(0, given.find(','));
+            if (host::absolute_path(file) == host::absolute_path(*subject.value) &&
+                lower_case(given).find("read-only", file.size()) == std::string::npos &&
+                !arguments_.has("read-only")) {
+                return refuse(subject.line, quoted_text(file) +
+                                                " is read-only here, but not in --lun; add "
+                                                ",read-only there, or change this file");
+            }
         }
         return {};
     }

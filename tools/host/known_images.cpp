@@ -24,6 +24,14 @@ bool is_missing(const Path& path) {
     return access(path.c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
+// The same however its directory is spelt.
+std::string record_path_of(const std::string& image) {
+    const Path path = absolute_path(image);
+    std::error_code unresolved;
+    const Path directory = std::filesystem::weakly_canonical(path.parent_path(), unresolved);
+    return unresolved ? path : directory / path.filename();
+}
+
 // Of the image's directory, or else of the nearest one above it that exists.
 std::string mount_point_of(const std::string& image) {
     std::error_code ignored;
@@ -125,7 +133,7 @@ std::optional<ImageRecord> KnownImages::record_of_moved(const target::Wwid& wwid
 
 Result<void> KnownImages::check_never_existed(const std::string& path,
                                               const std::optional<target::Wwid>& wwid) {
-    const std::string image = absolute_path(path);
+    const std::string image = record_path_of(path);
     const auto record = record_at(image);
     TWINPATH_TRY(record);
     if (*record && !is_in_new_directory(**record)) {
@@ -154,7 +162,7 @@ Result<void> KnownImages::check_never_existed(const std::string& path,
 }
 
 Result<target::StoreHistory> KnownImages::note(const target::BackingFile& file) {
-    ImageRecord record{.path = absolute_path(file.path), .wwid = file.wwid};
+    ImageRecord record{.path = record_path_of(file.path), .wwid = file.wwid};
     record.mount_point = mount_point_of(record.path);
     TWINPATH_ASSIGN(record.size, file.measure());
     const auto own = record_at(record.path);

@@ -35,6 +35,7 @@ struct BackingFile {
     // The kernel reports a writeback error once to each open file. Flushes have one of their own,
     // so that a synchronous write cannot take an error that is meant for them.
     FileDescriptor flushes;
+    FileDescriptor behind_loop;  // only holds locks
     bool is_block_device = false;
     bool read_only = false;
     // The same whenever it is opened. It differs for a copy, and for a later file at this path.

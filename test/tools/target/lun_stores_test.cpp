@@ -140,6 +140,13 @@ TEST_F(Remembered, MissingImageIsNotMadeAnew) {
     EXPECT_TRUE(start("d\xff%,size=1M" + named));
 }
 
+TEST_F(Remembered, MissingImageIsKnownUnderAnotherSpelling) {
+    ASSERT_TRUE(succeeds("mkdir real; ln -s real link"));
+    must(start("link/disk,size=1M"));
+    ASSERT_TRUE(succeeds("rm real/disk"));
+    EXPECT_TRUE(fails_with(start("real/disk,size=1M"), Errc::not_found, "not made anew"));
+}
+
 TEST_F(Remembered, WwidOfADeletedDirectoryIsFreeAndBringsNoReservation) {
     ASSERT_TRUE(succeeds("mkdir old"));
     ASSERT_TRUE(save(must(start("old/disk,size=2M" + named)), reserved(1)));

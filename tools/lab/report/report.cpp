@@ -48,6 +48,11 @@ Result<ReportFile> ReportFile::prepare(std::string_view path) {
     const std::string name(path);
     struct stat status{};
     const bool exists = lstat(name.c_str(), &status) == 0;
+    if (const auto start = exists && !is_stream(name) ? read_file(name, kKiB, "") : std::string();
+        start && start->find('\0') != std::string::npos) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(path) + " exists and is no report; remove it, or name another"};
+    }
     if (!FileDescriptor(
             open(name.c_str(), O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, kReportMode))) {
         return unwritable_report(errno, path);

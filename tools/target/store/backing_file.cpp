@@ -147,8 +147,9 @@ Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOp
     struct stat status{};
     if (stat(path.c_str(), &status) != 0) {
         return failure("open", path,
-                       errno == ENOENT ? "correct the path, or give --size to create the file"
-                                       : "check the path and its permissions");
+                       errno == ENOENT
+                           ? "correct the path, or create the file with --size or ,size=SIZE"
+                           : "check the path and its permissions");
     }
     const bool is_block_device = S_ISBLK(status.st_mode);
     if (!is_block_device && !S_ISREG(status.st_mode)) {
@@ -166,11 +167,16 @@ Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOp
         return Error{Errc::in_use,
                      quoted_text(path) + " was replaced while it was being opened; try again"};
     }
+    FileDescriptor behind_loop;
+    if (is_block_device) {
+        TWINPATH_ASSIGN(behind_loop, claim_file_behind_loop(status.st_rdev, options.read_only));
+    }
     const std::string identity =
         is_block_device ? device_identity(status.st_rdev) : file_identity(data->get());
     return BackingFile{.path = path,
                        .data = *std::move(data),
                        .flushes = std::move(flushes),
+                       .behind_loop = std::move(behind_loop),
                        .is_block_device = is_block_device,
                        .read_only = options.read_only,
                        .wwid = Wwid::derived_from(text_bytes(identity))};

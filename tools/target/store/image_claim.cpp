@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include <csignal>
 #include <filesystem>
@@ -46,9 +47,11 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
 }
 
 // These compare names, because a look at another's file can hang with its file system.
-std::optional<std::string> find_loop_device(const fs::path& real_path, bool readers_too) {
+std::optional<std::string> find_loop_device(const fs::path& real_path, bool readers_too,
+                                            const fs::path& except = {}) {
     for (const fs::path& device : entries_of("/sys/block")) {
-        if (read_first_line(device / "loop/backing_file") == real_path &&
+        if (device.filename() != except &&
+            read_first_line(device / "loop/backing_file") == real_path &&
             (readers_too || read_first_line(device / "ro") != "1")) {
             return "the loop device /dev/" + device.filename().string();
         }
@@ -143,6 +146,20 @@ bool lock_as_qemu_does(int file, bool read_only) {
            (read_only || (uses(Permission::write) && uses(Permission::resize)));
 }
 
+Result<void> lock_image(const FileDescriptor& file, const ImageToClaim& image) {
+    if (!image.is_block_device &&
+        flock(file.get(), (image.read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
+        const int cause = errno;
+        return cause == EWOULDBLOCK ? used_by(image, "another LUN, or a process that has locked it")
+                                    : system_error(cause, "cannot lock " + quoted_text(image.path),
+                                                   "put it on a file system that has locks");
+    }
+    if (!lock_as_qemu_does(file.get(), image.read_only)) {
+        return used_by(image, "QEMU, or another process that has locked it");
+    }
+    return {};
+}
+
 Result<FileDescriptor> try_to_claim(const ImageToClaim& image) {
     TWINPATH_TRY(check_for_other_users(image));
     // O_EXCL also keeps a block device from being mounted.
@@ -157,16 +174,7 @@ Result<FileDescriptor> try_to_claim(const ImageToClaim& image) {
         return system_error(cause, "cannot open " + quoted_text(image.path),
                             "check its permissions, or serve it read-only");
     }
-    if (!image.is_block_device &&
-        flock(file.get(), (image.read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
-        const int cause = errno;
-        return cause == EWOULDBLOCK ? used_by(image, "another LUN, or a process that has locked it")
-                                    : system_error(cause, "cannot lock " + quoted_text(image.path),
-                                                   "put it on a file system that has locks");
-    }
-    if (!lock_as_qemu_does(file.get(), image.read_only)) {
-        return used_by(image, "QEMU, or another process that has locked it");
-    }
+    TWINPATH_TRY(lock_image(file, image));
     return file;
 }
 
@@ -182,6 +190,25 @@ Result<FileDescriptor> claim_image(const ImageToClaim& image) {
         }
         usleep(kClaimRetryMicroseconds);
     }
+}
+
+Result<FileDescriptor> claim_file_behind_loop(dev_t device, bool read_only) {
+    std::error_code ignored;
+    const fs::path sysfs =
+        fs::canonical(fmt::format("/sys/dev/block/{}:{}", major(device), minor(device)), ignored);
+    const std::string path = read_first_line(sysfs / "loop/backing_file");
+    const bool is_whole = read_first_line(sysfs / "loop/offset") == "0" &&
+                          read_first_line(sysfs / "loop/sizelimit") == "0";
+    FileDescriptor file(is_whole ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1);
+    if (!file) {
+        return file;
+    }
+    const ImageToClaim image{.path = path, .reader = file, .read_only = read_only};
+    if (const auto other = find_loop_device(path, !read_only, sysfs.filename())) {
+        return used_by(image, *other);
+    }
+    TWINPATH_TRY(lock_image(file, image));
+    return file;
 }
 
 }  // namespace twinpath::target
