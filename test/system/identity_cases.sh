@@ -77,3 +77,19 @@ of_two_targets_neither_has_the_default_disk() {
     [ "$(nbdinfo --size "nbd+unix:///$wwid?socket=$work/nbd")" = 16777216 ]
 }
 run_case of_two_targets_neither_has_the_default_disk
+
+a_write_in_doubt_at_a_target_that_has_gone_is_explained_at_once() {
+    prepare
+    serve_at 1 --lun "one.img,size=8M,wwid=$CLONED_WWID"
+    start_attach --path "$net.11,$net.21"
+    disk_io -c 'write 0 4k'
+    kill -KILL "$attach_pid"
+    exits_with 137 wait "$attach_pid"
+    cp one.img moved.img
+    serve_at 2 --lun "moved.img,wwid=$CLONED_WWID"
+    local attach=(twinpath attach --path "$net.11,$net.22" --nbd nbd --state-dir "$work/state" --run true)
+    refuses 1 "--fence none" "${attach[@]}"
+    "${attach[@]}" --fence none
+    "${attach[@]}"
+}
+run_case a_write_in_doubt_at_a_target_that_has_gone_is_explained_at_once

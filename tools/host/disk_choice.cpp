@@ -67,23 +67,22 @@ Error not_found(const std::string& name) {
                                  "; 'twinpath discover' lists its LUNs and WWIDs"};
 }
 
-Result<DiskChoice> choose_by_wwid(const std::vector<Sighting>& sightings, const std::string& name) {
-    const std::string wanted = lower_case(name);
-    for (const Sighting& sighting : sightings) {
-        const scsi::LunInfo& lun = sighting.lun;
-        if (lun.wwid == wanted && lun.shares_wwid) {
+// Leaves only the LUNs that go by that name.
+Result<void> keep_wwid(std::vector<Sighting>& sightings, const std::string& name) {
+    std::erase_if(sightings, [&](const Sighting& seen) {
+        return seen.lun.wwid != name && seen.lun.numbered_wwid() != name;
+    });
+    for (const Sighting& seen : sightings) {
+        if (seen.lun.wwid == name && seen.lun.shares_wwid) {
             return Error{Errc::in_use,
-                         fmt::format("several LUNs have the WWID {0}; choose one with --disk {1}",
-                                     wanted, lun.numbered_wwid())};
-        }
-        if (lun.blocks != 0 && (lun.wwid == wanted || lun.numbered_wwid() == wanted)) {
-            return DiskChoice{sighting.via->answering, lun};
+                         fmt::format("several LUNs have the WWID {}; choose one with --disk {}",
+                                     name, seen.lun.numbered_wwid())};
         }
     }
-    return not_found(name);
+    return {};
 }
 
-// `sightings` are all of one number, and the earliest path's decides.
+// `sightings` are all of one number or WWID, and the earliest path's decides.
 Result<const Sighting*> choose_among(const std::vector<Sighting>& sightings) {
     const Sighting& first = sightings.front();
     const Sighting* ready = nullptr;
@@ -121,27 +120,38 @@ Result<DiskChoice> choose_disk(std::span<const PathProgress> paths, const DiskQu
     if (query.name.empty() && !sightings.empty()) {
         number = number_of(*std::ranges::min_element(sightings, {}, number_of));
     }
-    if (!number) {
-        return choose_by_wwid(sightings, query.name);
+    if (number) {
+        std::erase_if(sightings, [&](const Sighting& seen) { return number_of(seen) != number; });
+    } else {
+        TWINPATH_TRY(keep_wwid(sightings, lower_case(query.name)));
     }
-    std::erase_if(sightings, [&](const Sighting& seen) { return number_of(seen) != number; });
     if (sightings.empty()) {
         return not_found(query.name);
     }
     const Result<const Sighting*> chosen = choose_among(sightings);
     TWINPATH_TRY(chosen);
+    const bool may_be_a_stand_in = query.name.empty() && number != 0;
+    if (may_be_a_stand_in && query.destroys_data) {
+        return Error{Errc::in_use,
+                     fmt::format("there is no LUN 0, and no other is overwritten by default; if "
+                                 "you mean LUN {0}, give --disk {0}",
+                                 *number)};
+    }
 
     // A later path could only make the choice ambiguous, unless it has a lower LUN.
-    const bool needs_all = query.destroys_data || (query.name.empty() && number != 0);
-    const bool has_enough_ports = !query.destroys_data && has_port_for_each_portal(**chosen, paths);
+    const bool needs_all = number && (query.destroys_data || may_be_a_stand_in);
+    // A WWID says which disk is meant, if not which copy, so it does not wait for good.
+    const bool needs_none = !query.destroys_data && ((!number && query.has_waited) ||
+                                                     has_port_for_each_portal(**chosen, paths));
     for (const PathProgress& path : paths) {
-        const bool matters = needs_all || &path < sightings.front().via;
-        if (path.answering == nullptr && matters && !has_enough_ports &&
-            !is_accounted_for(path, paths)) {
+        const bool matters = !needs_none && (needs_all || &path < sightings.front().via);
+        if (path.answering == nullptr && matters && !is_accounted_for(path, paths)) {
             return Error{Errc::timed_out,
-                         fmt::format("path {} does not answer, and may lead to another target with "
-                                     "other disks; mend it, or name the disk with --disk {}",
-                                     path.id, (*chosen)->lun.wwid)};
+                         fmt::format("path {} does not answer, and may lead to another target; "
+                                     "mend it{}",
+                                     path.id,
+                                     number ? ", or name the disk with --disk WWID"
+                                            : ", or give a path that answers first")};
         }
     }
     return DiskChoice{(*chosen)->via->answering, (*chosen)->lun};

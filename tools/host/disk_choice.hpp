@@ -10,6 +10,7 @@ struct DiskQuery {
     std::string name;  // a LUN, a WWID, or empty for the lowest LUN
     // Whatever the disk holds is about to be destroyed, so only proof will do.
     bool destroys_data = false;
+    bool has_waited = false;  // for as long as the user allows
 };
 
 // One of the paths that the user gave, as far as it has come.

@@ -18,8 +18,9 @@ constexpr Duration kGraceForRefusals = 500ms;
 Result<mpio::Disk*> DiskFinder::wait_for(const DiskQuery& query, Duration timeout,
                                          const Cancelled& is_cancelled) {
     DiskChoice choice;
-    const auto look = [&]() -> Result<void> {
-        TWINPATH_ASSIGN(choice, choose_disk(progress(), query));
+    const auto look = [&](bool has_waited) -> Result<void> {
+        TWINPATH_ASSIGN(choice,
+                        choose_disk(progress(), {query.name, query.destroys_data, has_waited}));
         return {};
     };
     TWINPATH_TRY(wait(look, timeout, is_cancelled));
@@ -32,6 +33,7 @@ Result<mpio::Disk*> DiskFinder::wait_for(const DiskQuery& query, Duration timeou
             if (!path->problem.empty()) {
                 return Error{Errc::unsupported, path->problem};
             }
+            TWINPATH_TRY(check_fence_is_in_reach(*disk));
             warn_of_unused_settings();
             return chosen_ = disk.get();
         }
@@ -39,8 +41,22 @@ Result<mpio::Disk*> DiskFinder::wait_for(const DiskQuery& query, Duration timeou
     return Error{Errc::exhausted, "the targets show too many disks; give fewer paths"};
 }
 
+// Otherwise the first write would wait in silence, and then fail.
+Result<void> DiskFinder::check_fence_is_in_reach(const mpio::Disk& disk) const {
+    if (!disk.fence().is_out_of_reach() || disk.geometry().read_only ||
+        disk.fence().method() == mpio::FenceMethod::none) {
+        return {};
+    }
+    const std::string trouble = fmt::format("disk {}: {}", disk.wwid(), disk.note());
+    if (path_problems().empty()) {
+        return Error{Errc::unreachable, trouble};
+    }
+    log::warning("{}", trouble);
+    return {};
+}
+
 Result<void> DiskFinder::wait_for_any(Duration timeout, const Cancelled& is_cancelled) {
-    const auto look = [this]() -> Result<void> {
+    const auto look = [this](bool /*has_waited*/) -> Result<void> {
         for (const PathProgress& path : progress()) {
             if (path.answering != nullptr &&
                 std::ranges::any_of(path.answering->luns(), &scsi::LunInfo::blocks)) {
@@ -52,14 +68,13 @@ Result<void> DiskFinder::wait_for_any(Duration timeout, const Cancelled& is_canc
     return wait(look, timeout, is_cancelled);
 }
 
-Result<void> DiskFinder::wait(const std::function<Result<void>()>& look, Duration timeout,
-                              const Cancelled& is_cancelled) {
+Result<void> DiskFinder::wait(const Look& look, Duration timeout, const Cancelled& is_cancelled) {
     const auto is_refusal = [](const PathProblem& problem) {
         return problem.error.code == Errc::rejected;
     };
     const auto is_decided = [&](Duration waited) {
         const std::vector<PathProblem> problems = path_problems();
-        const Result<void> found = look();
+        const Result<void> found = look(false);
         if (found || found.error().code == Errc::in_use) {
             const bool is_slow = std::ranges::any_of(problems, &PathProblem::is_under_way);
             return problems.empty() ||
@@ -89,7 +104,7 @@ Result<void> DiskFinder::wait(const std::function<Result<void>()>& look, Duratio
         }
         return Error{Errc::unreachable, message};
     }
-    Result<void> found = look();
+    Result<void> found = look(!is_cancelled());
     for (const PathProblem& problem : problems) {
         log::warning("{}path {}{}: {}", found ? "going on without " : "", problem.id,
                      found ? " for now" : "", problem.error.message);

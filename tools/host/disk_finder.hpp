@@ -35,10 +35,12 @@ private:
         bool is_under_way = false;  // the target has been heard from, and has not refused
     };
 
-    Result<void> wait(const std::function<Result<void>()>& look, Duration timeout,
-                      const Cancelled& is_cancelled);
+    using Look = std::function<Result<void>(bool has_waited)>;
+
+    Result<void> wait(const Look& look, Duration timeout, const Cancelled& is_cancelled);
     std::vector<PathProblem> path_problems() const;
     std::vector<PathProgress> progress() const;
+    Result<void> check_fence_is_in_reach(const mpio::Disk& disk) const;
     void warn_of_unused_settings() const;
 
     EventLoop& loop_;

@@ -46,10 +46,13 @@ TEST_F(Choosing, EitherPathToOneTargetIsEnough) {
     const std::string lowest = add(target, 3);
     add(target, 4);
     attach(target);
-    for (const bool destroys_data : {false, true}) {
-        EXPECT_EQ(choice({0}, {"", destroys_data}), lowest);
-        EXPECT_EQ(choice({1}, {"", destroys_data}), lowest);
+    for (const size_t hca : {0, 1}) {
+        EXPECT_EQ(choice({hca}), lowest);
+        EXPECT_EQ(choice({hca}, {"3", true}), lowest);
+        EXPECT_EQ(choice({hca}, {lowest, true}), lowest);
     }
+    // LUN 0 may be away only for the moment.
+    EXPECT_EQ(choice({0, 1}, {"", true}), "ambiguous");
 }
 
 TEST_F(Choosing, LinuxsCountOfPortsIsEnoughUnlessDataIsToBeDestroyed) {
@@ -58,7 +61,7 @@ TEST_F(Choosing, LinuxsCountOfPortsIsEnoughUnlessDataIsToBeDestroyed) {
     attach(target);
     EXPECT_EQ(choice({1}), only);
     EXPECT_EQ(choice({1}, {"", true}), "wait");
-    EXPECT_EQ(choice({1}, {only, true}), only);
+    EXPECT_EQ(choice({0}, {only, true}), only);
 }
 
 TEST_F(Choosing, ALunThatIsNotReadyIsWaitedForAndNotPassedOver) {
@@ -85,7 +88,17 @@ TEST_F(Choosing, OfTwoTargetsTheSecondIsNeverTakenForAnsweringFirst) {
         EXPECT_EQ(choice({0}, {name, true}), "wait");
         EXPECT_EQ(choice({0, 1}, {name}), "ambiguous");
     }
-    EXPECT_EQ(choice({1}, {second}), second);
+    EXPECT_EQ(choice({1}, {.name = second, .has_waited = true}), second);
+}
+
+TEST_F(Choosing, AWwidWaitsForAnEarlierPathThatMayHaveTheOriginal) {
+    const std::string both = add(target, 0);
+    other.next_wwid_seed = 0;
+    ASSERT_EQ(add(other, 0), both);
+    attach(other);
+    EXPECT_EQ(choice({0}, {both, true}), both);
+    EXPECT_EQ(choice({1}, {both}), "wait");
+    EXPECT_EQ(choice({1}, {.name = both, .destroys_data = true, .has_waited = true}), "wait");
 }
 
 TEST_F(Choosing, ALowerLunMayYetShowOnASilentPath) {
