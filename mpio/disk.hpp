@@ -59,6 +59,9 @@ public:
     const Reservations& reservations() const { return reservations_; }
     Claim& claim() { return claim_; }
 
+    // Until then, a write that fails for lack of space or a device error is tried again.
+    void persevere_until(Instant end) { perseveres_until_ = end; }
+
     // Sees each request, with its status in `progress`, just before it completes.
     void watch_requests(std::function<void(const Request&)> watcher) {
         request_watcher_ = std::move(watcher);
@@ -125,6 +128,7 @@ private:
     DiskPaths paths_;
     Selector selector_;
     CacheWatch cache_;
+    Instant perseveres_until_;
     bool has_inherited_doubt_ = false;
     bool is_shut_down_ = false;
     std::optional<Instant> no_path_since_;

@@ -201,6 +201,7 @@ void Disk::on_outcome(Fragment& fragment, const initiator::Outcome& outcome) {
         outcome,
         {.modifies_disk = modifies_disk(fragment.request->operation) && !is_flush && !is_question,
          .is_flush = is_flush,
+         .perseveres = scheduler_.now() < perseveres_until_,
          .expected_bytes = fragment.is_block_status() ? 0 : fragment.data.size(),
          .retries_so_far = fragment.retries,
          .waits_so_far = fragment.waits,

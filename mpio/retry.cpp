@@ -63,7 +63,12 @@ Verdict judge_sense(const initiator::Outcome& outcome, const Attempt& attempt) {
     if (sense.key == scsi::SenseKey::recovered_error) {
         return judge_transfer(outcome, attempt);
     }
-    if (scsi::asks_for_patience(sense)) {
+    const bool may_be_mended = sense.code == scsi::SenseCode::space_allocation_failed ||
+                               sense.key == scsi::SenseKey::medium_error ||
+                               sense.key == scsi::SenseKey::hardware_error ||
+                               sense.key == scsi::SenseKey::not_ready;
+    if (scsi::asks_for_patience(sense) ||
+        (attempt.perseveres && attempt.modifies_disk && may_be_mended)) {
         return wait_for_device(attempt);
     }
     if ((sense.key == scsi::SenseKey::aborted_command &&

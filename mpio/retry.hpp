@@ -8,6 +8,7 @@ namespace twinpath::mpio {
 struct Attempt {
     bool modifies_disk = false;
     bool is_flush = false;
+    bool perseveres = false;  // whoever gave the data would drop it on hearing of a failure
     size_t expected_bytes = 0;
     unsigned retries_so_far = 0;  // that the device asked for; a path's failure costs none
     unsigned waits_so_far = 0;

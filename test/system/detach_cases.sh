@@ -45,6 +45,26 @@ detach_leaves_dirty_pages_alone_once_the_disk_has_failed() {
 }
 run_case detach_leaves_dirty_pages_alone_once_the_disk_has_failed
 
+detach_keeps_dirty_pages_while_the_target_is_full() {
+    need_mounting
+    prepare
+    mkdir mnt small
+    mount -t tmpfs -o size=24M small small
+    defer umount small
+    ln -s small/disk.img .
+    head -c 4M /dev/urandom >data
+    start_target --lun small/disk.img --size 64M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    cp data mnt/
+    exits_with 1 dd if=/dev/zero of=small/filler bs=1M
+    refuses 1 "--force" twinpath detach
+    expect_in_service
+    rm small/filler
+    sync -f mnt
+    detaches_with_its_data
+}
+run_case detach_keeps_dirty_pages_while_the_target_is_full
+
 detach_refuses_when_the_paths_die_in_its_midst() {
     start_dirty_mount --path-timeout 2s
     local before detach

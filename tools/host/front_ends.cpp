@@ -15,6 +15,7 @@ namespace {
 constexpr Duration kShutDownPatience = 2s;
 // Long enough to fence a path that turns out to be dead.
 constexpr Duration kClaimPatience = 5s;
+constexpr Duration kTimeToMendTarget = 2min;
 constexpr int kMaxBlockDevices = 256;
 constexpr const char* kLinkDirectory = "/dev/disk/by-id";
 
@@ -224,6 +225,11 @@ std::string FrontEnds::device_path() const {
 }
 
 Result<void> FrontEnds::stop(bool force, const Interrupted& interrupted) {
+    // The kernel forgets dirty pages that it has failed to write. So those that a detach flushes
+    // out wait, past its refusal, for the target to be mended.
+    for (const auto& disk : multipath_.disks()) {
+        disk->persevere_until(force ? Instant{} : loop_.now() + kTimeToMendTarget);
+    }
     WindDown wind_down(loop_, drains_, kernel_disk_.get(), interrupted);
     const Result<void> released = force ? wind_down.release_by_force() : release_gently(wind_down);
     if (!force && !released && released.error().code == Errc::in_use) {

@@ -26,6 +26,10 @@ std::string_view advice_on_mounting(int cause, bool read_only) {
         return "its journal must be replayed, which writes; detach it from the host that has it "
                "mounted, or attach it once for writing";
     }
+    if (cause == EINVAL) {
+        return "see dmesg; unmount any dead mount of the same file system, or else check it with "
+               "--block and fsck";
+    }
     return "see dmesg, and check it with --block and fsck";
 }
 
