@@ -100,6 +100,15 @@ void Claim::take_next_step(const ReservationStatus& status) {
     if (!key_.is_shared && !status.reservation) {
         return reservations_.reserve(kType, then_look());
     }
+    const auto stranger = std::ranges::find_if(status.keys, [own](ReservationKey listed) {
+        return listed != own && !ClaimKey::decode(listed);
+    });
+    if (stranger != status.keys.end() && !key_.is_shared) {
+        log::warning(
+            "the host with reservation key {:#x} can still write to the disk, though not "
+            "mount it; 'twinpath reserve preempt' ends that",
+            to_underlying(*stranger));
+    }
     finish({});
 }
 
@@ -152,8 +161,10 @@ void Claim::yield_to_users_reservation(const ReservationStatus& status) {
     if (other != status.keys.end() && !key_.is_shared) {
         return finish(Error{
             Errc::in_use,
-            fmt::format("another host has reserved it with key {:#x}; release or preempt that "
-                        "with 'twinpath reserve', or give --shared to leave the fencing to it",
+            fmt::format("another host has reserved it with key {0:#x}; detach or release it there, "
+                        "or give --shared if this host is registered too. If that host is gone, "
+                        "attach with only --nbd, and run 'twinpath reserve register 1' and "
+                        "'twinpath reserve preempt-abort {0:#x}'",
                         to_underlying(*other))});
     }
     if (ClaimKey::decode(own)) {
@@ -196,6 +207,22 @@ void Claim::give_up(const Handler& on_done) {
 void Claim::hand_over(ReservationType type, Handler on_done) {
     const bool was_ours = state_ == State::held && std::exchange(owns_reservation_, false);
     was_ours&& type != kType ? reservations_.release(kType, std::move(on_done)) : on_done({});
+}
+
+void Claim::check_not_taken(Handler on_done) {
+    if (state_ != State::held || !reservations_.has_lost_key()) {
+        return on_done({});
+    }
+    reservations_.read(
+        [this, on_done = std::move(on_done)](const Result<ReservationStatus>& status) {
+            if (!status) {
+                return on_done(status.error());
+            }
+            const std::optional<ReservationKey> rival = find_rival(*status);
+            on_done(rival ? Error{Errc::in_use, ClaimKey::decode(*rival)->holder() +
+                                                    " has the disk now; detach it here"}
+                          : Result<void>{});
+        });
 }
 
 void Claim::renew(Handler on_done) {

@@ -28,9 +28,11 @@ public:
     void give_up(const Handler& on_done);
 
     // Before the user acquires or releases a reservation, which is theirs from then on.
-    // `on_done` may be called from inside this call, as may that of give_up() and renew().
+    // `on_done` may be called from inside this call, as may those of give_up() and the two below.
     void hand_over(ReservationType type, Handler on_done);
-    // After the user has removed this host's key.
+    // Before the user registers a key, which would let a host that was thrown out write again.
+    void check_not_taken(Handler on_done);
+    // After the user has removed this host's key or reservation.
     void renew(Handler on_done);
 
 private:

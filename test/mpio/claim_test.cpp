@@ -241,6 +241,24 @@ TEST_F(Claims, AnAbortedCommandDoesNotMakeAUsersKeyThisHosts) {
     EXPECT_EQ(write(0, older), IoStatus::reservation_conflict);
 }
 
+TEST_F(Claims, WritesThatWereDelayedUntilTheTakerHasLeftDoNotLand) {
+    options.path_timeout = 10s;
+    start_both();
+    must(stake(*host, {}));
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    host->fault_all("hold out");
+    for (int i = 0; i < 8; ++i) {
+        submit_write(0, older);
+    }
+    must(stake(*second, {.takes_over = true}));
+    ASSERT_EQ(second_writes(), IoStatus::ok);
+    must(give_up(*second));
+    host->clear_faults();
+    await([&] { return disk().requests_in_flight() == 0; });
+    EXPECT_EQ(store().peek(0, newer.size()), newer);
+}
+
 TEST_F(Claims, AreGivenUpWholeThoughTheHoldingPathIsDead) {
     start_both();
     for (const char* fault : {"down", "cut"}) {

@@ -71,10 +71,22 @@ a_mount_leaves_the_users_own_reservation_as_it_is() {
     wait "$attach_pid"
     start_attach "${first_host[@]}" --mount mnt
     twinpath reserve status --json | json_is "$theirs"
+    twinpath reserve release write-exclusive-all-registrants
+    refuses 1 "0xa1" "${second_host[@]}" --mount mnt2 --run true
     twinpath reserve clear
     refuses 1 "the host at $net.11 has it" "${second_host[@]}" --mount mnt2 --run true
 }
 run_case a_mount_leaves_the_users_own_reservation_as_it_is
+
+a_host_that_was_thrown_out_cannot_register_its_way_back() {
+    prepare_two_hosts
+    start_attach "${first_host[@]}" --block
+    serve second "${second_host[@]}" --block --take-over
+    exits_with 1 disk_io -c 'write 0 4k'
+    refuses 1 "the host at $net.12 has the disk now" twinpath reserve register 0xa1
+    exits_with 1 disk_io -c 'write 0 4k'
+}
+run_case a_host_that_was_thrown_out_cannot_register_its_way_back
 
 shared_and_take_over_are_refused_where_they_mean_nothing() {
     prepare

@@ -32,15 +32,12 @@ Result<void> start(mpio::Disk& disk, std::span<const std::string> words,
     };
     const auto on_done = [reply](const Result<void>& result) { reply(silent_reply(result)); };
     mpio::Reservations& reservations = disk.reservations();
-    // A mount's claim makes way for the user's own reservation, and returns when their key goes.
-    const auto as_user = [&](auto call, mpio::ReservationType type) {
-        disk.claim().hand_over(type, [=, &reservations](const Result<void>& result) {
-            result ? (reservations.*call)(type, on_done) : on_done(result);
-        });
+    mpio::Claim& claim = disk.claim();
+    // A mount's claim makes way for the user's own reservation, and returns when that goes.
+    const auto then = [on_done](const std::function<void()>& next) {
+        return [=](const Result<void>& result) { result ? next() : on_done(result); };
     };
-    const auto then_renew = [&disk, on_done](const Result<void>& result) {
-        result ? disk.claim().renew(on_done) : on_done(result);
-    };
+    const auto then_renew = then([&claim, on_done] { claim.renew(on_done); });
     mpio::ReservationKey key{};
     mpio::ReservationType type = mpio::ReservationType::write_exclusive_registrants_only;
     if (is("status", 0, 0)) {
@@ -50,15 +47,16 @@ Result<void> start(mpio::Disk& disk, std::span<const std::string> words,
         });
     } else if (is("register", 1, 1)) {
         TWINPATH_ASSIGN(key, parse_key(words[1]));
-        reservations.register_key(key, on_done);
+        claim.check_not_taken(
+            then([=, &reservations] { reservations.register_key(key, on_done); }));
     } else if (is("unregister", 0, 0)) {
         reservations.unregister(then_renew);
     } else if (is("acquire", 0, 1)) {
         TWINPATH_ASSIGN(type, type_in(words, 1));
-        as_user(&mpio::Reservations::reserve, type);
+        claim.hand_over(type, then([=, &reservations] { reservations.reserve(type, on_done); }));
     } else if (is("release", 0, 1)) {
         TWINPATH_ASSIGN(type, type_in(words, 1));
-        as_user(&mpio::Reservations::release, type);
+        claim.hand_over(type, then([=, &reservations] { reservations.release(type, then_renew); }));
     } else if (is("preempt", 1, 2) || is("preempt-abort", 1, 2)) {
         TWINPATH_ASSIGN(key, parse_key(words[1]));
         TWINPATH_ASSIGN(type, type_in(words, 2));

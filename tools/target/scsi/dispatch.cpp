@@ -40,7 +40,8 @@ Outcome check_access(Action action, LogicalUnit& unit, const ItNexus& nexus) {
     }
     // Whoever may read the blocks may know which are holes.
     const Action judged_as = action == Action::lba_status ? Action::read : action;
-    if (!permits(unit.reservations(), judged_as, nexus.registrant())) {
+    if (!permits(unit.reservations(), judged_as, nexus.registrant()) ||
+        (modifies_medium(action) && nexus.is_barred_from_writing(unit.number()))) {
         return kConflict;
     }
     if (unit.is_read_only() && modifies_medium(action)) {
@@ -217,8 +218,12 @@ void DeviceServer::on_reserved(LogicalUnit& unit, const Task& task,
         const auto nexus = port ? nexuses_.find({registrant.initiator, *port}) : nexuses_.end();
         if (nexus != nexuses_.end()) {
             nexus->second.raise_attention(unit.number(), code);
+            if (std::ranges::count(change.to_abort, registrant) > 0) {
+                nexus->second.note_preemption(unit.number());
+            }
         }
     }
+    task.request.nexus->note_own_change(unit.number());
     aborted_tasks_ += unit.abort_tasks(task, [&](const Task& other) {
         return std::ranges::count(change.to_abort, other.request.nexus->registrant()) > 0;
     });

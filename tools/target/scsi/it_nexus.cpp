@@ -30,7 +30,19 @@ void ItNexus::raise_attention(uint32_t lun, SenseCode code) {
     attentions_[lun] |= bit_of(code);
 }
 
+void ItNexus::note_login(bool is_twinpath) {
+    is_twinpath_ = is_twinpath;
+    barred_luns_.clear();
+}
+
+void ItNexus::note_preemption(uint32_t lun) {
+    if (is_twinpath_) {
+        barred_luns_.insert(lun);
+    }
+}
+
 void ItNexus::clear_attentions(uint32_t lun) {
+    barred_luns_.erase(lun);
     if (lun < attentions_.size()) {
         attentions_[lun] = 0;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "initiator/scsi/codes.hpp"
@@ -35,6 +36,14 @@ public:
     // This one is reported once, by whichever LUN is addressed first.
     void set_luns_changed(bool changed) { luns_changed_ = changed; }
 
+    // A unit attention stops one command. Once the host that preempted this one has left, writes
+    // that were sent along with that command would land. So a nexus of Twinpath's initiator, which
+    // is to stop writing anyway, is refused until it logs in or changes a reservation.
+    void note_login(bool is_twinpath);
+    void note_preemption(uint32_t lun);
+    void note_own_change(uint32_t lun) { barred_luns_.erase(lun); }
+    bool is_barred_from_writing(uint32_t lun) const { return barred_luns_.contains(lun); }
+
     // The most urgent unit attention.
     std::optional<scsi::SenseCode> take_attention(uint32_t lun);
     // A unit attention for a change of LUNs or of capacity, to be delivered by other means.
@@ -44,6 +53,8 @@ private:
     ItNexusId id_;
     Registrant registrant_;
     bool luns_changed_ = false;
+    bool is_twinpath_ = false;
+    std::set<uint32_t> barred_luns_;
     std::vector<uint8_t> attentions_;  // by LUN, a bit for each kind
 };
 
