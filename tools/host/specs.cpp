@@ -24,7 +24,7 @@ std::vector<std::string_view> split_at_commas(std::string_view text) {
 Result<std::string> parse_disk_name(std::string_view text) {
     constexpr size_t kShortestWwid = 8;
     constexpr std::string_view kNumbered = "-lun";
-    const std::string name = lower_case(text);
+    std::string name = lower_case(text);
     const std::string wwid = name.substr(0, name.find(kNumbered));
     const bool has_good_suffix =
         wwid == name || parse_digits<uint32_t>(name.substr(wwid.size() + kNumbered.size()));

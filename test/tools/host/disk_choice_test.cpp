@@ -18,7 +18,7 @@ protected:
     }
 
     // What the query gives if only those paths have answered: a WWID, "ambiguous" or "wait".
-    std::string choice(std::set<size_t> answering, const host::DiskQuery& query = {}) const {
+    std::string choice(const std::set<size_t>& answering, const host::DiskQuery& query = {}) const {
         std::vector<host::PathProgress> paths;
         for (const size_t hca : {0, 1}) {
             const initiator::Path& path = *host->path(hca).path;
