@@ -67,8 +67,8 @@ Result<void> bind_to(const FileDescriptor& socket, const Endpoint& local,
                      LateAddress late = LateAddress::refused) {
     const Result<HostInterface> interface = HostInterface::find(local.address);
     const bool may_be_late = late == LateAddress::awaited;
-    if (!interface && !(may_be_late && interface.error().code == Errc::not_found &&
-                        HostInterface::may_yet_have(local.address))) {
+    if (!interface && (!may_be_late || interface.error().code != Errc::not_found ||
+                       !HostInterface::may_yet_have(local.address))) {
         return interface.error();
     }
     // Also for an IPv6 address that is listed, but still being checked for duplicates.

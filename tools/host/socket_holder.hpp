@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include "tools/common/lingering.hpp"
 #include "transport/io/address.hpp"
 
@@ -31,8 +33,8 @@ auto take_from_predecessor(Phase phase, const Take& take, const FindHolder& find
         }
         const SocketHolder holder = find_holder();
         if (phase == Phase::running || !patience.waits_for(holder.liveness)) {
-            return Error{Errc::in_use,
-                         what + " is in use by " + holder.description + "; " + next_step};
+            return Error{Errc::in_use, fmt::format("{} is in use by {}; {}", what,
+                                                   holder.description, next_step)};
         }
     }
 }
