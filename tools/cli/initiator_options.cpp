@@ -127,7 +127,7 @@ Result<Duration> read_connect_timeout(const Arguments& arguments) {
 
 Options export_options() {
     return {
-        {"nbd", "SOCKET", "serve the chosen disk by NBD, and every disk under its WWID"},
+        {"nbd", "SOCKET", "serve the chosen disk by NBD, and every disk under its WWID and LUN"},
         {"block", "", "make a block device of the chosen disk (needs root)"},
         {"block-driver", "NAME",
          "ublk, fuse (with a loop device), or auto (default): ublk if it can"},
