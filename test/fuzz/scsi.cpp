@@ -129,6 +129,7 @@ std::vector<srp::Cdb> questions() {
     return {scsi::inquiry(1024),
             scsi::inquiry(scsi::VpdPage::device_identification, 1024),
             scsi::inquiry(scsi::VpdPage::block_limits, 1024),
+            scsi::inquiry(scsi::VpdPage::twinpath_node, 1024),
             scsi::report_luns(1024),
             scsi::read_capacity(32),
             scsi::get_lba_status(1, 1024),
@@ -198,6 +199,10 @@ void run_scsi_initiator(ConstBytes input) {
         check(!number || srp::number_of(srp::lun_from_number(*number)) == number,
               "a LUN keeps its number");
     }
+    check(info.all_ports.size() * sizeof(Be32) <= input.size(), "no port is made up");
+    const std::optional<scsi::NodeInfo> node = scsi::parse_node(input);
+    check(!node || node->portals.size() * sizeof(IpAddress) <= input.size(),
+          "no portal is made up");
     constexpr uint64_t kBlocksAskedFor = 1000;
     uint64_t blocks_told = 0;
     const std::vector<scsi::BlockRun> runs = scsi::parse_lba_status(input, 1, kBlocksAskedFor);
