@@ -43,13 +43,21 @@ find_package(Threads REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(fmt REQUIRED)
 
-# A library that sees the headers of its own top-level folder and of the libraries it links, and
+# Makes an include directory through which only `folder` can be reached.
+function(expose_folder folder result)
+  string(REPLACE / - root_name ${folder})
+  set(include_root ${PROJECT_BINARY_DIR}/include/${root_name})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${include_root}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_root}/${folder} SYMBOLIC)
+  set(${result} ${include_root} PARENT_SCOPE)
+endfunction()
+
+# A library that sees the headers of its own folder and of the libraries it links, and
 # no others: an include that runs against the layers does not compile.
 function(twinpath_library name)
   cmake_parse_arguments(ARG "" "FOLDER" "SOURCES;USES;PRIVATELY_USES" ${ARGN})
-  set(include_root ${PROJECT_BINARY_DIR}/include/${ARG_FOLDER})
-  file(MAKE_DIRECTORY ${include_root})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${ARG_FOLDER} ${include_root}/${ARG_FOLDER} SYMBOLIC)
+  expose_folder(${ARG_FOLDER} include_root)
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${include_root}>)
   target_compile_features(${name} PUBLIC cxx_std_20)

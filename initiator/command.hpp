@@ -1,8 +1,8 @@
 #pragma once
 
-#include "initiator/scsi/codes.hpp"
 #include "transport/io/intrusive_list.hpp"
 #include "transport/io/pinned.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/information_units.hpp"
 
 namespace twinpath::initiator {

@@ -1,8 +1,8 @@
 #include "initiator/lun_scan.hpp"
 
 #include "initiator/scsi/commands.hpp"
-#include "initiator/scsi/sense.hpp"
 #include "transport/io/log.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::initiator {
 namespace {

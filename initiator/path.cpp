@@ -1,9 +1,9 @@
 #include "initiator/path.hpp"
 
-#include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::initiator {
 namespace {

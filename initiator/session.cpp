@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::initiator {
 namespace {

@@ -1,26 +1,26 @@
 twinpath_library(twinpath_mpio FOLDER mpio
   SOURCES
-    block_device.cpp
-    cache_watch.cpp
-    claim.cpp
-    claim_key.cpp
-    condition.cpp
-    disk.cpp
-    disk_fence.cpp
-    disk_io.cpp
-    fragment.cpp
-    health.cpp
-    ledger.cpp
-    membership.cpp
+    disk/block_device.cpp
+    disk/disk.cpp
+    disk/disk_io.cpp
+    disk/fragment.cpp
+    disk/membership.cpp
+    disk/retry.cpp
+    disk/selector.cpp
+    fence/cache_watch.cpp
+    fence/disk_fence.cpp
+    fence/ledger.cpp
+    fence/read_back.cpp
+    fence/relogins.cpp
+    fence/write_journal.cpp
+    health/condition.cpp
+    health/health.cpp
     multipath.cpp
     options.cpp
-    read_back.cpp
-    registrar.cpp
-    relogins.cpp
-    reservation_port.cpp
-    reservations.cpp
-    retry.cpp
-    selector.cpp
-    write_journal.cpp
+    reservations/claim.cpp
+    reservations/claim_key.cpp
+    reservations/registrar.cpp
+    reservations/reservation_port.cpp
+    reservations/reservations.cpp
   USES twinpath_initiator
   PRIVATELY_USES PkgConfig::isal)

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "initiator/discovery/discovery.hpp"
-#include "mpio/disk.hpp"
-#include "mpio/ledger.hpp"
+#include "mpio/disk/disk.hpp"
+#include "mpio/fence/ledger.hpp"
 
 namespace twinpath::mpio {
 

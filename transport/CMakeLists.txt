@@ -16,6 +16,9 @@ twinpath_library(twinpath_transport FOLDER transport
     io/sim_scheduler.cpp
     io/text.cpp
     io/units.cpp
+    scsi/lba_status.cpp
+    scsi/reservations.cpp
+    scsi/sense.cpp
     srp/information_units.cpp
     srp/initiator_channel.cpp
     srp/login.cpp

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "initiator/scsi/codes.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/information_units.hpp"
 
 // Builds the commands that the initiator sends.

@@ -3,8 +3,8 @@
 #include <bit>
 #include <map>
 
-#include "initiator/scsi/node_page.hpp"
 #include "transport/io/text.hpp"
+#include "transport/scsi/node_page.hpp"
 
 namespace twinpath::scsi {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "initiator/scsi/codes.hpp"
 #include "transport/io/address.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/information_units.hpp"
 
 namespace twinpath::scsi {

@@ -4,7 +4,7 @@
 #include "test/fuzz/fuzzer.hpp"
 #include "tools/export/nbd/connection.hpp"
 #include "tools/export/nbd/handshake.hpp"
-#include "tools/sim/world.hpp"
+#include "tools/lab/sim/world.hpp"
 
 namespace twinpath::fuzz {
 namespace {

@@ -3,14 +3,14 @@
 #include <bit>
 
 #include "initiator/scsi/commands.hpp"
-#include "initiator/scsi/lba_status.hpp"
 #include "initiator/scsi/lun_info.hpp"
-#include "initiator/scsi/reservations.hpp"
-#include "initiator/scsi/sense.hpp"
 #include "test/fuzz/fuzzer.hpp"
-#include "tools/sim/world.hpp"
+#include "tools/lab/sim/world.hpp"
 #include "tools/target/scsi/device_server.hpp"
 #include "transport/io/text.hpp"
+#include "transport/scsi/lba_status.hpp"
+#include "transport/scsi/reservations.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::fuzz {
 namespace {

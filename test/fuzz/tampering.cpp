@@ -6,7 +6,7 @@
 
 #include "hca_emu/wire/packet.hpp"
 #include "test/fuzz/fuzzer.hpp"
-#include "tools/sim/world.hpp"
+#include "tools/lab/sim/world.hpp"
 
 namespace twinpath::fuzz {
 namespace {

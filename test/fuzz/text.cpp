@@ -7,17 +7,17 @@
 
 #include "hca_emu/link/link_fault.hpp"
 #include "test/fuzz/fuzzer.hpp"
-#include "tools/cli/configuration.hpp"
-#include "tools/host/claimant.hpp"
 #include "tools/host/control_protocol.hpp"
-#include "tools/host/lun_files.hpp"
-#include "tools/host/lun_spec.hpp"
 #include "tools/host/socket_table.hpp"
-#include "tools/host/specs.hpp"
-#include "tools/host/state_file.hpp"
 #include "tools/lab/rig.hpp"
 #include "tools/lab/scenario_files.hpp"
+#include "tools/options/configuration.hpp"
+#include "tools/stack/claimant.hpp"
+#include "tools/stack/specs.hpp"
+#include "tools/stack/state_file.hpp"
 #include "tools/target/fault.hpp"
+#include "tools/target/host/lun_files.hpp"
+#include "tools/target/host/lun_spec.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/units.hpp"
 
@@ -72,10 +72,10 @@ void check_faults(const std::vector<std::string>& words) {
 
 void check_values(std::string_view text) {
     accepts(parse_size(text));
-    accepts(host::PathSpec::parse(text));
-    accepts(host::LunSpec::parse(text, {}));
-    accepts(host::parse_target_id(text));
-    accepts(host::parse_disk_settings(text));
+    accepts(stack::PathSpec::parse(text));
+    accepts(target::LunSpec::parse(text, {}));
+    accepts(stack::parse_target_id(text));
+    accepts(stack::parse_disk_settings(text));
     if (const auto duration = parse_duration(text); accepts(duration)) {
         check(*duration >= 0s, "a duration is not negative");
     }
@@ -207,25 +207,25 @@ Seeds config_seeds() {
 }
 
 void run_state(ConstBytes input) {
-    const Result<mpio::OpenNexus> entry = host::parse_state_file(as_text(input), "file");
+    const Result<mpio::OpenNexus> entry = stack::parse_state_file(as_text(input), "file");
     if (accepts(entry)) {
-        const auto again = host::parse_state_file(host::state_file_text(*entry), "file");
+        const auto again = stack::parse_state_file(stack::state_file_text(*entry), "file");
         check(again && *again == *entry, "a state file reads back the same");
     }
-    if (const auto claimant = host::Claimant::parse(as_text(input))) {
-        check(host::Claimant::parse(claimant->text()) == claimant,
+    if (const auto claimant = stack::Claimant::parse(as_text(input))) {
+        check(stack::Claimant::parse(claimant->text()) == claimant,
               "a claimant reads back the same");
     }
-    if (const auto changes = host::parse_lun_changes(as_text(input)); accepts(changes)) {
-        const auto again = host::parse_lun_changes(host::text_of(*changes));
+    if (const auto changes = target::parse_lun_changes(as_text(input)); accepts(changes)) {
+        const auto again = target::parse_lun_changes(target::text_of(*changes));
         check(again && *again == *changes, "the changes of LUNs read back the same");
     }
-    if (const auto image = host::parse_image_record(as_text(input)); accepts(image)) {
-        const auto again = host::parse_image_record(host::text_of(*image));
+    if (const auto image = target::parse_image_record(as_text(input)); accepts(image)) {
+        const auto again = target::parse_image_record(target::text_of(*image));
         check(again && *again == *image, "the record of an image reads back the same");
     }
-    if (const auto record = host::parse_reservation_record(as_text(input)); accepts(record)) {
-        const auto again = host::parse_reservation_record(host::text_of(*record));
+    if (const auto record = target::parse_reservation_record(as_text(input)); accepts(record)) {
+        const auto again = target::parse_reservation_record(target::text_of(*record));
         check(again && *again == *record, "a record of reservations reads back the same");
     }
 }
@@ -237,11 +237,12 @@ Seeds state_seeds() {
     const target::Registrant holder{login.nexus.initiator, IpAddress::from_v4(3)};
     const target::ReservationState state{
         {{holder, 0xa1}}, 1, scsi::ReservationType::write_exclusive, holder};
-    return seeds_of({host::text_of(host::ImageRecord{"/a/\xff", "/", 1, wwid, 4096, {{0, 512}}}),
-                     host::text_of(host::ReservationRecord{wwid, "/a", 1, state}),
-                     host::text_of(host::LunChanges{{{0, {"/a", 0, 512, true, wwid}}}, {{0, {}}}}),
-                     host::Claimant{holder.target, {holder.target, 1}, holder.initiator}.text(),
-                     host::state_file_text({login, {"36025450", "20011"}})});
+    return seeds_of(
+        {target::text_of(target::ImageRecord{"/a/\xff", "/", 1, wwid, 4096, {{0, 512}}}),
+         target::text_of(target::ReservationRecord{wwid, "/a", 1, state}),
+         target::text_of(target::LunChanges{{{0, {"/a", 0, 512, true, wwid}}}, {{0, {}}}}),
+         stack::Claimant{holder.target, {holder.target, 1}, holder.initiator}.text(),
+         stack::state_file_text({login, {"36025450", "20011"}})});
 }
 
 }  // namespace

@@ -2,11 +2,11 @@
 
 #include "initiator/scsi/commands.hpp"
 #include "initiator/scsi/lun_info.hpp"
-#include "initiator/scsi/reservations.hpp"
-#include "initiator/scsi/sense.hpp"
 #include "test/support/pattern.hpp"
 #include "transport/io/random.hpp"
 #include "transport/io/text.hpp"
+#include "transport/scsi/reservations.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::scsi {
 namespace {

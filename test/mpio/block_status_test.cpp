@@ -1,5 +1,5 @@
-#include "initiator/scsi/sense.hpp"
 #include "test/mpio/stack_test.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::test {
 namespace {

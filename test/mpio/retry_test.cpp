@@ -1,4 +1,4 @@
-#include "mpio/retry.hpp"
+#include "mpio/disk/retry.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "initiator/scsi/sense.hpp"
 #include "test/mpio/stack_test.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::test {
 

@@ -1,4 +1,4 @@
-#include "mpio/write_journal.hpp"
+#include "mpio/fence/write_journal.hpp"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "test/tools/target/test_store.hpp"
-#include "tools/sim/world.hpp"
+#include "tools/lab/sim/world.hpp"
 
 // The simulator's world, set up for tests that each tell one story.
 namespace twinpath::test {

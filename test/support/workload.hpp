@@ -1,7 +1,7 @@
 #pragma once
 
 #include "test/support/stack.hpp"
-#include "tools/sim/workload.hpp"
+#include "tools/lab/sim/workload.hpp"
 
 namespace twinpath::test {
 

@@ -1,16 +1,4 @@
-find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
-
-# The fio engine takes the same options.
-twinpath_library(twinpath_options FOLDER tools
-  SOURCES
-    arguments.cpp
-    configuration.cpp
-    foreground.cpp
-    initiator_options.cpp
-    value_parsers.cpp
-  USES twinpath_host
-  PRIVATELY_USES Boost::program_options)
-
+expose_folder(tools/cli own_headers)
 add_executable(twinpath
   attach_command.cpp
   attachment.cpp
@@ -27,8 +15,9 @@ add_executable(twinpath
   report_guard.cpp
   sim_command.cpp
   target_command.cpp)
+target_include_directories(twinpath PRIVATE ${own_headers})
 target_compile_definitions(twinpath PRIVATE TWINPATH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(twinpath PRIVATE
-  twinpath_host twinpath_lab twinpath_monitor twinpath_sim twinpath_verbs_tools
+  twinpath_daemon twinpath_target_host twinpath_lab twinpath_monitor twinpath_sim twinpath_verbs_tools
   twinpath_options nlohmann_json::nlohmann_json)
 set_target_properties(twinpath PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

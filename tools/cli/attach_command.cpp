@@ -1,13 +1,13 @@
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/host/directories.hpp"
+#include "tools/options/initiator_options.hpp"
 
 namespace twinpath::cli {
 namespace {
 
 Result<int> run_attach(const Arguments& arguments) {
-    const Result<std::vector<host::PathSpec>> paths = read_paths(arguments);
+    const Result<std::vector<stack::PathSpec>> paths = read_paths(arguments);
     TWINPATH_TRY(paths);
     Result<AttachmentOptions> options = AttachmentOptions::read(arguments);
     TWINPATH_TRY(options);
@@ -18,13 +18,14 @@ Result<int> run_attach(const Arguments& arguments) {
     const std::optional<std::string> state_dir = arguments.value("state-dir");
     TWINPATH_ASSIGN(options->initiator.state_directory,
                     state_dir ? host::private_directory(*state_dir) : host::state_directory());
-    TWINPATH_TRY(host::check_outside_mount(options->exports, options->control_path));
-    TWINPATH_TRY(host::check_outside_mount(options->exports, *options->initiator.state_directory));
+    TWINPATH_TRY(daemon::check_outside_mount(options->exports, options->control_path));
+    TWINPATH_TRY(
+        daemon::check_outside_mount(options->exports, *options->initiator.state_directory));
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
     std::set<IpAddress> hcas;
-    host::follow_routes(options->initiator.paths, (*foreground)->hca_options());
-    for (const host::PathSpec& path : options->initiator.paths) {
+    stack::follow_routes(options->initiator.paths, (*foreground)->hca_options());
+    for (const stack::PathSpec& path : options->initiator.paths) {
         if (!path.lacks_route()) {
             hcas.insert(path.local);
         }

@@ -47,7 +47,7 @@ private:
         TWINPATH_ASSIGN(control_,
                         host::ControlServer::create(loop_, options_.control_path,
                                                     std::bind_front(&Attachment::handle, this)));
-        TWINPATH_ASSIGN(host_, host::InitiatorHost::create(loop_, options_.initiator));
+        TWINPATH_ASSIGN(host_, stack::InitiatorHost::create(loop_, options_.initiator));
         experiment_.emplace(loop_, *host_, options_.initiator.paths, options_.experiment);
         mpio::Disk* disk = nullptr;
         TWINPATH_ASSIGN(disk, wait_for_disk(is_cancelled));
@@ -67,7 +67,7 @@ private:
     }
 
     // Null if several disks could be the default, and nothing needs one.
-    Result<mpio::Disk*> wait_for_disk(const host::DiskFinder::Cancelled& is_cancelled) {
+    Result<mpio::Disk*> wait_for_disk(const stack::DiskFinder::Cancelled& is_cancelled) {
         Result<mpio::Disk*> disk = host_->disks().wait_for(
             {options_.disk, options_.exports.overwrite}, options_.connect_timeout, is_cancelled);
         const bool needs_one = !options_.disk.empty() || options_.exports.needs_kernel_disk() ||
@@ -225,8 +225,8 @@ private:
     // The command goes last: one that waits on the disk ends only once the disk has gone.
     std::unique_ptr<tools::ChildProcess> command_;
     std::unique_ptr<host::ControlServer> control_;
-    std::unique_ptr<host::InitiatorHost> host_;
-    std::optional<host::FrontEnds> front_ends_;
+    std::unique_ptr<stack::InitiatorHost> host_;
+    std::optional<daemon::FrontEnds> front_ends_;
     std::optional<lab::Experiment> experiment_;
 };
 

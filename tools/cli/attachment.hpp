@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tools/cli/attachment_options.hpp"
-#include "tools/cli/foreground.hpp"
+#include "tools/options/foreground.hpp"
 
 namespace twinpath::cli {
 

@@ -1,8 +1,8 @@
 #include "tools/cli/attachment_options.hpp"
 
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/lab/scenario_files.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/initiator_options.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::cli {

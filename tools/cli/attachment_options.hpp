@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "tools/cli/arguments.hpp"
-#include "tools/host/front_ends.hpp"
-#include "tools/host/initiator_host.hpp"
+#include "tools/daemon/front_ends.hpp"
 #include "tools/lab/experiment.hpp"
 #include "tools/lab/rig.hpp"
+#include "tools/options/arguments.hpp"
+#include "tools/stack/initiator_host.hpp"
 
 namespace twinpath::cli {
 
@@ -17,8 +17,8 @@ struct AttachmentOptions {
     // All but the paths and the state directory.
     static Result<AttachmentOptions> read(const Arguments& arguments);
 
-    host::InitiatorOptions initiator;
-    host::ExportOptions exports;
+    stack::InitiatorOptions initiator;
+    daemon::ExportOptions exports;
     Duration connect_timeout{};
     std::string disk;
     std::string control_path;

@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "tools/cli/commands.hpp"
-#include "tools/cli/value_parsers.hpp"
 #include "tools/host/control.hpp"
 #include "tools/lab/check/verdict.hpp"
 #include "tools/lab/experiment.hpp"
+#include "tools/options/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/cli/arguments.hpp"
+#include "tools/options/arguments.hpp"
 
 namespace twinpath::cli {
 

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include "tools/cli/attachment_options.hpp"
-#include "tools/cli/configuration.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/cli/report_guard.hpp"
 #include "tools/cli/target_command.hpp"
+#include "tools/options/configuration.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/initiator_options.hpp"
 
 namespace twinpath::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/cli/arguments.hpp"
 #include "tools/host/control.hpp"
+#include "tools/options/arguments.hpp"
 
 namespace twinpath::cli {
 

@@ -1,16 +1,16 @@
 #include <fmt/core.h>
 
 #include "tools/cli/commands.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/initiator_options.hpp"
-#include "tools/host/status_json.hpp"
 #include "tools/monitor/status_text.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/initiator_options.hpp"
+#include "tools/stack/status_json.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::cli {
 namespace {
 
-void print_initiator_ids(const host::InitiatorHost& host) {
+void print_initiator_ids(const stack::InitiatorHost& host) {
     for (const initiator::PortalStatus& portal : host.discovery().portals()) {
         const srp::PortId first = host.initiator_id(portal.hca, portal.portal);
         for (uint32_t channel = 0; channel < host.multipath().options().channels; ++channel) {
@@ -20,7 +20,7 @@ void print_initiator_ids(const host::InitiatorHost& host) {
 }
 
 Result<int> run_discover(const Arguments& arguments) {
-    host::InitiatorOptions options;
+    stack::InitiatorOptions options;
     TWINPATH_ASSIGN(options.paths, read_paths(arguments));
     TWINPATH_ASSIGN(options.multipath, read_tuning(arguments));
     options.multipath.read_only = true;
@@ -33,11 +33,11 @@ Result<int> run_discover(const Arguments& arguments) {
     if (arguments.has("print-ids")) {
         options.logs_in = false;
         // With an ID given, nothing is sent before the loop runs.
-        for (host::PathSpec& path : options.paths) {
+        for (stack::PathSpec& path : options.paths) {
             path.target_id = srp::PortId{};
         }
     }
-    const auto host = host::InitiatorHost::create((*foreground)->loop(), options);
+    const auto host = stack::InitiatorHost::create((*foreground)->loop(), options);
     TWINPATH_TRY(host);
     if (arguments.has("print-ids")) {
         print_initiator_ids(**host);
@@ -46,7 +46,7 @@ Result<int> run_discover(const Arguments& arguments) {
 
     const Result<void> disk =
         (*host)->disks().wait_for_any(*timeout, [&] { return (*foreground)->stop_requested(); });
-    const std::string status = host::status_json(**host);
+    const std::string status = stack::status_json(**host);
     const Result<std::string> text =
         arguments.has("json") ? status : monitor::discovery_text(status);
     TWINPATH_TRY(text);

@@ -3,10 +3,10 @@
 #include "hca_emu/link/roce_socket.hpp"
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/monitor/machine_checks.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/initiator_options.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {
@@ -21,7 +21,7 @@ Finding check_directory(const std::string& name, const Result<std::string>& dire
 }
 
 // Sends nothing.
-Result<verbs::Mtu> mtu_of_route(const host::PathSpec& path) {
+Result<verbs::Mtu> mtu_of_route(const stack::PathSpec& path) {
     const Result<emu::RoceSocket> socket =
         host::take_udp_port(host::Phase::starting, {path.local, emu::kRoceUdpPort},
                             [&] { return emu::RoceSocket::open(path.local, 64 * kKiB); });
@@ -43,10 +43,10 @@ Finding mtu_finding(const std::string& name, uint32_t works, std::optional<uint3
 }
 
 // Logs in through this path alone, as discover does.
-std::vector<Finding> check_path(Foreground& foreground, host::InitiatorOptions options,
-                                host::PathSpec path, Duration timeout) {
+std::vector<Finding> check_path(Foreground& foreground, stack::InitiatorOptions options,
+                                stack::PathSpec path, Duration timeout) {
     if (path.follows_route) {
-        const Result<IpAddress> local = host::local_address_for(path.portal.address, options.hcas);
+        const Result<IpAddress> local = stack::local_address_for(path.portal.address, options.hcas);
         if (!local) {
             return {Finding::of("path " + path.portal.to_string(), Health::failure, local.error())};
         }
@@ -71,7 +71,7 @@ std::vector<Finding> check_path(Foreground& foreground, host::InitiatorOptions o
         expected_mtu = to_underlying(std::min(*route, options.multipath.session.channel.max_mtu));
     }
     options.paths = {path};
-    const auto host = host::InitiatorHost::create(foreground.loop(), options);
+    const auto host = stack::InitiatorHost::create(foreground.loop(), options);
     if (!host) {
         return failure(host.error());
     }
@@ -103,9 +103,9 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
             {"paths", Health::skipped, "MTU and reachability were not tried",
              "give --path [LOCAL_IP,]TARGET_IP, or --config with attach's file"}};
     }
-    const Result<std::vector<host::PathSpec>> paths = read_paths(arguments);
+    const Result<std::vector<stack::PathSpec>> paths = read_paths(arguments);
     TWINPATH_TRY(paths);
-    host::InitiatorOptions options;
+    stack::InitiatorOptions options;
     TWINPATH_ASSIGN(options.multipath, read_tuning(arguments));
     options.multipath.read_only = true;
     const Result<Duration> timeout = read_connect_timeout(arguments);
@@ -118,7 +118,7 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
     TWINPATH_TRY(foreground);
     options.hcas = (*foreground)->hca_options();
     std::vector<Finding> findings;
-    for (const host::PathSpec& path : *paths) {
+    for (const stack::PathSpec& path : *paths) {
         std::ranges::move(check_path(**foreground, options, path, *timeout),
                           std::back_inserter(findings));
     }

@@ -4,12 +4,11 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/value_parsers.hpp"
-#include "tools/host/status_json.hpp"
+#include "tools/lab/verbs/perf.hpp"
+#include "tools/lab/verbs/rping.hpp"
 #include "tools/monitor/status_text.hpp"
-#include "tools/verbs/perf.hpp"
-#include "tools/verbs/rping.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 

@@ -4,10 +4,10 @@
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/cli/target_command.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/lab/scenario_files.hpp"
+#include "tools/options/initiator_options.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -23,8 +23,8 @@ bool is_free(const IpAddress& address) {
 }
 
 // 127.x.y.11 and .12 to 127.x.y.21 and .22. If none are free, opening them will say why.
-std::vector<host::PathSpec> free_loopback_paths() {
-    std::vector<host::PathSpec> paths;
+std::vector<stack::PathSpec> free_loopback_paths() {
+    std::vector<stack::PathSpec> paths;
     for (int attempt = 0; attempt < kAddressAttempts; ++attempt) {
         const auto network = static_cast<uint32_t>(0x7f800000 | (host::fresh_seed() & 0x3fff00));
         paths.clear();
@@ -32,7 +32,7 @@ std::vector<host::PathSpec> free_loopback_paths() {
             paths.push_back({IpAddress::from_v4(network + 10 + index),
                              {IpAddress::from_v4(network + 20 + index), srp::kDefaultServicePort}});
         }
-        if (std::ranges::all_of(paths, [](const host::PathSpec& path) {
+        if (std::ranges::all_of(paths, [](const stack::PathSpec& path) {
                 return is_free(path.local) && is_free(path.portal.address);
             })) {
             break;
@@ -47,20 +47,20 @@ struct LabLuns {
     static Result<LabLuns> read(const Arguments& arguments, bool must_last) {
         LabLuns luns{.specs = arguments.has("lun") ? arguments.values("lun")
                                                    : std::vector<std::string>{"mem:1G"}};
-        std::vector<host::LunSpec> parsed;
+        std::vector<target::LunSpec> parsed;
         for (const std::string& text : luns.specs) {
-            const Result<host::LunSpec> lun = host::LunSpec::parse(text, {});
+            const Result<target::LunSpec> lun = target::LunSpec::parse(text, {});
             if (!lun) {
                 return wrong_usage("--lun: " + lun.error().message);
             }
             parsed.push_back(*lun);
         }
-        if (const Result<void> numbered = host::number_luns(parsed); !numbered) {
+        if (const Result<void> numbered = target::number_luns(parsed); !numbered) {
             return wrong_usage(numbered.error().message);
         }
         for (size_t place = 0; place < parsed.size(); ++place) {
             std::string& text = luns.specs[place];
-            const host::LunSpec& lun = parsed[place];
+            const target::LunSpec& lun = parsed[place];
             if (lun.file) {
                 luns.files.push_back(*lun.file);
                 continue;
@@ -99,7 +99,7 @@ std::vector<std::string> target_command_line(const Arguments& arguments,
         host::own_program(), "target", "--control=" + *options.experiment.target.control_path,
         "--scratch-dir=" + scratch.path(),
         "--log-level=" + arguments.value("log-level").value_or("warning")};
-    for (const host::PathSpec& path : options.initiator.paths) {
+    for (const stack::PathSpec& path : options.initiator.paths) {
         words.push_back("--listen=" + path.portal.address.to_string());
         words.push_back("--allow=" + path.local.to_string());
     }

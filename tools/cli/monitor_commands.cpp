@@ -6,13 +6,13 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/value_parsers.hpp"
 #include "tools/monitor/event_text.hpp"
 #include "tools/monitor/metrics.hpp"
 #include "tools/monitor/metrics_server.hpp"
 #include "tools/monitor/screen.hpp"
 #include "tools/monitor/top.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/value_parsers.hpp"
 
 namespace twinpath::cli {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/cli/arguments.hpp"
+#include "tools/options/arguments.hpp"
 
 // Whatever becomes of a run, the files of --report tell of that run and of no earlier one.
 namespace twinpath::cli {

@@ -5,7 +5,7 @@
 
 #include "hca_emu/link/link_fault.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/sim/simulation.hpp"
+#include "tools/lab/sim/simulation.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include "tools/cli/commands.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/value_parsers.hpp"
 #include "tools/common/service_manager.hpp"
-#include "tools/host/specs.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/value_parsers.hpp"
+#include "tools/stack/specs.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -14,7 +14,7 @@ namespace twinpath::cli {
 namespace {
 
 Result<verbs::Guid> parse_guid(std::string_view text) {
-    const Result<srp::PortId> id = host::parse_target_id(text);
+    const Result<srp::PortId> id = stack::parse_target_id(text);
     if (!id || id->extension != to_underlying(id->guid) || id->extension == 0) {
         return wrong_usage(quoted_text(text) + " is not a GUID; give 16 hex digits, not all 0");
     }
@@ -41,7 +41,7 @@ Result<void> read_limits(const Arguments& arguments, target::TargetOptions& opti
 }
 
 Result<int> run_target(const Arguments& arguments) {
-    Result<host::TargetHostOptions> options = read_target_options(arguments);
+    Result<target::TargetHostOptions> options = read_target_options(arguments);
     TWINPATH_TRY(options);
     const auto foreground = Foreground::start(arguments, "target");
     TWINPATH_TRY(foreground);
@@ -50,12 +50,12 @@ Result<int> run_target(const Arguments& arguments) {
 
     const Result<std::string> control_path = own_control_path(arguments, "target");
     TWINPATH_TRY(control_path);
-    std::unique_ptr<host::TargetHost> target;
+    std::unique_ptr<target::TargetHost> target;
     auto control = host::ControlServer::create(
         loop, *control_path,
         [&](const host::Words& words, const auto& reply) { reply(target->handle(words)); });
     TWINPATH_TRY(control);
-    TWINPATH_ASSIGN(target, host::TargetHost::create(loop, *options));
+    TWINPATH_ASSIGN(target, target::TargetHost::create(loop, *options));
 
     announce(stdout, fmt::format("ready target-id={} port={} control={}",
                                  target->target().port_id().to_string(), options->service_port,
@@ -70,33 +70,35 @@ Result<int> run_target(const Arguments& arguments) {
 
 }  // namespace
 
-Result<std::vector<host::LunSpec>> read_luns(const Arguments& arguments) {
-    std::vector<host::LunSpec> luns;
-    host::LunSpec defaults{.options = {.read_only = arguments.has("read-only")}};
+Result<std::vector<target::LunSpec>> read_luns(const Arguments& arguments) {
+    std::vector<target::LunSpec> luns;
+    target::LunSpec defaults{.options = {.read_only = arguments.has("read-only")}};
     TWINPATH_TRY(arguments.read("size", parse_size, defaults.size));
-    TWINPATH_TRY(arguments.read("block-size", host::parse_block_size, defaults.options.block_size));
+    TWINPATH_TRY(
+        arguments.read("block-size", target::parse_block_size, defaults.options.block_size));
     TWINPATH_TRY(arguments.for_each(
         "lun",
-        [&](std::string_view text) -> Result<host::LunSpec> {
-            Result<host::LunSpec> lun = host::LunSpec::parse(text, defaults);
-            if (lun && lun->wwid && std::ranges::count(luns, lun->wwid, &host::LunSpec::wwid) > 0) {
+        [&](std::string_view text) -> Result<target::LunSpec> {
+            Result<target::LunSpec> lun = target::LunSpec::parse(text, defaults);
+            if (lun && lun->wwid &&
+                std::ranges::count(luns, lun->wwid, &target::LunSpec::wwid) > 0) {
                 return wrong_usage("two LUNs have the WWID " + lun->wwid->as_shown() +
                                    "; give each its own");
             }
             return lun;
         },
-        [&](const host::LunSpec& lun) { luns.push_back(lun); }));
-    if (const Result<void> numbered = host::number_luns(luns); !numbered) {
+        [&](const target::LunSpec& lun) { luns.push_back(lun); }));
+    if (const Result<void> numbered = target::number_luns(luns); !numbered) {
         return wrong_usage(numbered.error().message);
     }
     return luns;
 }
 
-Result<host::TargetHostOptions> read_target_options(const Arguments& arguments) {
+Result<target::TargetHostOptions> read_target_options(const Arguments& arguments) {
     if (!arguments.has("listen") || !arguments.has("lun")) {
         return wrong_usage("a target needs --listen IP and --lun FILE|mem:SIZE");
     }
-    host::TargetHostOptions options;
+    target::TargetHostOptions options;
     TWINPATH_TRY(arguments.for_each("listen", IpAddress::parse, [&](const IpAddress& address) {
         if (std::ranges::count(options.addresses, address) == 0) {
             options.addresses.push_back(address);
@@ -109,9 +111,9 @@ Result<host::TargetHostOptions> read_target_options(const Arguments& arguments) 
     TWINPATH_ASSIGN(options.luns, read_luns(arguments));
     TWINPATH_TRY(arguments.read("guid", parse_guid, options.target.guid));
     TWINPATH_TRY(
-        arguments.apply("allow", std::bind_front(&host::Admission::allow, &options.admission)));
+        arguments.apply("allow", std::bind_front(&target::Admission::allow, &options.admission)));
     TWINPATH_TRY(arguments.apply(
-        "allow-user", std::bind_front(&host::Admission::allow_user, &options.admission)));
+        "allow-user", std::bind_front(&target::Admission::allow_user, &options.admission)));
     options.is_read_only = arguments.has("read-only");
     options.state = {arguments.value("state-dir"), arguments.value("scratch-dir")};
     TWINPATH_TRY(read_limits(arguments, options.target));

@@ -1,4 +1,4 @@
-twinpath_library(twinpath_common FOLDER tools
+twinpath_library(twinpath_common FOLDER tools/common
   SOURCES
     acceptor.cpp
     child_process.cpp

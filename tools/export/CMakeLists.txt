@@ -1,7 +1,7 @@
 pkg_check_modules(fuse3 REQUIRED IMPORTED_TARGET GLOBAL fuse3>=3.10)
 pkg_check_modules(blkid REQUIRED IMPORTED_TARGET GLOBAL blkid)
 
-twinpath_library(twinpath_export FOLDER tools
+twinpath_library(twinpath_export FOLDER tools/export
   SOURCES
     block/attachment.cpp
     block/block_server.cpp
@@ -9,16 +9,16 @@ twinpath_library(twinpath_export FOLDER tools
     block/device_link.cpp
     block/file_system.cpp
     block/footprint.cpp
-    block/fuse_file.cpp
     block/held_device.cpp
     block/held_mount.cpp
     block/helper_process.cpp
     block/keeper.cpp
     block/kernel_disk.cpp
-    block/loop_device.cpp
     block/mount_table.cpp
     block/options.cpp
     exported_disk.cpp
+    fuse/fuse_file.cpp
+    fuse/loop_device.cpp
     nbd/backlog.cpp
     nbd/connection.cpp
     nbd/handshake.cpp

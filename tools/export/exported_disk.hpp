@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "transport/io/scheduler.hpp"
 
 namespace twinpath::exports {

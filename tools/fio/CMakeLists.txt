@@ -16,6 +16,8 @@ endif()
 add_library(twinpath-fio MODULE
   job.cpp own_stack.cpp roster.cpp settings.cpp shared_stack.cpp stack.cpp engine.cpp)
 target_link_libraries(twinpath-fio PRIVATE twinpath_options)
+expose_folder(tools/fio own_headers)
+target_include_directories(twinpath-fio PRIVATE ${own_headers})
 target_include_directories(twinpath-fio SYSTEM PRIVATE ${TWINPATH_FIO_SOURCE})
 # fio unloads an engine whenever a job ends, but the roster of jobs has to last.
 target_link_options(twinpath-fio PRIVATE LINKER:-z,nodelete)

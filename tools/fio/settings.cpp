@@ -2,10 +2,10 @@
 
 #include <sstream>
 
-#include "tools/cli/configuration.hpp"
-#include "tools/cli/foreground.hpp"
-#include "tools/cli/initiator_options.hpp"
 #include "tools/host/directories.hpp"
+#include "tools/options/configuration.hpp"
+#include "tools/options/foreground.hpp"
+#include "tools/options/initiator_options.hpp"
 
 namespace twinpath::fio {
 namespace {
@@ -57,7 +57,7 @@ std::vector<std::string> command_line(const OptionValues& values) {
 }
 
 bool names_address(const Settings& settings, const IpAddress& address) {
-    return std::ranges::any_of(settings.initiator.paths, [&](const host::PathSpec& path) {
+    return std::ranges::any_of(settings.initiator.paths, [&](const stack::PathSpec& path) {
         return path.local == address || path.portal.address == address;
     });
 }
@@ -112,7 +112,7 @@ Result<Settings> Settings::read(const OptionValues& values) {
     TWINPATH_ASSIGN(settings.initiator.multipath, cli::read_tuning(*arguments));
     TWINPATH_ASSIGN(settings.initiator.hcas, cli::read_hca_options(*arguments));
     // Jobs are compared by their local addresses.
-    host::follow_routes(settings.initiator.paths, settings.initiator.hcas);
+    stack::follow_routes(settings.initiator.paths, settings.initiator.hcas);
     TWINPATH_ASSIGN(settings.connect_timeout, cli::read_connect_timeout(*arguments));
     TWINPATH_ASSIGN(settings.log_level, cli::read_log_level(*arguments, settings.log_level));
     const std::optional<std::string> state_dir = arguments->value("state-dir");
@@ -122,13 +122,13 @@ Result<Settings> Settings::read(const OptionValues& values) {
 }
 
 bool Settings::shares_an_address_with(const Settings& other) const {
-    return std::ranges::any_of(initiator.paths, [&](const host::PathSpec& path) {
-        return std::ranges::count(other.initiator.paths, path.local, &host::PathSpec::local) > 0;
+    return std::ranges::any_of(initiator.paths, [&](const stack::PathSpec& path) {
+        return std::ranges::count(other.initiator.paths, path.local, &stack::PathSpec::local) > 0;
     });
 }
 
 bool Settings::can_move() const {
-    const auto is_anonymous_loopback = [](const host::PathSpec& path) {
+    const auto is_anonymous_loopback = [](const stack::PathSpec& path) {
         return path.local.is_v4() && path.local.v4() >> 24 == kLoopbackNetwork &&
                !path.settings.initiator_id;
     };
@@ -137,7 +137,7 @@ bool Settings::can_move() const {
 }
 
 Result<Settings> Settings::moved_clear_of(std::span<const Settings* const> others) const {
-    const auto is_taken = [&](const host::PathSpec& path) {
+    const auto is_taken = [&](const stack::PathSpec& path) {
         return names_address(*this, path.local) ||
                std::ranges::any_of(others, [&](const Settings* other) {
                    return names_address(*other, path.local);
@@ -145,7 +145,7 @@ Result<Settings> Settings::moved_clear_of(std::span<const Settings* const> other
     };
     Settings moved = *this;
     for (uint32_t step = 0; step < kSecondOctet / kSecondOctetStep; ++step) {
-        for (host::PathSpec& path : moved.initiator.paths) {
+        for (stack::PathSpec& path : moved.initiator.paths) {
             path.follows_route = false;
             path.local = next_loopback_network(path.local);
         }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/cli/arguments.hpp"
-#include "tools/host/initiator_host.hpp"
+#include "tools/options/arguments.hpp"
+#include "tools/stack/initiator_host.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::fio {
@@ -24,7 +24,7 @@ struct Settings {
     // The same paths from the nearest loopback addresses that none of `others` uses.
     Result<Settings> moved_clear_of(std::span<const Settings* const> others) const;
 
-    host::InitiatorOptions initiator;
+    stack::InitiatorOptions initiator;
     Duration connect_timeout{};
     std::optional<std::string> control_path;
     std::optional<std::string> disk;

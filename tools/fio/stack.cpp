@@ -4,12 +4,12 @@ namespace twinpath::fio {
 
 Result<std::unique_ptr<Stack>> Stack::open(EventLoop& loop, const Settings& settings) {
     std::unique_ptr<Stack> stack(new Stack(loop, settings.connect_timeout));
-    TWINPATH_ASSIGN(stack->host_, host::InitiatorHost::create(loop, settings.initiator));
+    TWINPATH_ASSIGN(stack->host_, stack::InitiatorHost::create(loop, settings.initiator));
     if (settings.control_path) {
         TWINPATH_ASSIGN(stack->control_,
                         host::ControlServer::create(
                             loop, *settings.control_path,
-                            std::bind_front(&host::InitiatorHost::handle, stack->host_.get())));
+                            std::bind_front(&stack::InitiatorHost::handle, stack->host_.get())));
     }
     return stack;
 }

@@ -22,7 +22,7 @@ private:
     EventLoop& loop_;
     Duration connect_timeout_;
     std::unique_ptr<host::ControlServer> control_;
-    std::unique_ptr<host::InitiatorHost> host_;
+    std::unique_ptr<stack::InitiatorHost> host_;
 };
 
 }  // namespace twinpath::fio

@@ -77,4 +77,7 @@ private:
     Timer look_again_;
 };
 
+// What `twinpath hca --json` prints.
+std::string status_json(const HcaSet& hcas);
+
 }  // namespace twinpath::host

@@ -75,4 +75,8 @@ Json event_counts_json() {
     return counts;
 }
 
+std::string status_json(const HcaSet& hcas) {
+    return dump({{"hcas", hcas_json(hcas)}});
+}
+
 }  // namespace twinpath::host

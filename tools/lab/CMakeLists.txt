@@ -9,14 +9,14 @@ foreach(scenario_file ${scenario_files})
 endforeach()
 file(CONFIGURE OUTPUT shipped_scenarios.inc CONTENT "@shipped_scenarios@" @ONLY)
 
-twinpath_library(twinpath_scenario FOLDER tools
+twinpath_library(twinpath_scenario FOLDER tools/lab
   SOURCES fault.cpp rig.cpp scenario.cpp scenario_files.cpp
   USES twinpath_common twinpath_links twinpath_target)
 target_include_directories(twinpath_scenario PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 pkg_check_modules(nbd REQUIRED IMPORTED_TARGET GLOBAL libnbd)
 
-twinpath_library(twinpath_lab FOLDER tools
+twinpath_library(twinpath_lab FOLDER tools/lab
   SOURCES
     check/checker.cpp
     check/device_medium.cpp
@@ -40,5 +40,8 @@ twinpath_library(twinpath_lab FOLDER tools
     state_witness.cpp
     strike_watch.cpp
     target_client.cpp
-  USES twinpath_scenario twinpath_host
+  USES twinpath_scenario twinpath_stack twinpath_target_host
   PRIVATELY_USES PkgConfig::nbd nlohmann_json::nlohmann_json)
+
+add_subdirectory(sim)
+add_subdirectory(verbs)

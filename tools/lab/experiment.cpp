@@ -31,8 +31,8 @@ Experiment::Intermission::~Intermission() {
     }
 }
 
-Experiment::Experiment(EventLoop& loop, host::InitiatorHost& host,
-                       std::vector<host::PathSpec> paths, ExperimentOptions options)
+Experiment::Experiment(EventLoop& loop, stack::InitiatorHost& host,
+                       std::vector<stack::PathSpec> paths, ExperimentOptions options)
     : loop_(loop),
       options_(std::move(options)),
       settled_(loop,

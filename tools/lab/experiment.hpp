@@ -34,7 +34,7 @@ public:
         bool was_running_;
     };
 
-    Experiment(EventLoop& loop, host::InitiatorHost& host, std::vector<host::PathSpec> paths,
+    Experiment(EventLoop& loop, stack::InitiatorHost& host, std::vector<stack::PathSpec> paths,
                ExperimentOptions options);
 
     ~Experiment();

@@ -18,7 +18,7 @@ host::Words request_for(const Fault& fault) {
 
 }  // namespace
 
-Injector::Injector(EventLoop& loop, host::InitiatorHost& host, std::vector<host::PathSpec> paths,
+Injector::Injector(EventLoop& loop, stack::InitiatorHost& host, std::vector<stack::PathSpec> paths,
                    const TargetAccess& target, uint64_t seed)
     : host_(host),
       given_paths_(std::move(paths)),
@@ -125,7 +125,7 @@ Result<void> Injector::remove_hca(const Fault& fault) {
         if (portal.hca != hca.name) {
             continue;
         }
-        const auto given = std::ranges::find_if(given_paths_, [&](const host::PathSpec& path) {
+        const auto given = std::ranges::find_if(given_paths_, [&](const stack::PathSpec& path) {
             return path.local == hca.address && path.portal == portal.portal;
         });
         removed.paths.push_back(
@@ -149,7 +149,7 @@ Result<void> Injector::remove_hca(const Fault& fault) {
 void Injector::put_hca_back() {
     put_back_.cancel();
     while (removed_ && !removed_->paths.empty()) {
-        const host::PathSpec& path = removed_->paths.back();
+        const stack::PathSpec& path = removed_->paths.back();
         const Result<void> added = host_.add_path(path);
         const auto& hcas = host_.hcas().all();
         const auto hca = std::ranges::find(hcas, path.local, &host::HcaSet::Hca::address);

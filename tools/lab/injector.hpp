@@ -1,9 +1,9 @@
 #pragma once
 
-#include "tools/host/initiator_host.hpp"
 #include "tools/lab/private_target.hpp"
 #include "tools/lab/scenario.hpp"
 #include "tools/lab/strike_watch.hpp"
+#include "tools/stack/initiator_host.hpp"
 
 namespace twinpath::lab {
 
@@ -19,7 +19,7 @@ public:
     using Done = std::function<void(const Result<void>&)>;
 
     // `paths` are those that the initiator was started with.
-    Injector(EventLoop& loop, host::InitiatorHost& host, std::vector<host::PathSpec> paths,
+    Injector(EventLoop& loop, stack::InitiatorHost& host, std::vector<stack::PathSpec> paths,
              const TargetAccess& target, uint64_t seed);
 
     // Settles what "any" stands for, and refuses what cannot be done here.
@@ -34,7 +34,7 @@ public:
 private:
     struct RemovedHca {
         std::string name;
-        std::vector<host::PathSpec> paths;
+        std::vector<stack::PathSpec> paths;
     };
 
     const host::HcaSet::Hca* find_hca(std::string_view name) const;
@@ -44,8 +44,8 @@ private:
     Result<void> remove_hca(const Fault& fault);
     void put_hca_back();
 
-    host::InitiatorHost& host_;
-    std::vector<host::PathSpec> given_paths_;
+    stack::InitiatorHost& host_;
+    std::vector<stack::PathSpec> given_paths_;
     PrivateTarget* target_process_;
     std::optional<TargetClient> target_client_;
     std::optional<StrikeWatch> strikes_;

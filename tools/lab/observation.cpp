@@ -1,6 +1,6 @@
 #include "tools/lab/observation.hpp"
 
-#include "mpio/disk.hpp"
+#include "mpio/disk/disk.hpp"
 #include "tools/lab/scenario.hpp"
 
 namespace twinpath::lab {

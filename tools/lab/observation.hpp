@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "mpio/condition.hpp"
+#include "mpio/health/condition.hpp"
 #include "transport/io/time.hpp"
 
 namespace twinpath::lab {

@@ -8,7 +8,7 @@ target_link_libraries(twinpath_verbs INTERFACE twinpath_hca_emu twinpath_ibverbs
 add_library(twinpath_disk STATIC blocking_disk.cpp disk.cpp)
 target_include_directories(twinpath_disk PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(twinpath_disk PUBLIC twinpath_mpio PRIVATE twinpath_initiator_host)
+target_link_libraries(twinpath_disk PUBLIC twinpath_mpio PRIVATE twinpath_stack)
 
 foreach(name disk verbs)
   add_library(twinpath::${name} ALIAS twinpath_${name})

@@ -1,24 +1,24 @@
 #include "twinpath/disk.hpp"
 
 #include "tools/host/directories.hpp"
-#include "tools/host/initiator_host.hpp"
-#include "tools/host/status_json.hpp"
+#include "tools/stack/initiator_host.hpp"
+#include "tools/stack/status_json.hpp"
 
 namespace twinpath {
 namespace {
 
 constexpr Duration kShortestPathTimeout = 5ms;
 
-Result<host::InitiatorOptions> initiator_options(const DiskOptions& options) {
+Result<stack::InitiatorOptions> initiator_options(const DiskOptions& options) {
     if (options.paths.empty()) {
         return Error{Errc::invalid_argument, "there is no path; give one as [LOCAL_IP,]TARGET_IP"};
     }
     if (options.path_timeout && *options.path_timeout < kShortestPathTimeout) {
         return Error{Errc::invalid_argument, "the path timeout is too short; give 5ms or more"};
     }
-    host::InitiatorOptions initiator;
+    stack::InitiatorOptions initiator;
     for (const std::string& path : options.paths) {
-        TWINPATH_ASSIGN(initiator.paths.emplace_back(), host::PathSpec::parse(path));
+        TWINPATH_ASSIGN(initiator.paths.emplace_back(), stack::PathSpec::parse(path));
     }
     TWINPATH_ASSIGN(initiator.hcas.provider, host::parse_provider(options.provider));
     TWINPATH_ASSIGN(initiator.multipath.policy, mpio::parse_policy(options.policy));
@@ -35,15 +35,15 @@ Result<host::InitiatorOptions> initiator_options(const DiskOptions& options) {
 }  // namespace
 
 struct Disk::Stack {
-    std::unique_ptr<host::InitiatorHost> host;
+    std::unique_ptr<stack::InitiatorHost> host;
     mpio::Disk* disk = nullptr;
 };
 
 Result<std::unique_ptr<Disk>> Disk::open(EventLoop& loop, const DiskOptions& options) {
-    const Result<host::InitiatorOptions> initiator = initiator_options(options);
+    const Result<stack::InitiatorOptions> initiator = initiator_options(options);
     TWINPATH_TRY(initiator);
     auto stack = std::make_unique<Stack>();
-    TWINPATH_ASSIGN(stack->host, host::InitiatorHost::create(loop, *initiator));
+    TWINPATH_ASSIGN(stack->host, stack::InitiatorHost::create(loop, *initiator));
     TWINPATH_ASSIGN(stack->disk,
                     stack->host->disks().wait_for({options.disk}, options.connect_timeout,
                                                   [] { return false; }));
@@ -73,7 +73,7 @@ mpio::CacheLosses Disk::cache_losses() const {
 }
 
 std::string Disk::status_json() const {
-    return host::status_json(*stack_->host);
+    return stack::status_json(*stack_->host);
 }
 
 }  // namespace twinpath

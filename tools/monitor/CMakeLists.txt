@@ -1,4 +1,4 @@
-twinpath_library(twinpath_monitor FOLDER tools
+twinpath_library(twinpath_monitor FOLDER tools/monitor
   SOURCES
     event_text.cpp
     lines.cpp

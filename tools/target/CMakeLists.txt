@@ -1,4 +1,4 @@
-twinpath_library(twinpath_target FOLDER tools
+twinpath_library(twinpath_target FOLDER tools/target
   SOURCES
     fault.cpp
     scsi/cdb.cpp
@@ -31,4 +31,6 @@ twinpath_library(twinpath_target FOLDER tools
     store/written_pages.cpp
     store/wwid.cpp
     target.cpp
-  USES twinpath_initiator)
+  USES twinpath_transport)
+
+add_subdirectory(host)

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "initiator/scsi/sense.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 namespace {

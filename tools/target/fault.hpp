@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
-#include "initiator/scsi/codes.hpp"
 #include "transport/io/result.hpp"
 #include "transport/io/time.hpp"
+#include "transport/scsi/codes.hpp"
 
 namespace twinpath::target {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "initiator/scsi/codes.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/information_units.hpp"
 
 namespace twinpath::target {

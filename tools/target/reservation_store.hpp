@@ -5,9 +5,9 @@
 #include <optional>
 #include <utility>
 
-#include "initiator/scsi/codes.hpp"
 #include "transport/io/address.hpp"
 #include "transport/io/pinned.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/login.hpp"
 
 namespace twinpath::target {

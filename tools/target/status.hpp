@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "initiator/scsi/codes.hpp"
 #include "transport/io/address.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/login.hpp"
 
 namespace twinpath::target {

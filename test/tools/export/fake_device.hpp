@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "test/support/pattern.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/random.hpp"

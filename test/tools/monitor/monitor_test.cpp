@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "mpio/latency_histogram.hpp"
+#include "mpio/disk/latency_histogram.hpp"
 #include "test/support/results.hpp"
 #include "tools/monitor/metrics.hpp"
 #include "tools/monitor/top.hpp"

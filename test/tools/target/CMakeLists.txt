@@ -10,4 +10,4 @@ twinpath_test(target_test
     raw_initiator.cpp
     shared_disk_test.cpp
     store_test.cpp
-  USES twinpath_host)
+  USES twinpath_target_host twinpath_initiator)

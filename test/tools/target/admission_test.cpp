@@ -1,4 +1,4 @@
-#include "tools/host/admission.hpp"
+#include "tools/target/host/admission.hpp"
 
 #include "hca_emu/wire/ip_headers.hpp"
 #include "test/support/results.hpp"
@@ -22,7 +22,7 @@ protected:
         return bind(udp.get(), name.get(), name.length) == 0 ? std::move(udp) : FileDescriptor();
     }
 
-    host::Admission admission;
+    target::Admission admission;
     host::HcaSetOptions hcas;
     std::string local = "127.61." + std::to_string(host::fresh_seed() % 256) + ".9";
 };

@@ -1,4 +1,4 @@
-#include "tools/host/lun_stores.hpp"
+#include "tools/target/host/lun_stores.hpp"
 
 #include <sys/xattr.h>
 
@@ -11,8 +11,8 @@ constexpr std::string_view kGivenWwid = "36001405aabbccddeeff0011223344556";
 
 class LunSpecs : public Workspace {
 protected:
-    Result<host::LunSpec> parse(const std::string& text) {
-        return host::LunSpec::parse(path(text), {});
+    Result<target::LunSpec> parse(const std::string& text) {
+        return target::LunSpec::parse(path(text), {});
     }
 };
 
@@ -29,7 +29,7 @@ TEST_F(LunSpecs, SlipsAreNoFileNames) {
          {"disk.img;read-only", "disk.img read-only", "disk.img:ro", "men:1G", "mem=1G"}) {
         EXPECT_TRUE(fails(text, "none is made")) << text;
     }
-    EXPECT_TRUE(fails_with(host::LunSpec::parse("mem:1G,readonly", {}), Errc::invalid_argument,
+    EXPECT_TRUE(fails_with(target::LunSpec::parse("mem:1G,readonly", {}), Errc::invalid_argument,
                            "'read-only'"));
 
     ASSERT_TRUE(succeeds("mkdir a,b; touch c,d=e"));
@@ -45,8 +45,8 @@ TEST_F(LunSpecs, WwidIsTakenAsItIsShownOrBare) {
     }
     EXPECT_TRUE(
         fails_with(parse("disk,wwid=" + shown.substr(0, 32)), Errc::invalid_argument, "33 hex"));
-    EXPECT_TRUE(fails_with(host::LunSpec::parse("mem:1M,wwid=" + shown, {}), Errc::invalid_argument,
-                           "blank"));
+    EXPECT_TRUE(fails_with(target::LunSpec::parse("mem:1M,wwid=" + shown, {}),
+                           Errc::invalid_argument, "blank"));
 }
 
 // Each start() is another run of a target.
@@ -54,11 +54,11 @@ class Remembered : public Store {
 protected:
     Result<Pointer> start(const std::string& lun, const std::string& state = "state") {
         loop->run_for(1ms);
-        stores.emplace(*loop, host::LunStateOptions{.state_directory = path(state)});
+        stores.emplace(*loop, target::LunStateOptions{.state_directory = path(state)});
         return add(lun);
     }
     Result<Pointer> add(const std::string& lun) {
-        return stores->open(must(host::LunSpec::parse(path(lun), {})));
+        return stores->open(must(target::LunSpec::parse(path(lun), {})));
     }
 
     static target::ReservationState reserved(uint64_t hosts) {
@@ -81,7 +81,7 @@ protected:
     }
     bool has_attributes() const { return setxattr(directory.c_str(), "user.test", "1", 1, 0) == 0; }
 
-    std::optional<host::LunStores> stores;
+    std::optional<target::LunStores> stores;
     std::string named = ",wwid=" + std::string(kGivenWwid);
 };
 

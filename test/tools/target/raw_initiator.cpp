@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "hca_emu/hca.hpp"
-#include "initiator/scsi/sense.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::test {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "hca_emu/link/faulty_link.hpp"
 #include "hca_emu/link/sim_link.hpp"
-#include "initiator/scsi/codes.hpp"
 #include "test/tools/target/test_store.hpp"
 #include "tools/target/target.hpp"
 #include "transport/io/page_buffer.hpp"
 #include "transport/io/sim_scheduler.hpp"
+#include "transport/scsi/codes.hpp"
 #include "transport/srp/information_units.hpp"
 
 namespace twinpath::test {

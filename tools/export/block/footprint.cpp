@@ -7,7 +7,7 @@
 
 #include <cerrno>
 
-#include "tools/export/block/fuse_file.hpp"
+#include "tools/export/fuse/fuse_file.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/result.hpp"
 

@@ -4,10 +4,10 @@
 
 #include "tools/common/memory_pressure.hpp"
 #include "tools/export/block/footprint.hpp"
-#include "tools/export/block/fuse_file.hpp"
 #include "tools/export/block/helper_process.hpp"
 #include "tools/export/block/keeper.hpp"
-#include "tools/export/block/loop_device.hpp"
+#include "tools/export/fuse/fuse_file.hpp"
+#include "tools/export/fuse/loop_device.hpp"
 #include "tools/export/ublk/ublk_device.hpp"
 #include "tools/export/ublk/ublk_queue.hpp"
 #include "transport/io/log.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "tools/export/nbd/protocol.hpp"
 
 namespace twinpath::exports::nbd {

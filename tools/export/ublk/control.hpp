@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "transport/io/result.hpp"
 
 // Commands to Linux's ublk driver. Each blocks, and those that say so wait for the device's I/O,

@@ -1,5 +1,5 @@
-#include "initiator/scsi/node_page.hpp"
 #include "tools/target/scsi/reports.hpp"
+#include "transport/scsi/node_page.hpp"
 
 namespace twinpath::target {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 #include <vector>
 
-#include "initiator/scsi/codes.hpp"
 #include "tools/target/reservation_store.hpp"
+#include "transport/scsi/codes.hpp"
 
 namespace twinpath::target {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "initiator/scsi/codes.hpp"
+#include "transport/scsi/codes.hpp"
 
 namespace twinpath::target {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "initiator/scsi/sense.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 namespace {

@@ -1,6 +1,6 @@
 #include "tools/target/scsi/reservations.hpp"
 
-#include "initiator/scsi/reservations.hpp"
+#include "transport/scsi/reservations.hpp"
 
 namespace twinpath::target {
 namespace {

@@ -1,7 +1,7 @@
 #include "tools/target/scsi/store_steps.hpp"
 
-#include "initiator/scsi/lba_status.hpp"
 #include "tools/target/scsi/reply.hpp"
+#include "transport/scsi/lba_status.hpp"
 
 namespace twinpath::target {
 namespace {

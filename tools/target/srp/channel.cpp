@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "initiator/scsi/sense.hpp"
 #include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 namespace {

@@ -1,5 +1,5 @@
-#include "initiator/scsi/sense.hpp"
 #include "tools/target/srp/channel.hpp"
+#include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 

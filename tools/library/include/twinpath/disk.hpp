@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "mpio/block_device.hpp"
+#include "mpio/disk/block_device.hpp"
 #include "transport/io/event_loop.hpp"
 
 namespace twinpath {

@@ -1,0 +1,12 @@
+find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
+
+# The options that the program and the fio engine share.
+twinpath_library(twinpath_options FOLDER tools/options
+  SOURCES
+    arguments.cpp
+    configuration.cpp
+    foreground.cpp
+    initiator_options.cpp
+    value_parsers.cpp
+  USES twinpath_daemon twinpath_target_host
+  PRIVATELY_USES Boost::program_options)

@@ -1,0 +1,328 @@
+#include "tools/options/configuration.hpp"
+
+#include <fmt/core.h>
+
+#include "tools/common/config_file.hpp"
+#include "tools/common/spelling.hpp"
+#include "tools/host/directories.hpp"
+#include "tools/stack/specs.hpp"
+#include "tools/target/host/lun_spec.hpp"
+#include "transport/io/files.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+using tools::ConfigEntry;
+using tools::ConfigSection;
+
+// A section is another way to write values of one option: its keys become ",key=value".
+struct SectionKind {
+    std::string name;
+    std::string option;
+    Options keys;
+    std::function<Result<void>(const std::string& value)> check;
+};
+
+template <typename T>
+Result<void> outcome_of(const Result<T>& result) {
+    TWINPATH_TRY(result);
+    return {};
+}
+
+const std::vector<SectionKind>& section_kinds() {
+    static const std::vector<SectionKind> kinds{
+        {"target",
+         "path",
+         {{"path", "PATH..."}, {"target-id", "ID"}, {"priority", "N"}, {"weight", "N"}},
+         [](const std::string& value) { return outcome_of(stack::PathSpec::parse(value)); }},
+        {"disk",
+         "disk-settings",
+         {{"policy", "NAME"}, {"no-path-timeout", "T"}, {"read-only", ""}, {"one-medium", ""}},
+         [](const std::string& value) { return outcome_of(stack::parse_disk_settings(value)); }},
+        {"lun",
+         "lun",
+         {{"size", "SIZE"},
+          {"block-size", "N"},
+          {"read-only", ""},
+          {"wwid", "WWID"},
+          {"number", "N"}},
+         [](const std::string& value) { return outcome_of(target::LunSpec::parse(value, {})); }}};
+    return kinds;
+}
+
+// To format a disk whatever it holds, or take it from whoever has it, is never meant for every
+// start.
+bool is_for_command_line(const std::string& name) {
+    return name == "config" || name == "print-config" || name == "overwrite" || name == "take-over";
+}
+
+Result<bool> parse_switch(const std::string& text) {
+    const std::string word = lower_case(text);
+    const bool is_on = word == "yes" || word == "true" || word == "on" || word == "1";
+    if (!is_on && word != "no" && word != "false" && word != "off" && word != "0") {
+        return wrong_usage(quoted_text(text) + " will not do; choose yes or no");
+    }
+    return is_on;
+}
+
+const Option* find_option(const Options& options, const std::string& name) {
+    const auto found = std::ranges::find(options, name, &Option::name);
+    return found == options.end() ? nullptr : &*found;
+}
+
+class ConfigReader {
+public:
+    ConfigReader(const std::string& path, const Command& command, Arguments& arguments)
+        : file_name_(printable(path)),
+          command_(command),
+          known_(command.options + command.ignored_in_config),
+          command_line_(arguments),
+          arguments_(arguments) {}
+
+    Result<void> read(std::string_view bytes) {
+        const Result<tools::ConfigFile> file = tools::ConfigFile::parse(bytes);
+        if (!file) {
+            return wrong_usage(file_name_ + ", " + file.error().message);
+        }
+        TWINPATH_TRY(read_options(file->entries));
+        for (const ConfigSection& section : file->sections) {
+            TWINPATH_TRY(read_section(section));
+        }
+        return {};
+    }
+
+private:
+    std::string place(size_t line) const { return fmt::format("{}, line {}", file_name_, line); }
+
+    Error refuse(size_t line, const std::string& cause) const {
+        return wrong_usage(place(line) + ": " + cause);
+    }
+
+    Error refuse_value(const ConfigEntry& entry, const Error& error) const {
+        return bad_value(place(entry.line) + ": " + entry.key, entry.value.value_or(""), error);
+    }
+
+    Error refuse_key(const ConfigEntry& entry, const Options& keys,
+                     const std::string& owner) const {
+        const std::string hint = tools::did_you_mean(entry.key, names_of(keys));
+        return refuse(
+            entry.line,
+            fmt::format("{} is not a setting of {}{}", quoted_text(entry.key), owner,
+                        hint.empty() ? "; see 'twinpath " + command_.name + " --help'" : hint));
+    }
+
+    // Leaves out flags that are off, and gives the others no value.
+    Result<std::vector<ConfigEntry>> checked(const std::vector<ConfigEntry>& entries,
+                                             const Options& keys, const std::string& owner) const {
+        std::vector<ConfigEntry> kept;
+        std::map<std::string, size_t> first_lines;
+        for (const ConfigEntry& entry : entries) {
+            const Option* option = find_option(keys, entry.key);
+            if (option == nullptr) {
+                return refuse_key(entry, keys, owner);
+            }
+            const auto [first, is_first] = first_lines.emplace(entry.key, entry.line);
+            if (!is_first && !option->is_repeatable()) {
+                return refuse(entry.line, fmt::format("{} is already set on line {}; keep one",
+                                                      entry.key, first->second));
+            }
+            if (!option->is_flag()) {
+                if (entry.value.value_or("").empty()) {
+                    return refuse(entry.line, fmt::format("{0} needs a value; write {0} = {1}",
+                                                          entry.key, option->value_name));
+                }
+                kept.push_back(entry);
+                continue;
+            }
+            const Result<bool> is_on = parse_switch(entry.value.value_or("yes"));
+            if (!is_on) {
+                return refuse_value(entry, is_on.error());
+            }
+            if (*is_on) {
+                kept.push_back({entry.key, std::nullopt, entry.line});
+            }
+        }
+        return kept;
+    }
+
+    void add(const std::string& name, const std::string& value, size_t line) {
+        if (!command_line_.has(name) && find_option(command_.options, name) != nullptr) {
+            arguments_.add(name, value, place(line) + ": " + name);
+        }
+    }
+
+    Result<void> read_options(const std::vector<ConfigEntry>& all) {
+        const auto entries = checked(all, known_, command_.name);
+        TWINPATH_TRY(entries);
+        for (const ConfigEntry& entry : *entries) {
+            if (is_for_command_line(entry.key)) {
+                return refuse(
+                    entry.line,
+                    fmt::format("{0} cannot be set in a file; give --{0} on the command line",
+                                entry.key));
+            }
+            add(entry.key, entry.value.value_or(""), entry.line);
+        }
+        return {};
+    }
+
+    Result<const SectionKind*> kind_of(const ConfigSection& section) const {
+        std::string choices;
+        for (const SectionKind& kind : section_kinds()) {
+            if (find_option(known_, kind.option) == nullptr) {
+                continue;
+            }
+            if (kind.name == section.kind) {
+                return &kind;
+            }
+            choices += (choices.empty() ? "" : " or ") + kind.name;
+        }
+        const std::string cause = fmt::format("{} is not a kind of section for {}; choose {}",
+                                              quoted_text(section.kind), command_.name, choices);
+        return bad_value(place(section.line), section.kind, wrong_usage(cause));
+    }
+
+    // What the section's values start with: a target's paths, or else the name in its heading.
+    Result<std::vector<ConfigEntry>> subjects_of(const ConfigSection& section,
+                                                 const SectionKind& kind) const {
+        std::vector<ConfigEntry> subjects;
+        if (find_option(kind.keys, kind.option) == nullptr) {
+            if (section.name.empty()) {
+                return refuse(section.line,
+                              fmt::format("say which {0} this is, as in [{0} NAME]", kind.name));
+            }
+            subjects.push_back({kind.name, section.name, section.line});
+        }
+        std::ranges::copy_if(section.entries, std::back_inserter(subjects),
+                             [&](const ConfigEntry& entry) { return entry.key == kind.option; });
+        if (subjects.empty()) {
+            return refuse(section.line,
+                          fmt::format("this {} has no {}; give it one", kind.name, kind.option));
+        }
+        return subjects;
+    }
+
+    Result<void> read_section(const ConfigSection& section) {
+        const Result<const SectionKind*> found = kind_of(section);
+        TWINPATH_TRY(found);
+        const SectionKind& kind = **found;
+        for (const ConfigEntry& entry : section.entries) {
+            if (find_option(kind.keys, entry.key) == nullptr &&
+                find_option(known_, entry.key) != nullptr) {
+                return refuse(
+                    entry.line,
+                    fmt::format("{} cannot be set for one {}; move it above the first section",
+                                entry.key, kind.name));
+            }
+        }
+        const auto entries = checked(section.entries, kind.keys, "a " + kind.name);
+        TWINPATH_TRY(entries);
+        const auto subjects = subjects_of(section, kind);
+        TWINPATH_TRY(subjects);
+        for (const ConfigEntry& subject : *subjects) {
+            const Result<std::string> value = with_settings(subject, *entries, kind);
+            TWINPATH_TRY(value);
+            add(kind.option, *value, subject.line);
+            if (std::ranges::count(*entries, "read-only", &ConfigEntry::key) > 0) {
+                TWINPATH_TRY(keep_read_only(subject, kind));
+            }
+        }
+        return {};
+    }
+
+    // The command line replaces sections, but does not make a disk writable by saying nothing.
+    Result<void> keep_read_only(const ConfigEntry& subject, const SectionKind& kind) {
+        if (kind.name == "disk" && command_line_.has(kind.option)) {
+            arguments_.add(kind.option, *subject.value + ",read-only", place(subject.line));
+            return {};
+        }
+        for (const std::string& given : command_line_.values(kind.option)) {
+            const std::string file = given.substr(0, given.find(','));
+            if (host::absolute_path(file) == host::absolute_path(*subject.value) &&
+                lower_case(given).find("read-only", file.size()) == std::string::npos &&
+                !arguments_.has("read-only")) {
+                return refuse(subject.line, quoted_text(file) +
+                                                " is read-only here, but not in --lun; add "
+                                                ",read-only there, or change this file");
+            }
+        }
+        return {};
+    }
+
+    // Checks after each step, so that an error has the line that caused it.
+    Result<std::string> with_settings(const ConfigEntry& subject,
+                                      const std::vector<ConfigEntry>& entries,
+                                      const SectionKind& kind) const {
+        std::string value = *subject.value;
+        if (const Result<void> valid = kind.check(value); !valid) {
+            return refuse_value(subject, valid.error());
+        }
+        for (const ConfigEntry& entry : entries) {
+            if (entry.value && entry.key != kind.option &&
+                entry.value->find(',') != std::string::npos) {
+                return refuse_value(entry,
+                                    wrong_usage(quoted_text(*entry.value) +
+                                                " will not do; give one value, with no comma"));
+            }
+            const std::string setting = "," + entry.key + (entry.value ? "=" + *entry.value : "");
+            const bool is_overridden =
+                command_line_.has(entry.key) || host::has_setting(*subject.value, entry.key);
+            if (entry.key == kind.option) {
+                continue;
+            }
+            if (const Result<void> valid = kind.check(value + setting); !valid) {
+                return refuse_value(entry, valid.error());
+            }
+            value += is_overridden ? "" : setting;
+        }
+        return value;
+    }
+
+    std::string file_name_;
+    const Command& command_;
+    Options known_;
+    Arguments command_line_;
+    Arguments& arguments_;
+};
+
+// In quotes where the file would otherwise read it as something else.
+std::string as_config_value(const std::string& value) {
+    const auto file = tools::ConfigFile::parse("key = " + value);
+    if (file && file->entries.front().value == value) {
+        return value;
+    }
+    const char quote = value.find('"') == std::string::npos ? '"' : '\'';
+    return quote + value + quote;
+}
+
+}  // namespace
+
+Option config_option() {
+    return {"config", "FILE", "read options from this file; the command line wins"};
+}
+
+Result<void> read_configuration(const std::string& path, const Command& command,
+                                Arguments& arguments) {
+    const Result<std::string> bytes = read_file(
+        path, tools::kMaxConfigSize, "cannot read " + quoted_text(path), "correct --config");
+    TWINPATH_TRY(bytes);
+    return ConfigReader(path, command, arguments).read(*bytes);
+}
+
+std::string configuration_text(const Command& command, const Arguments& arguments) {
+    std::string text;
+    for (const Option& option : command.options) {
+        if (is_for_command_line(option.name)) {
+            continue;
+        }
+        for (const std::string& value : arguments.values(option.name)) {
+            text += fmt::format("{} = {}\n", option.name,
+                                option.is_flag() ? "yes" : printable(as_config_value(value)));
+        }
+    }
+    return text;
+}
+
+}  // namespace twinpath::cli

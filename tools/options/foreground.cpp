@@ -1,0 +1,109 @@
+#include "tools/options/foreground.hpp"
+
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+
+#include "tools/host/control.hpp"
+#include "tools/host/directories.hpp"
+#include "tools/options/value_parsers.hpp"
+#include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
+#include "transport/io/units.hpp"
+
+namespace twinpath::cli {
+namespace {
+
+constexpr uint32_t kMaxThreads = 16;
+
+Result<log::Level> parse_log_level(std::string_view text) {
+    constexpr std::array<std::string_view, 5> kNames{"debug", "info", "warning", "error", "off"};
+    return parse_choice<log::Level>(text, kNames, "a level");
+}
+
+bool is_ignored(int signal) {
+    struct sigaction action{};
+    return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+Options Foreground::options() {
+    return {{"provider", "NAME", "emu (default), or ibverbs for the kernel's RDMA devices"},
+            {"link", "NAME", "the emulated HCA's link: roce (default), or shm on one host"},
+            {"threads", "N", "threads for the roce link, and channels on each path (1)"},
+            {"capture", "FILE", "write all packets to a pcap file"},
+            {"log-level", "LEVEL", "debug, info (default), warning, error or off"}};
+}
+
+Result<std::unique_ptr<Foreground>> Foreground::start(const Arguments& arguments,
+                                                      std::string_view log_name,
+                                                      log::Level default_level) {
+    std::unique_ptr<Foreground> foreground(new Foreground);
+    const Result<log::Level> level = read_log_level(arguments, default_level);
+    TWINPATH_TRY(level);
+    TWINPATH_ASSIGN(foreground->hca_options_, read_hca_options(arguments));
+    log::configure(log_name, *level);
+    TWINPATH_ASSIGN(foreground->loop_, EventLoop::create());
+    TWINPATH_TRY(foreground->watch_signals());
+    return foreground;
+}
+
+Result<void> Foreground::watch_signals() {
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    // A blocked signal is delivered even if it is ignored, which would undo nohup.
+    if (!is_ignored(SIGHUP)) {
+        sigaddset(&stops, SIGHUP);
+    }
+    pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+    signals_ = FileDescriptor(signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!signals_) {
+        return system_error(errno, "cannot watch for signals", "raise the limit on open files");
+    }
+    watcher_.emplace(*loop_, signals_.get(), [this] {
+        signalfd_siginfo signal{};
+        while (read(signals_.get(), &signal, sizeof(signal)) > 0) {
+            ++signals_received_;
+        }
+    });
+    return {};
+}
+
+Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments) {
+    host::HcaSetOptions options{.capture_file = arguments.value("capture")};
+    TWINPATH_TRY(arguments.read("provider", host::parse_provider, options.provider));
+    TWINPATH_TRY(arguments.read("threads", number_in(1, kMaxThreads), options.threads));
+    TWINPATH_TRY(arguments.read("link", host::parse_link_kind, options.link));
+    if (options.link == host::LinkKind::shm && options.provider != host::Provider::emulated) {
+        return wrong_usage("--link shm is for emulated HCAs; leave out --provider");
+    }
+    return options;
+}
+
+Result<log::Level> read_log_level(const Arguments& arguments, log::Level default_level) {
+    log::Level level = default_level;
+    TWINPATH_TRY(arguments.read("log-level", parse_log_level, level));
+    return level;
+}
+
+Option control_option() {
+    return {"control", "SOCKET", "the control socket"};
+}
+
+Result<std::string> own_control_path(const Arguments& arguments, std::string_view role) {
+    if (const std::optional<std::string> given = arguments.value("control")) {
+        return *given;
+    }
+    return host::default_control_path(role);
+}
+
+void announce(std::FILE* stream, const std::string& line) {
+    std::fprintf(stream, "%s\n", printable(line).c_str());
+    std::fflush(stream);
+}
+
+}  // namespace twinpath::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tools/daemon/front_ends.hpp"
+#include "tools/options/arguments.hpp"
+#include "tools/stack/initiator_host.hpp"
+
+// The options that attach, lab and discover share.
+namespace twinpath::cli {
+
+Options path_options();
+Result<std::vector<stack::PathSpec>> read_paths(const Arguments& arguments);
+
+Options connection_options();
+Options tuning_options();
+// Reads both kinds.
+Result<mpio::Options> read_tuning(const Arguments& arguments);
+Result<Duration> read_connect_timeout(const Arguments& arguments);
+
+Options export_options();
+Result<daemon::ExportOptions> parse_exports(const Arguments& arguments);
+// Also checks that this machine can provide them.
+Result<daemon::ExportOptions> read_exports(const Arguments& arguments);
+
+}  // namespace twinpath::cli

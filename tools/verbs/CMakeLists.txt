@@ -1,3 +1,0 @@
-twinpath_library(twinpath_verbs_tools FOLDER tools
-  SOURCES perf.cpp rping.cpp session.cpp
-  USES twinpath_transport)
