@@ -7,6 +7,7 @@
 #include "tools/cli/report_guard.hpp"
 #include "tools/common/service_manager.hpp"
 #include "tools/common/spelling.hpp"
+#include "tools/host/reexec.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -95,6 +96,7 @@ int main(int argc, char** argv) try {
     // Both then show as errors of the call that caused them.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
+    host::remember_invocation(argc, argv);
     tools::adopt_service_manager();
     const Result<int> status = cli::run({argv + 1, argv + argc});
     log::flush();

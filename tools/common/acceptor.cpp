@@ -18,6 +18,12 @@ Acceptor::Acceptor(EventLoop& loop, FileDescriptor socket, ClientHandler on_clie
     await_client();
 }
 
+FileDescriptor Acceptor::release() {
+    retry_.cancel();
+    poll_.cancel();
+    return std::move(socket_);
+}
+
 void Acceptor::await_client() {
     poll_.start([this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLIN); });
 }

@@ -13,6 +13,9 @@ public:
 
     Acceptor(EventLoop& loop, FileDescriptor socket, ClientHandler on_client);
 
+    // Stops accepting. Clients then wait in the socket's backlog.
+    FileDescriptor release();
+
 private:
     void await_client();
     void accept_client();

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 #include <cerrno>
 
@@ -101,6 +102,20 @@ Result<std::unique_ptr<UnixListener>> UnixListener::create(EventLoop& loop, cons
     }
     return std::unique_ptr<UnixListener>(
         new UnixListener(loop, path, *std::move(fd), std::move(on_client)));
+}
+
+std::unique_ptr<UnixListener> UnixListener::adopt(EventLoop& loop, FileDescriptor socket,
+                                                  ClientHandler on_client) {
+    sockaddr_un address{};
+    socklen_t length = sizeof(address);
+    getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+    return std::unique_ptr<UnixListener>(
+        new UnixListener(loop, address.sun_path, std::move(socket), std::move(on_client)));
+}
+
+FileDescriptor UnixListener::release() {
+    own_file_.reset();
+    return acceptor_.release();
 }
 
 UnixListener::UnixListener(EventLoop& loop, std::string path, FileDescriptor socket,

@@ -23,7 +23,13 @@ public:
 
     static Result<std::unique_ptr<UnixListener>> create(EventLoop& loop, const std::string& path,
                                                         ClientHandler on_client);
+    // Goes on with a socket that release() gave.
+    static std::unique_ptr<UnixListener> adopt(EventLoop& loop, FileDescriptor socket,
+                                               ClientHandler on_client);
     ~UnixListener();
+
+    // Stops accepting, and leaves the file in place. Clients wait for whoever adopts the socket.
+    FileDescriptor release();
 
     const std::string& path() const { return path_; }
 

@@ -6,6 +6,7 @@ twinpath_library(twinpath_host FOLDER tools/host
     directories.cpp
     event_requests.cpp
     hca_set.cpp
+    reexec.cpp
     settings.cpp
     socket_holder.cpp
     socket_table.cpp

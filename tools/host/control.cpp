@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include "tools/host/directories.hpp"
+#include "tools/host/reexec.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::host {
@@ -13,6 +15,7 @@ namespace {
 
 constexpr size_t kMaxRequestSize = tools::RequestServer::kMaxRequestSize;
 constexpr size_t kMaxReplySize = 64 * kMiB;
+constexpr const char* kListenerName = "control";
 
 Error request_too_long() {
     return {Errc::invalid_argument, "the request is too long; shorten it"};
@@ -24,11 +27,21 @@ Result<std::unique_ptr<ControlServer>> ControlServer::create(EventLoop& loop,
                                                              const std::string& path,
                                                              Handler handler) {
     std::unique_ptr<ControlServer> server(new ControlServer(loop, std::move(handler)));
-    TWINPATH_ASSIGN(
-        server->listener_,
-        tools::UnixListener::create(
-            loop, path, std::bind_front(&tools::RequestServer::admit, &server->requests_)));
+    const auto admit = std::bind_front(&tools::RequestServer::admit, &server->requests_);
+    if (FileDescriptor inherited = take_inherited_descriptor(kListenerName)) {
+        server->listener_ = tools::UnixListener::adopt(loop, std::move(inherited), admit);
+        if (server->path() != path) {
+            log::warning("the control socket stays at {} until this process is stopped",
+                         quoted_text(server->path()));
+        }
+        return server;
+    }
+    TWINPATH_ASSIGN(server->listener_, tools::UnixListener::create(loop, path, admit));
     return server;
+}
+
+void ControlServer::bequeath_listener(Bequest& bequest) {
+    bequest.descriptors[kListenerName] = listener_->release();
 }
 
 ControlServer::ControlServer(EventLoop& loop, Handler handler)

@@ -7,6 +7,8 @@
 // The two ends of a control socket.
 namespace twinpath::host {
 
+struct Bequest;
+
 // Where a process listens unless it is told otherwise. `role` is "target" or "attach".
 Result<std::string> default_control_path(std::string_view role);
 // $TWINPATH_CONTROL, or else the socket of this user's only running instance. With a `role`, only
@@ -23,10 +25,14 @@ public:
     using Reply = std::function<void(const Result<std::string>&)>;
     using Handler = std::function<void(const Words& words, const Reply& reply)>;
 
+    // After a restart it goes on with the predecessor's socket, wherever that is.
     static Result<std::unique_ptr<ControlServer>> create(EventLoop& loop, const std::string& path,
                                                          Handler handler);
 
     const std::string& path() const { return listener_->path(); }
+
+    // New clients then wait for the successor. Those that are in already can still be answered.
+    void bequeath_listener(Bequest& bequest);
 
 private:
     ControlServer(EventLoop& loop, Handler handler);
