@@ -202,6 +202,7 @@ Seeds config_seeds() {
     return seeds_of({"# a comment\npolicy = round-robin\nmount = \"/mnt/a #1\"\nread-only\n",
                      "[target one]\npath = 127.0.0.1,127.0.0.2\npriority = 1\nweight = 2\n",
                      "[disk 0]\npolicy = failover\nno_path_timeout = forever\nread-only = no\n",
+                     "[disk 1]\nmount = /mnt/a b\nmount-options = noatime,discard\nshared\n",
                      "\xef\xbb\xbf[lun mem:1G]\r\nblock-size = 4096\r\n",
                      "\xff\xfem\0o\0u\0n\0t\0=\0x\0"sv});
 }

@@ -90,7 +90,7 @@ run_case a_host_that_was_thrown_out_cannot_register_its_way_back
 
 shared_and_take_over_are_refused_where_they_mean_nothing() {
     prepare
-    refuses 2 "go with --block or --mount" twinpath attach "${both_paths[@]}" --nbd nbd --shared
+    refuses 2 "--shared goes with --block, --mount DIR or --file" twinpath attach "${both_paths[@]}" --nbd nbd --shared
     printf 'block\ntake-over\n' >attach.conf
     refuses 2 "take-over" twinpath attach "${both_paths[@]}" --config attach.conf
 }

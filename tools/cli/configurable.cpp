@@ -6,6 +6,7 @@
 #include "tools/cli/report_guard.hpp"
 #include "tools/cli/target_command.hpp"
 #include "tools/options/configuration.hpp"
+#include "tools/options/export_options.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
 
@@ -19,7 +20,7 @@ Result<void> check_values(const std::string& command, const Arguments& arguments
     } else {
         TWINPATH_TRY(read_tuning(arguments));
         TWINPATH_TRY(read_connect_timeout(arguments));
-        TWINPATH_TRY(parse_exports(arguments));
+        TWINPATH_TRY(read_listed_exports(arguments));
         TWINPATH_TRY(read_scenario_options(arguments));
     }
     if (command == "attach") {

@@ -5,6 +5,7 @@ twinpath_library(twinpath_options FOLDER tools/options
   SOURCES
     arguments.cpp
     configuration.cpp
+    export_options.cpp
     foreground.cpp
     initiator_options.cpp
     value_parsers.cpp

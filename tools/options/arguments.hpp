@@ -32,6 +32,10 @@ public:
     bool has(const std::string& name) const { return values_.contains(name); }
     std::vector<std::string> values(const std::string& name) const;
     std::optional<std::string> value(const std::string& name) const;
+    // Where an option that is given was: "--mount", or "a.conf, line 3: mount".
+    const std::string& origin(const std::string& name) const { return all(name).back().origin; }
+    // For each [disk] section with an export: its keys for that, and "disk".
+    const std::vector<Arguments>& listed_exports() const { return listed_exports_; }
     // What is not an option.
     const std::vector<std::string>& words() const { return words_; }
 
@@ -59,6 +63,7 @@ public:
 
     // `origin` names it in errors.
     void add(const std::string& name, std::string text, std::string origin);
+    void list_export(Arguments keys) { listed_exports_.push_back(std::move(keys)); }
     // For an error that starts with "--option: ", gives the option's place in the file, if any.
     Error locate(const Error& error) const;
 
@@ -73,6 +78,7 @@ private:
     std::span<const Value> all(const std::string& name) const;
 
     std::map<std::string, std::vector<Value>> values_;
+    std::vector<Arguments> listed_exports_;
     std::vector<std::string> words_;
 };
 

@@ -23,6 +23,7 @@ struct SectionKind {
     std::string option;
     Options keys;
     std::function<Result<void>(const std::string& value)> check;
+    Options export_keys;  // these stay apart, in Arguments::listed_exports()
 };
 
 template <typename T>
@@ -40,7 +41,14 @@ const std::vector<SectionKind>& section_kinds() {
         {"disk",
          "disk-settings",
          {{"policy", "NAME"}, {"no-path-timeout", "T"}, {"read-only", ""}, {"one-medium", ""}},
-         [](const std::string& value) { return outcome_of(stack::parse_disk_settings(value)); }},
+         [](const std::string& value) { return outcome_of(stack::parse_disk_settings(value)); },
+         {{"block", ""},
+          {"block-driver", "NAME"},
+          {"file", "PATH"},
+          {"mount", "DIR"},
+          {"mount-options", "LIST"},
+          {"mkfs", "ext4|xfs"},
+          {"shared", ""}}},
         {"lun",
          "lun",
          {{"size", "SIZE"},
@@ -153,16 +161,20 @@ private:
         }
     }
 
+    Result<void> check_fit_for_file(const ConfigEntry& entry) const {
+        if (is_for_command_line(entry.key)) {
+            return refuse(entry.line,
+                          fmt::format("{0} cannot be set in a file; give --{0} on the command line",
+                                      entry.key));
+        }
+        return {};
+    }
+
     Result<void> read_options(const std::vector<ConfigEntry>& all) {
         const auto entries = checked(all, known_, command_.name);
         TWINPATH_TRY(entries);
         for (const ConfigEntry& entry : *entries) {
-            if (is_for_command_line(entry.key)) {
-                return refuse(
-                    entry.line,
-                    fmt::format("{0} cannot be set in a file; give --{0} on the command line",
-                                entry.key));
-            }
+            TWINPATH_TRY(check_fit_for_file(entry));
             add(entry.key, entry.value.value_or(""), entry.line);
         }
         return {};
@@ -208,28 +220,56 @@ private:
         const Result<const SectionKind*> found = kind_of(section);
         TWINPATH_TRY(found);
         const SectionKind& kind = **found;
+        const Options keys = kind.keys + kind.export_keys;
         for (const ConfigEntry& entry : section.entries) {
-            if (find_option(kind.keys, entry.key) == nullptr &&
+            if (find_option(keys, entry.key) == nullptr &&
                 find_option(known_, entry.key) != nullptr) {
+                TWINPATH_TRY(check_fit_for_file(entry));
                 return refuse(
                     entry.line,
                     fmt::format("{} cannot be set for one {}; move it above the first section",
                                 entry.key, kind.name));
             }
         }
-        const auto entries = checked(section.entries, kind.keys, "a " + kind.name);
+        auto entries = checked(section.entries, keys, "a " + kind.name);
         TWINPATH_TRY(entries);
+        const auto exported = std::ranges::stable_partition(
+            *entries,
+            [&](const ConfigEntry& entry) { return find_option(kind.keys, entry.key) != nullptr; });
+        const std::vector export_entries(exported.begin(), exported.end());
+        entries->erase(exported.begin(), exported.end());
         const auto subjects = subjects_of(section, kind);
         TWINPATH_TRY(subjects);
         for (const ConfigEntry& subject : *subjects) {
             const Result<std::string> value = with_settings(subject, *entries, kind);
             TWINPATH_TRY(value);
-            add(kind.option, *value, subject.line);
+            if (export_entries.empty() || value->find(',') != std::string::npos) {
+                add(kind.option, *value, subject.line);
+            }
+            if (!export_entries.empty()) {
+                list_export(stack::parse_disk_settings(*value)->name, section.line, export_entries);
+            }
             if (std::ranges::count(*entries, "read-only", &ConfigEntry::key) > 0) {
                 TWINPATH_TRY(keep_read_only(subject, kind));
             }
         }
         return {};
+    }
+
+    // An export on the command line replaces those of the sections.
+    void list_export(const std::string& disk, size_t line,
+                     const std::vector<ConfigEntry>& entries) {
+        if (command_line_.has("block") || command_line_.has("file") || command_line_.has("mount")) {
+            return;
+        }
+        Arguments keys;
+        keys.add("disk", disk, place(line) + ": disk");
+        for (const ConfigEntry& entry : entries) {
+            const std::string value =
+                command_line_.value(entry.key).value_or(entry.value.value_or(""));
+            keys.add(entry.key, value, place(entry.line) + ": " + entry.key);
+        }
+        arguments_.list_export(std::move(keys));
     }
 
     // The command line replaces sections, but does not make a disk writable by saying nothing.
@@ -297,6 +337,20 @@ std::string as_config_value(const std::string& value) {
     return quote + value + quote;
 }
 
+std::string settings_text(const Options& options, const Arguments& arguments) {
+    std::string text;
+    for (const Option& option : options) {
+        if (is_for_command_line(option.name)) {
+            continue;
+        }
+        for (const std::string& value : arguments.values(option.name)) {
+            text += fmt::format("{} = {}\n", option.name,
+                                option.is_flag() ? "yes" : printable(as_config_value(value)));
+        }
+    }
+    return text;
+}
+
 }  // namespace
 
 Option config_option() {
@@ -312,15 +366,11 @@ Result<void> read_configuration(const std::string& path, const Command& command,
 }
 
 std::string configuration_text(const Command& command, const Arguments& arguments) {
-    std::string text;
-    for (const Option& option : command.options) {
-        if (is_for_command_line(option.name)) {
-            continue;
-        }
-        for (const std::string& value : arguments.values(option.name)) {
-            text += fmt::format("{} = {}\n", option.name,
-                                option.is_flag() ? "yes" : printable(as_config_value(value)));
-        }
+    std::string text = settings_text(command.options, arguments);
+    const SectionKind& disk = *std::ranges::find(section_kinds(), "disk", &SectionKind::name);
+    for (const Arguments& keys : arguments.listed_exports()) {
+        text += fmt::format("\n[disk {}]\n{}", *keys.value("disk"),
+                            settings_text(disk.export_keys, keys));
     }
     return text;
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "tools/options/export_options.hpp"
 #include "tools/options/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -20,15 +21,6 @@ Result<verbs::Mtu> parse_mtu(std::string_view text) {
                            "fits a 1500-byte link), 2048 or 4096");
     }
     return verbs::Mtu{*size};
-}
-
-Result<std::string> parse_file_system(std::string_view text) {
-    std::string name = lower_case(text);
-    if (name != "ext4" && name != "xfs") {
-        return wrong_usage(quoted_text(text) +
-                           " is not a file system that can be made; choose ext4 or xfs");
-    }
-    return name;
 }
 
 Result<std::optional<Duration>> parse_failback(std::string_view text) {
@@ -126,54 +118,30 @@ Result<Duration> read_connect_timeout(const Arguments& arguments) {
 }
 
 Options export_options() {
-    return {
-        {"nbd", "SOCKET", "serve the chosen disk by NBD, and every disk under its WWID and LUN"},
-        {"block", "", "make a block device of the chosen disk (needs root)"},
-        {"block-driver", "NAME",
-         "ublk, fuse (with a loop device), or auto (default): ublk if it can"},
-        {"mount", "DIR", "mount the chosen disk (needs root)"},
-        {"mkfs", "ext4|xfs", "with --mount: format the disk if it is blank"},
-        {"overwrite", "", "with --mkfs: format the disk whatever it holds"},
-        {"shared", "", "with --block or --mount: let other hosts that give --shared write too"},
-        {"take-over", "",
-         "with --block or --mount: fence the host that has the disk, if it is gone"},
-        {"disk", "LUN|WWID", "the chosen disk (default: the lowest LUN, if one target has it)"},
-        {"run", "CMD", "run a shell command once the disk is ready, then stop with its status"}};
-}
-
-Result<daemon::ExportOptions> parse_exports(const Arguments& arguments) {
-    std::optional<std::string> file_system;
-    TWINPATH_TRY(arguments.read("mkfs", parse_file_system, file_system));
-    daemon::ExportOptions options{.nbd_socket = arguments.value("nbd"),
-                                  .block = arguments.has("block"),
-                                  .mount_dir = arguments.value("mount"),
-                                  .mkfs = file_system,
-                                  .overwrite = arguments.has("overwrite"),
-                                  .is_shared = arguments.has("shared"),
-                                  .takes_over = arguments.has("take-over")};
-    TWINPATH_TRY(arguments.read("block-driver", exports::parse_block_driver, options.block_driver));
-    if (options.mkfs && !options.mount_dir) {
-        return wrong_usage("--mkfs goes with --mount DIR");
-    }
-    if ((options.is_shared || options.takes_over) && !options.needs_kernel_disk()) {
-        return wrong_usage("--shared and --take-over go with --block or --mount DIR");
-    }
-    if (options.takes_over && arguments.has("read-only")) {
-        return wrong_usage("a --read-only disk takes nothing over; leave one out");
-    }
-    if (options.overwrite && !options.mkfs) {
-        return wrong_usage("--overwrite goes with --mkfs");
-    }
-    if (options.mkfs && arguments.has("read-only")) {
-        return wrong_usage("--mkfs cannot format a --read-only disk; leave one out");
-    }
-    return options;
+    return Options{{"nbd", "SOCKET",
+                    "serve the chosen disk by NBD, and every disk under its WWID and LUN"}} +
+           export_spec_options() +
+           Options{{"run", "CMD",
+                    "run a shell command once the disk is ready, then stop with its status"}};
 }
 
 Result<daemon::ExportOptions> read_exports(const Arguments& arguments) {
-    Result<daemon::ExportOptions> options = parse_exports(arguments);
-    TWINPATH_TRY(options);
-    TWINPATH_TRY(daemon::check_exports(*options));
+    const Result<daemon::ExportSpec> spec = read_export_spec(arguments);
+    TWINPATH_TRY(spec);
+    if (spec->file || !spec->mount_options.empty() || !arguments.listed_exports().empty()) {
+        return Error{Errc::unsupported,
+                     "this version has no --file, --mount-options or exports in sections; use "
+                     "--block or --mount"};
+    }
+    const daemon::ExportOptions options{.nbd_socket = arguments.value("nbd"),
+                                        .block = spec->block,
+                                        .mount_dir = arguments.value("mount"),
+                                        .mkfs = spec->mkfs,
+                                        .overwrite = spec->overwrite,
+                                        .is_shared = spec->is_shared,
+                                        .takes_over = spec->takes_over,
+                                        .block_driver = spec->block_driver};
+    TWINPATH_TRY(daemon::check_exports(options));
     return options;
 }
 

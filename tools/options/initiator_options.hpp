@@ -17,7 +17,6 @@ Result<mpio::Options> read_tuning(const Arguments& arguments);
 Result<Duration> read_connect_timeout(const Arguments& arguments);
 
 Options export_options();
-Result<daemon::ExportOptions> parse_exports(const Arguments& arguments);
 // Also checks that this machine can provide them.
 Result<daemon::ExportOptions> read_exports(const Arguments& arguments);
 

@@ -10,26 +10,6 @@ namespace {
 
 constexpr uint32_t kMaxPriorityOrWeight = 1000;
 
-// As status shows it.
-Result<std::string> parse_disk_name(std::string_view text) {
-    constexpr size_t kShortestWwid = 8;
-    constexpr std::string_view kNumbered = "-lun";
-    std::string name = lower_case(text);
-    const std::string wwid = name.substr(0, name.find(kNumbered));
-    const bool has_good_suffix =
-        wwid == name || parse_digits<uint32_t>(name.substr(wwid.size() + kNumbered.size()));
-    if (wwid.size() >= kShortestWwid && has_good_suffix &&
-        wwid.find_first_not_of("0123456789abcdef") == std::string::npos) {
-        return name;
-    }
-    const Result<uint32_t> lun = host::parse_number(text, 0, UINT32_MAX);
-    if (!lun) {
-        return Error{Errc::invalid_argument,
-                     quoted_text(text) + " is not a disk; give its LUN or its WWID"};
-    }
-    return std::to_string(*lun);
-}
-
 Result<void> check_addresses(const PathSpec& path) {
     if (!path.follows_route && path.local.is_v4() != path.portal.address.is_v4()) {
         return Error{Errc::invalid_argument,
@@ -88,6 +68,25 @@ Result<std::optional<Duration>> parse_time_or(std::string_view never, std::strin
                      duration.error().message + ", or " + std::string(never)};
     }
     return std::optional(*duration);
+}
+
+Result<std::string> parse_disk_name(std::string_view text) {
+    constexpr size_t kShortestWwid = 8;
+    constexpr std::string_view kNumbered = "-lun";
+    std::string name = lower_case(text);
+    const std::string wwid = name.substr(0, name.find(kNumbered));
+    const bool has_good_suffix =
+        wwid == name || parse_digits<uint32_t>(name.substr(wwid.size() + kNumbered.size()));
+    if (wwid.size() >= kShortestWwid && has_good_suffix &&
+        wwid.find_first_not_of("0123456789abcdef") == std::string::npos) {
+        return name;
+    }
+    const Result<uint32_t> lun = host::parse_number(text, 0, UINT32_MAX);
+    if (!lun) {
+        return Error{Errc::invalid_argument,
+                     quoted_text(text) + " is not a disk; give its LUN or its WWID"};
+    }
+    return std::to_string(*lun);
 }
 
 Result<mpio::DiskSettings> parse_disk_settings(std::string_view text) {

@@ -26,6 +26,9 @@ Result<void> apply_path_setting(std::string_view setting, mpio::PathSettings& se
 // A time, or the word `never`, which gives none.
 Result<std::optional<Duration>> parse_time_or(std::string_view never, std::string_view text);
 
+// A LUN or a WWID, spelt as status shows it.
+Result<std::string> parse_disk_name(std::string_view text);
+
 // LUN|WWID[,policy=NAME][,no-path-timeout=T|forever][,read-only]
 Result<mpio::DiskSettings> parse_disk_settings(std::string_view text);
 
