@@ -65,6 +65,7 @@ public:
             kind == Kind::data_in ? DataDirection::from_target : DataDirection::to_target;
         FuzzedTask task;
         task.begin({.nexus = nexuses_[step.nexus % nexuses_.size()],
+                    .visitor = &nexuses_.front()->visitor(),
                     .lun = srp::lun_from_number(step.lun % 3),
                     .cdb = step.cdb,
                     .direction = has_data ? direction : DataDirection::none,

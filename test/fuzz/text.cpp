@@ -110,7 +110,8 @@ Seeds words_seeds() {
                      "drop-large 2K", "flap 500ms", "alua standby after 1s lun 0 port 1 for 2s",
                      "slow 30ms", "hold-write", "2.5s", "1GiB", "10%", "[::1]:5555",
                      "127.0.0.1,127.0.0.2:5555,priority=1,weight=3,target-id=0123456789abcdef",
-                     "0x0123456789abcdef0123456789abcdef", "mem:1G,block-size=4096,read-only",
+                     "0x0123456789abcdef0123456789abcdef",
+                     "mem:1G,block-size=4096,read-only,allow=::1",
                      "disk.img,size=1M,wwid=360014050000000000000000000000001",
                      "360014050000000000000000000000001",
                      "1: 0100007F:12B7 00000000:0000 07 0:0 00:0 0 1000 0"});

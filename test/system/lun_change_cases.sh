@@ -40,6 +40,20 @@ a_lun_may_have_any_number() {
 }
 run_case a_lun_may_have_any_number
 
+a_lun_is_only_for_the_hosts_that_it_allows() {
+    prepare
+    printf '%s\n' "[lun mem:1M,allow=$net.13]" "[lun mem:2M]" "allow = $net.11" "allow = $net.12" "[lun mem:3M]" >target.conf
+    refuses 2 "for some hosts only" twinpath target --listen "$net.21" --config target.conf --lun mem:2M
+    local given=(--config target.conf --allow any)
+    start_target "${given[@]}"
+    on_target lun add 3 "mem:4M,allow=$(twinpath discover --print-ids --path "$net.13,$net.21")"
+    restart_target_with "${given[@]}"
+    on_target status | grep "LUN 1 is only for $net.11, $net.12"
+    twinpath discover --json "${both_paths[@]}" | json_is '[.disks[].lun] == [1, 2]'
+    twinpath discover --json --path "$net.13,$net.21" | json_is '[.disks[].lun] == [0, 2, 3]'
+}
+run_case a_lun_is_only_for_the_hosts_that_it_allows
+
 changes_of_luns_outlast_a_kill() {
     prepare
     local given=(--lun "a.img,size=1M" --lun mem:2M --lun "b.img,size=3M")

@@ -131,7 +131,12 @@ another_host_needs_to_be_allowed() {
         grep -e "add --allow 10.9.0.2" log
         "${target[@]}" --allow 10.9.0.2 >ready &
         read -r <ready
-        "${attach[@]}"'
+        "${attach[@]}"
+        kill $! && wait $!
+        "${target[@]}" --lun mem:2M,allow=10.9.0.2 >ready &
+        read -r <ready
+        "${far[@]}" twinpath discover --json --path 10.9.0.2,10.9.0.1 >seen'
+    json_is '[.disks[].lun] == [1]' seen
 }
 run_case another_host_needs_to_be_allowed
 

@@ -124,7 +124,7 @@ Options lun_options() {
     return {
         {"lun", "FILE|mem:SIZE...",
          "the next LUN, from 0: a file, a block device or memory. May be followed by ,size=SIZE "
-         ",block-size=N ,read-only ,wwid=WWID or ,number=N"},
+         ",block-size=N ,read-only ,wwid=WWID ,number=N or, for only some hosts, ,allow=IP|ID..."},
         {"size", "SIZE", "create a missing file with this size, unless it has been served before"},
         {"block-size", "N", "512 (default) or 4096"}};
 }

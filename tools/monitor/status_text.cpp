@@ -73,10 +73,20 @@ std::string initiator_text(const Json& status) {
     return text.empty() ? "no disk yet\n" + paths_text(status.at("pending_paths")) : text;
 }
 
+std::string allowed_hosts_text(const Json& luns) {
+    std::string text;
+    for (const Json& lun : luns) {
+        if (const Json allowed = lun.value("allow", Json::array()); !allowed.empty()) {
+            text += fmt::format("  LUN {} is only for {}\n", field(lun, "lun"), text_of(allowed));
+        }
+    }
+    return text;
+}
+
 std::string target_text(const Json& status) {
     return fmt::format("target {}\n", field(status, "target_port_id")) +
            table(status.at("luns"), {"lun", "wwid", "size", "reads", "writes", "errors", "store"}) +
-           "channels\n" +
+           allowed_hosts_text(status.at("luns")) + "channels\n" +
            table(status.at("channels"),
                  {"port", "peer", "initiator_port_id", "state", "commands", "deepest_queue"}) +
            faults_text(status, "the target");

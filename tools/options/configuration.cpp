@@ -55,7 +55,8 @@ const std::vector<SectionKind>& section_kinds() {
           {"block-size", "N"},
           {"read-only", ""},
           {"wwid", "WWID"},
-          {"number", "N"}},
+          {"number", "N"},
+          {"allow", "IP|ID..."}},
          [](const std::string& value) { return outcome_of(target::LunSpec::parse(value, {})); }}};
     return kinds;
 }
@@ -249,8 +250,10 @@ private:
             if (!export_entries.empty()) {
                 list_export(stack::parse_disk_settings(*value)->name, section.line, export_entries);
             }
-            if (std::ranges::count(*entries, "read-only", &ConfigEntry::key) > 0) {
-                TWINPATH_TRY(keep_read_only(subject, kind));
+            for (const ConfigEntry& entry : *entries) {
+                if (entry.key == "read-only" || entry.key == "allow") {
+                    TWINPATH_TRY(keep_restriction(subject, entry.key, kind));
+                }
             }
         }
         return {};
@@ -272,20 +275,24 @@ private:
         arguments_.list_export(std::move(keys));
     }
 
-    // The command line replaces sections, but does not make a disk writable by saying nothing.
-    Result<void> keep_read_only(const ConfigEntry& subject, const SectionKind& kind) {
+    // The command line replaces sections, but does not open a disk up by saying nothing.
+    Result<void> keep_restriction(const ConfigEntry& subject, const std::string& key,
+                                  const SectionKind& kind) {
         if (kind.name == "disk" && command_line_.has(kind.option)) {
             arguments_.add(kind.option, *subject.value + ",read-only", place(subject.line));
             return {};
         }
+        const bool is_list = key == "allow";
         for (const std::string& given : command_line_.values(kind.option)) {
             const std::string file = given.substr(0, given.find(','));
             if (host::absolute_path(file) == host::absolute_path(*subject.value) &&
-                lower_case(given).find("read-only", file.size()) == std::string::npos &&
-                !arguments_.has("read-only")) {
-                return refuse(subject.line, quoted_text(file) +
-                                                " is read-only here, but not in --lun; add "
-                                                ",read-only there, or change this file");
+                lower_case(given).find(key, file.size()) == std::string::npos &&
+                (is_list || !arguments_.has(key))) {
+                return refuse(subject.line,
+                              fmt::format("{} is {} here, but not in --lun; add ,{} there, or "
+                                          "change this file",
+                                          quoted_text(file), is_list ? "for some hosts only" : key,
+                                          is_list ? "allow=IP|ID" : key));
             }
         }
         return {};
@@ -307,8 +314,10 @@ private:
                                                 " will not do; give one value, with no comma"));
             }
             const std::string setting = "," + entry.key + (entry.value ? "=" + *entry.value : "");
+            // The target's --allow is another list than a LUN's.
             const bool is_overridden =
-                command_line_.has(entry.key) || host::has_setting(*subject.value, entry.key);
+                entry.key != "allow" &&
+                (command_line_.has(entry.key) || host::has_setting(*subject.value, entry.key));
             if (entry.key == kind.option) {
                 continue;
             }

@@ -1,6 +1,7 @@
 twinpath_library(twinpath_target FOLDER tools/target
   SOURCES
     fault.cpp
+    host_list.cpp
     scsi/cdb.cpp
     scsi/device_server.cpp
     scsi/dispatch.cpp

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "tools/target/host_list.hpp"
 #include "tools/target/imitation.hpp"
 #include "transport/io/address.hpp"
 #include "transport/io/time.hpp"
@@ -37,6 +38,8 @@ struct TargetOptions {
     std::vector<IpAddress> allowed_addresses;
     std::vector<srp::PortId> allowed_initiators;
     std::function<Result<void>(const IpAddress&)> screen_peer;
+    // Whether a peer that does not pass may still come in for the LUNs that name it.
+    std::function<bool(const IpAddress&)> may_be_guest;
 
     // A peer is an address. Commands wait for buffers; logins beyond a limit are rejected.
     uint32_t max_channels = 512;
@@ -67,6 +70,7 @@ struct TargetOptions {
 struct LunOptions {
     uint32_t block_size = 512;  // or 4096
     bool read_only = false;
+    HostList allowed;
 };
 
 }  // namespace twinpath::target

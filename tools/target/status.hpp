@@ -26,6 +26,7 @@ struct LunStatus {
     uint64_t size = 0;
     uint32_t block_size = 0;
     bool read_only = false;
+    std::vector<std::string> allowed;
     std::vector<scsi::AccessState> access_states;  // by port
     size_t registrations = 0;
     std::optional<scsi::ReservationType> reservation;

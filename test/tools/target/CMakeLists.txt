@@ -6,6 +6,7 @@ twinpath_test(target_test
     imitation_test.cpp
     lba_status_test.cpp
     login_test.cpp
+    lun_access_test.cpp
     lun_stores_test.cpp
     raw_initiator.cpp
     shared_disk_test.cpp

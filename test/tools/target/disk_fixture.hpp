@@ -67,6 +67,7 @@ struct DiskRig {
     DirectTask& begin(const Sender& sender, std::string_view cdb, srp::DataDirection direction,
                       size_t buffer_length) {
         target::TaskRequest request{.nexus = sender.nexus,
+                                    .visitor = &sender.nexus->visitor(),
                                     .channel = target::ChannelId{sender.nexus->id().port},
                                     .lun = srp::lun_from_number(sender.lun),
                                     .attribute = attribute,

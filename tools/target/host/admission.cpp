@@ -115,6 +115,27 @@ void Admission::apply(const host::HcaSetOptions& hcas, TargetOptions& options) c
     if (!admits_any_host && hcas.link != host::LinkKind::shm) {
         options.screen_peer = std::bind_front(screen, *this, hcas.provider);
     }
+    // A list of the target's own, and the rule for local users, hold whatever a LUN says.
+    if (addresses.empty() && initiators.empty()) {
+        options.may_be_guest = [](const IpAddress& peer) {
+            const Result<bool> is_local = is_own_address(peer);
+            return is_local && !*is_local;
+        };
+    }
+}
+
+std::vector<std::string> Admission::shut_out_of(const HostList& list) const {
+    std::vector<std::string> shut_out;
+    const auto compare = [&](const auto& of_lun, const auto& of_target) {
+        for (const auto& entry : of_lun) {
+            if (!of_target.empty() && std::ranges::count(of_target, entry) == 0) {
+                shut_out.push_back(entry.to_string());
+            }
+        }
+    };
+    compare(list.addresses(), addresses);
+    compare(list.initiators(), initiators);
+    return shut_out;
 }
 
 }  // namespace twinpath::target

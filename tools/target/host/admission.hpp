@@ -17,6 +17,8 @@ struct Admission {
     Result<void> allow_user(std::string_view entry);
 
     void apply(const host::HcaSetOptions& hcas, TargetOptions& options) const;
+    // Those on a LUN's list whom the target's own keeps out.
+    std::vector<std::string> shut_out_of(const HostList& list) const;
 
     std::vector<IpAddress> addresses;
     std::vector<srp::PortId> initiators;

@@ -158,6 +158,9 @@ LunRecord read_lun(const Fields& fields) {
     if (!fields.at("wwid").is_null()) {
         lun.wwid = valid(Wwid::parse(fields.at("wwid").get<std::string>()));
     }
+    for (const Fields& entry : fields.value("allow", std::vector<Fields>())) {
+        insist(static_cast<bool>(lun.allowed.add(entry.get<std::string>())));
+    }
     insist(lun.file.empty() || lun.file.starts_with('/'));
     return lun;
 }
@@ -185,7 +188,8 @@ Fields entry_of(uint32_t number, const std::optional<LunRecord>& lun) {
                         {"memory_size", lun->memory_size},
                         {"block_size", lun->block_size},
                         {"read_only", lun->read_only},
-                        {"wwid", lun->wwid ? Fields(lun->wwid->as_shown()) : Fields()}};
+                        {"wwid", lun->wwid ? Fields(lun->wwid->as_shown()) : Fields()},
+                        {"allow", lun->allowed.entries()}};
     }
     return entry;
 }

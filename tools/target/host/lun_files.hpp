@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tools/target/file_store.hpp"
+#include "tools/target/host_list.hpp"
 
 // What a target keeps in its state directory, as JSON; docs/target.md gives the formats.
 namespace twinpath::target {
@@ -40,6 +41,7 @@ struct LunRecord {
     uint32_t block_size = 0;
     bool read_only = false;
     std::optional<Wwid> wwid;
+    HostList allowed;
 };
 
 // What 'twinpath lun' has made of the LUNs that a target was started with. Both are by number.

@@ -15,7 +15,8 @@ LunRecord record_of(const LunSpec& lun) {
             .memory_size = lun.file ? 0 : lun.size.value_or(0),
             .block_size = lun.options.block_size,
             .read_only = lun.options.read_only,
-            .wwid = lun.wwid};
+            .wwid = lun.wwid,
+            .allowed = lun.options.allowed};
 }
 
 // A file gets no size, so that one that has gone is not made anew.
@@ -28,6 +29,7 @@ LunSpec spec_of(uint32_t number, const LunRecord& record) {
     }
     lun.options.block_size = record.block_size;
     lun.options.read_only = record.read_only;
+    lun.options.allowed = record.allowed;
     return lun;
 }
 

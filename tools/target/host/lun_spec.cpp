@@ -15,8 +15,8 @@ namespace {
 constexpr std::string_view kInMemory = "mem:";
 
 std::string nearest_setting(std::string_view setting) {
-    static const std::vector<std::string> names{"size", "block-size", "read-only", "wwid",
-                                                "number"};
+    static const std::vector<std::string> names{"size", "block-size", "read-only",
+                                                "wwid", "number",     "allow"};
     const std::string key = lower_case(host::without_spaces(setting.substr(0, setting.find('='))));
     return tools::did_you_mean(key == "ro" ? "read-only" : key, names);
 }
@@ -24,7 +24,7 @@ std::string nearest_setting(std::string_view setting) {
 Error not_a_lun_setting(std::string_view setting) {
     return {Errc::invalid_argument, quoted_text(setting) +
                                         " is not a LUN setting, which is ,size=SIZE ,block-size=N "
-                                        ",read-only ,wwid=WWID or ,number=N" +
+                                        ",read-only ,wwid=WWID ,number=N or ,allow=IP|ID" +
                                         nearest_setting(setting)};
 }
 
@@ -74,6 +74,8 @@ Result<bool> apply_lun_setting(std::string_view setting, LunSpec& lun) {
             return Error{Errc::invalid_argument, "the LUN's number is given twice; keep one"};
         }
         TWINPATH_ASSIGN(lun.number, host::parse_number(*number, 0, kMaxLunNumber));
+    } else if (const auto entry = host::value_of(setting, "allow")) {
+        TWINPATH_TRY(lun.options.allowed.add(*entry));
     } else if (lower_case(setting) == "read-only") {
         lun.options.read_only = true;
     } else {

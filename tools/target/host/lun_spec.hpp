@@ -9,8 +9,8 @@ namespace twinpath::target {
 Result<uint32_t> parse_block_size(std::string_view text);
 
 struct LunSpec {
-    // FILE|mem:SIZE[,size=SIZE][,block-size=512|4096][,read-only][,wwid=WWID][,number=N], over
-    // `defaults`.
+    // FILE|mem:SIZE[,size=SIZE][,block-size=512|4096][,read-only][,wwid=WWID][,number=N]
+    // [,allow=IP|ID]..., over `defaults`.
     // A name that looks as if it had a setting in it must be that of a file that exists.
     static Result<LunSpec> parse(std::string_view text, const LunSpec& defaults);
 

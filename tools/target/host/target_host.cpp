@@ -68,6 +68,9 @@ Result<void> TargetHost::add_lun(uint32_t number, LunSpec lun) {
     lun.options.read_only |= is_read_only_;
     const Result<std::shared_ptr<BackingStore>> store = stores_.open(lun);
     TWINPATH_TRY(store);
+    for (const std::string& entry : admission_.shut_out_of(lun.options.allowed)) {
+        log::warning("LUN {0} allows {1}, but the target does not; add --allow {1}", number, entry);
+    }
     return target_->add_lun(number, *store, lun.options);
 }
 

@@ -39,6 +39,7 @@ private:
     TargetHost(EventLoop& loop, const TargetHostOptions& options)
         : loop_(loop),
           is_read_only_(options.is_read_only),
+          admission_(options.admission),
           hcas_(loop, options.hcas),
           stores_(loop, options.state) {}
 
@@ -49,6 +50,7 @@ private:
 
     EventLoop& loop_;
     bool is_read_only_;
+    Admission admission_;
     host::HcaSet hcas_;
     LunStores stores_;
     std::optional<LunRoster> roster_;

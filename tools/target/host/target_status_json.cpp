@@ -16,6 +16,7 @@ host::Json lun_json(const LunStatus& lun) {
             {"size", lun.size},
             {"block_size", lun.block_size},
             {"read_only", lun.read_only},
+            {"allow", lun.allowed},
             {"access", access},
             {"registrations", lun.registrations},
             {"reserved", lun.reservation.has_value()},

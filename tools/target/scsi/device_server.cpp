@@ -66,6 +66,21 @@ LogicalUnit* DeviceServer::find_unit(std::optional<uint32_t> number) const {
     return number && *number < units_.size() ? units_[*number].get() : nullptr;
 }
 
+LogicalUnit* DeviceServer::addressed_unit(const Task& task) const {
+    LogicalUnit* unit = find_unit(srp::number_of(task.request.lun));
+    return unit != nullptr && unit->is_visible_to(*task.request.visitor) ? unit : nullptr;
+}
+
+std::vector<uint32_t> DeviceServer::units_visible_to(const Visitor& visitor) const {
+    std::vector<uint32_t> numbers;
+    for (const auto& unit : units_) {
+        if (unit && unit->is_visible_to(visitor)) {
+            numbers.push_back(unit->number());
+        }
+    }
+    return numbers;
+}
+
 std::vector<LogicalUnit*> DeviceServer::units() const {
     std::vector<LogicalUnit*> present;
     for (const auto& unit : units_) {
@@ -115,25 +130,28 @@ Result<LogicalUnit*> DeviceServer::add_unit(uint32_t number, std::shared_ptr<Bac
         LogicalUnit::Surroundings{scheduler_, faults_, options_.imitation, ports_, on_access_change,
                                   std::bind_front(&DeviceServer::on_reserved, this)},
         number, std::move(store), options);
-    for (auto& [id, nexus] : nexuses_) {
-        nexus.clear_attentions(number);
-        nexus.set_luns_changed(true);
-    }
+    announce_arrival_or_removal(*units_[number]);
     return units_[number].get();
 }
 
 Result<void> DeviceServer::remove_unit(uint32_t number) {
     TWINPATH_TRY(check_scope(number, std::nullopt));
     std::unique_ptr<LogicalUnit> unit = std::move(units_[number]);
+    announce_arrival_or_removal(*unit);
     if (!unit->is_idle()) {
         unit->retire(free_removed_units_);
         removed_units_.push_back(std::move(unit));
     }
-    for (auto& [id, nexus] : nexuses_) {
-        nexus.clear_attentions(number);
-        nexus.set_luns_changed(true);
-    }
     return {};
+}
+
+void DeviceServer::announce_arrival_or_removal(const LogicalUnit& unit) {
+    for (auto& [id, nexus] : nexuses_) {
+        nexus.clear_attentions(unit.number());
+        if (unit.is_visible_to(nexus.visitor())) {
+            nexus.set_luns_changed(true);
+        }
+    }
 }
 
 Result<void> DeviceServer::resize_unit(uint32_t number, uint64_t size) {
@@ -160,8 +178,14 @@ Result<void> DeviceServer::rescan() {
 }
 
 void DeviceServer::update_capacity(LogicalUnit& unit) {
-    if (unit.update_capacity()) {
-        raise_attention(unit.number(), scsi::SenseCode::capacity_changed);
+    if (!unit.update_capacity()) {
+        return;
+    }
+    // Other attentions of a unit reach only those who can address it. This one may be sent unasked.
+    for (auto& [id, nexus] : nexuses_) {
+        if (unit.is_visible_to(nexus.visitor())) {
+            nexus.raise_attention(unit.number(), scsi::SenseCode::capacity_changed);
+        }
     }
 }
 

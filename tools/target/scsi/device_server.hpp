@@ -26,6 +26,7 @@ public:
     Result<void> resize_unit(uint32_t number, uint64_t size);
     Result<void> rescan();
     std::vector<LogicalUnit*> units() const;
+    std::vector<uint32_t> units_visible_to(const Visitor& visitor) const;
 
     Result<void> set_access_state(std::optional<uint32_t> lun, uint32_t port,
                                   scsi::AccessState state, Duration transition);
@@ -50,6 +51,9 @@ public:
 
 private:
     LogicalUnit* find_unit(std::optional<uint32_t> number) const;
+    // The only way from a task to a unit. One that its sender may not use does not exist.
+    LogicalUnit* addressed_unit(const Task& task) const;
+    void announce_arrival_or_removal(const LogicalUnit& unit);
     Result<void> check_scope(std::optional<uint32_t> lun, std::optional<uint32_t> port) const;
     void for_each_group(std::optional<uint32_t> lun, std::optional<uint32_t> port,
                         const std::function<void(PortGroups&, uint32_t)>& visit);

@@ -71,7 +71,7 @@ Outcome apply_write_cache(Imitation::WriteCache cache, Plan& plan) {
 }  // namespace
 
 bool DeviceServer::admit(Task& task) {
-    LogicalUnit* unit = find_unit(srp::number_of(task.request.lun));
+    LogicalUnit* unit = addressed_unit(task);
     task.outcome = check(task, unit);
     if (task.outcome.is_good() && unit != nullptr) {
         unit->join(task);
@@ -200,10 +200,7 @@ Outcome DeviceServer::answer_request_sense(Task& task, Reply& reply) {
 }
 
 Outcome DeviceServer::answer_report_luns(Task& task, Reply& reply) {
-    std::vector<uint32_t> numbers;
-    for (const LogicalUnit* unit : units()) {
-        numbers.push_back(unit->number());
-    }
+    const std::vector<uint32_t> numbers = units_visible_to(*task.request.visitor);
     const Outcome outcome = report_luns(task.request.cdb, numbers, reply);
     if (outcome.is_good()) {
         task.request.nexus->set_luns_changed(false);
@@ -230,7 +227,7 @@ void DeviceServer::on_reserved(LogicalUnit& unit, const Task& task,
 }
 
 bool DeviceServer::manage_task_set(Task& task, srp::TaskFunction function) {
-    LogicalUnit* unit = find_unit(srp::number_of(task.request.lun));
+    LogicalUnit* unit = addressed_unit(task);
     if (unit == nullptr) {
         return false;
     }

@@ -30,7 +30,8 @@ void ItNexus::raise_attention(uint32_t lun, SenseCode code) {
     attentions_[lun] |= bit_of(code);
 }
 
-void ItNexus::note_login(bool is_twinpath) {
+void ItNexus::note_login(const Visitor& visitor, bool is_twinpath) {
+    visitor_ = visitor;
     is_twinpath_ = is_twinpath;
     barred_luns_.clear();
 }

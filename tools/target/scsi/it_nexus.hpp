@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "tools/target/host_list.hpp"
 #include "tools/target/reservation_store.hpp"
 #include "transport/scsi/codes.hpp"
 
@@ -30,6 +31,8 @@ public:
 
     const ItNexusId& id() const { return id_; }
     const Registrant& registrant() const { return registrant_; }
+    // As of the latest login. It only decides which changes are announced.
+    const Visitor& visitor() const { return visitor_; }
 
     void raise_attention(uint32_t lun, scsi::SenseCode code);
     void clear_attentions(uint32_t lun);
@@ -39,7 +42,7 @@ public:
     // A unit attention stops one command. Once the host that preempted this one has left, writes
     // that were sent along with that command would land. So a nexus of Twinpath's initiator, which
     // is to stop writing anyway, is refused until it logs in or changes a reservation.
-    void note_login(bool is_twinpath);
+    void note_login(const Visitor& visitor, bool is_twinpath);
     void note_preemption(uint32_t lun);
     void note_own_change(uint32_t lun) { barred_luns_.erase(lun); }
     bool is_barred_from_writing(uint32_t lun) const { return barred_luns_.contains(lun); }
@@ -52,6 +55,7 @@ public:
 private:
     ItNexusId id_;
     Registrant registrant_;
+    Visitor visitor_;
     bool luns_changed_ = false;
     bool is_twinpath_ = false;
     std::set<uint32_t> barred_luns_;

@@ -14,6 +14,7 @@ LogicalUnit::LogicalUnit(Surroundings surroundings, uint32_t number,
       store_(std::move(store)),
       geometry_{options.block_size, store_->size() / options.block_size},
       read_only_(options.read_only || store_->is_read_only()),
+      allowed_(options.allowed),
       port_groups_(surroundings_.scheduler, surroundings_.ports, surroundings_.on_access_change),
       reservations_(surroundings_.imitation.can_persist() ? store_->reservations()
                                                           : passing_reservations_) {
@@ -35,6 +36,7 @@ LunStatus LogicalUnit::status() const {
                      .size = geometry_.size(),
                      .block_size = geometry_.block_size,
                      .read_only = read_only_,
+                     .allowed = allowed_.entries(),
                      .registrations = reservations().keys.size(),
                      .reservation = reservations().type,
                      .io = counters_,

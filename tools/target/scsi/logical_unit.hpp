@@ -27,6 +27,7 @@ public:
     BackingStore& store() const { return *store_; }
     const Geometry& geometry() const { return geometry_; }
     bool is_read_only() const { return read_only_; }
+    bool is_visible_to(const Visitor& visitor) const { return allowed_.admits(visitor); }
     PortGroups& port_groups() { return port_groups_; }
     const ReservationState& reservations() const { return reservations_.state(); }
     LunStatus status() const;
@@ -87,6 +88,7 @@ private:
     std::shared_ptr<BackingStore> store_;
     Geometry geometry_;
     bool read_only_;
+    HostList allowed_;
     PortGroups port_groups_;
     ReservationStore passing_reservations_;  // for Imitation::Reservations::never_persist
     ReservationStore& reservations_;

@@ -23,6 +23,8 @@ enum class Abort {
 
 struct TaskRequest {
     ItNexus* nexus = nullptr;
+    // The channel's own: channels from several addresses can claim one nexus.
+    const Visitor* visitor = nullptr;
     ChannelId channel{};
     srp::Lun lun{};
     srp::Cdb cdb{};

@@ -78,7 +78,7 @@ Result<void> Channel::accept(verbs::ConnectRequest& request, srp::OtherChannels 
     // An initiator that uses epochs learns of a restart from the cache incarnation instead.
     nexus_ = &services_.server.open_nexus({login_.request.nexus.initiator, port.index()},
                                           /*report_power_on=*/!login_.epoch);
-    nexus_->note_login(login_.epoch.has_value());
+    nexus_->note_login(login_.visitor, login_.epoch.has_value());
     tick_.arm_after(options.probe_interval);
     return {};
 }

@@ -28,6 +28,7 @@ struct Login {
     IpAddress peer;
     srp::LoginRequest request;
     std::optional<srp::Epoch> epoch;  // unless there is none, or the target ignores it
+    Visitor visitor;
 };
 
 // One SRP channel. It outlives its connection for as long as it has tasks in execution.

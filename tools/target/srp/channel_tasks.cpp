@@ -32,6 +32,7 @@ Channel::Slot* Channel::open_slot(srp::Tag tag, uint32_t receive) {
 
 TaskRequest Channel::request_for(srp::Lun lun) const {
     return {.nexus = nexus_,
+            .visitor = &login_.visitor,
             .channel = login_.id,
             .lun = lun,
             .max_transfer = login_.port->limits().max_transfer};

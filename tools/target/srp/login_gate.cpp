@@ -47,6 +47,12 @@ Result<void> check_admission(const TargetOptions& options, const Login& login) {
     return options.screen_peer ? options.screen_peer(login.peer) : Result<void>{};
 }
 
+bool is_invited(const Services& services, const Visitor& guest) {
+    const auto& may_be_guest = services.options.may_be_guest;
+    return may_be_guest && !services.server.units_visible_to(guest).empty() &&
+           may_be_guest(guest.address);
+}
+
 std::string_view describe(Reason reason) {
     switch (reason) {
         case Reason::unknown_target_port:
@@ -78,7 +84,9 @@ void LoginGate::on_request(Port& port, std::unique_ptr<verbs::ConnectRequest> re
     if (services_.options.fencing) {
         login.epoch = srp::epoch_of(parsed->tag);
     }
-    if (const Result<void> admitted = check_admission(services_.options, login); !admitted) {
+    const Result<void> admitted = check_admission(services_.options, login);
+    login.visitor = {login.peer, login.request.nexus.initiator, /*is_guest=*/!admitted};
+    if (!admitted && !is_invited(services_, login.visitor)) {
         reject(held, Reason::access_denied, admitted.error().message);
         return;
     }
