@@ -1,6 +1,6 @@
 #include "initiator/path.hpp"
 
-#include "transport/io/events.hpp"
+#include "initiator/event_kinds.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/scsi/sense.hpp"
@@ -45,9 +45,10 @@ bool is_default_id_for(const Endpoint& portal, srp::PortId id) {
     return differ_only_in_channel(id, default_initiator_id(id.guid, portal));
 }
 
-Path::Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
-           PathObserver& observer, uint32_t channel)
+Path::Path(Scheduler& scheduler, events::Sink& events, std::shared_ptr<verbs::HcaNode> hca,
+           const SessionOptions& options, PathObserver& observer, uint32_t channel)
     : scheduler_(scheduler),
+      events_(events),
       hca_(std::move(hca)),
       options_(options),
       configured_mtu_(options.channel.max_mtu),
@@ -85,7 +86,7 @@ void Path::connect() {
     state_ = PathState::connecting;
     options_.channel.epoch = srp::channel_epoch_after(options_.channel.epoch);
     Result<std::unique_ptr<Session>> session =
-        Session::open(scheduler_, *hca_->context, options_, *this);
+        Session::open(scheduler_, events_, *hca_->context, options_, *this);
     if (!session) {
         return fail(session.error());
     }
@@ -139,7 +140,7 @@ void Path::finish_scan(Result<Inventory> inventory) {
         return;
     }
     if (state_ == PathState::scanning) {
-        events::record(events::Kind::path_up, {id_}, fmt::format("path {} is up", id_));
+        events_.record(kPathUpEvent, {id_}, fmt::format("path {} is up", id_));
         state_ = PathState::active;
         active_since_ = scheduler_.now();
         last_error_.reset();
@@ -262,11 +263,10 @@ void Path::disable() {
 void Path::go_down(PathState next, const Error& reason) {
     const bool was_active = is_active();
     if (was_active && next == PathState::waiting) {
-        events::record(events::Kind::path_failed, {id_},
+        events_.record(kPathFailedEvent, {id_},
                        fmt::format("path {} failed: {}", id_, reason.message));
     } else if (next == PathState::disabled && state_ != next) {
-        events::record(events::Kind::path_disabled, {id_},
-                       fmt::format("path {} is out of service", id_));
+        events_.record(kPathDisabledEvent, {id_}, fmt::format("path {} is out of service", id_));
     } else {
         log::debug("path {}: {}", id_, reason.message);
     }

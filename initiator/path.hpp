@@ -61,8 +61,8 @@ bool differ_only_in_channel(srp::PortId first, srp::PortId second);
 class Path final : SessionObserver, Pinned {
 public:
     // `options.channel` gives the portal, the nexus, and an epoch that logins start above.
-    Path(Scheduler& scheduler, std::shared_ptr<verbs::HcaNode> hca, const SessionOptions& options,
-         PathObserver& observer, uint32_t channel = 0);
+    Path(Scheduler& scheduler, events::Sink& events, std::shared_ptr<verbs::HcaNode> hca,
+         const SessionOptions& options, PathObserver& observer, uint32_t channel = 0);
     // Commands end as lost.
     ~Path();
 
@@ -115,6 +115,7 @@ private:
     void on_session_closed(const srp::ChannelFailure& failure) override;
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     std::shared_ptr<verbs::HcaNode> hca_;
     SessionOptions options_;  // with the epoch and the MTU of the latest attempt
     verbs::Mtu configured_mtu_;

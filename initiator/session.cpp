@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "initiator/event_kinds.hpp"
 #include "transport/scsi/sense.hpp"
 
 namespace twinpath::initiator {
@@ -31,20 +31,22 @@ Outcome outcome_of(const srp::Response& response, size_t buffer_size) {
 
 }  // namespace
 
-Result<std::unique_ptr<Session>> Session::open(Scheduler& scheduler, verbs::Context& context,
+Result<std::unique_ptr<Session>> Session::open(Scheduler& scheduler, events::Sink& events,
+                                               verbs::Context& context,
                                                const SessionOptions& options,
                                                SessionObserver& observer) {
     const Result<verbs::DmaAdapter*> dma = context.dma_adapter();
     TWINPATH_TRY(dma);
-    std::unique_ptr<Session> session(new Session(scheduler, **dma, options, observer));
+    std::unique_ptr<Session> session(new Session(scheduler, events, **dma, options, observer));
     TWINPATH_ASSIGN(session->channel_,
                     srp::InitiatorChannel::open(scheduler, context, options.channel, *session));
     return session;
 }
 
-Session::Session(Scheduler& scheduler, verbs::DmaAdapter& dma, const SessionOptions& options,
-                 SessionObserver& observer)
-    : dma_(dma),
+Session::Session(Scheduler& scheduler, events::Sink& events, verbs::DmaAdapter& dma,
+                 const SessionOptions& options, SessionObserver& observer)
+    : events_(events),
+      dma_(dma),
       options_(options),
       observer_(observer),
       slots_(options.channel.queue_depth),
@@ -275,8 +277,8 @@ void Session::recover_next() {
 void Session::recover(const Slot& slot) {
     const srp::Lun lun = slot.command->lun;
     const srp::Tag tag = slot.tag;
-    events::record(
-        events::Kind::command_timeout, {},
+    events_.record(
+        kCommandTimeoutEvent, {},
         fmt::format("a command to {} timed out; aborting it", options_.channel.portal.to_string()));
     manage(srp::TaskFunction::abort_task, lun, tag, [this, lun, tag](bool aborted) {
         Slot* stuck = find(tag);

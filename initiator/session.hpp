@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "initiator/command.hpp"
+#include "transport/io/events.hpp"
 #include "transport/srp/initiator_channel.hpp"
 
 namespace twinpath::initiator {
@@ -34,7 +35,8 @@ protected:
 // The commands of one login: their tags, DMA mappings, timeouts and task management.
 class Session final : srp::ChannelObserver, Pinned {
 public:
-    static Result<std::unique_ptr<Session>> open(Scheduler& scheduler, verbs::Context& context,
+    static Result<std::unique_ptr<Session>> open(Scheduler& scheduler, events::Sink& events,
+                                                 verbs::Context& context,
                                                  const SessionOptions& options,
                                                  SessionObserver& observer);
 
@@ -71,8 +73,8 @@ private:
         unsigned age_in_ticks = 0;
     };
 
-    Session(Scheduler& scheduler, verbs::DmaAdapter& dma, const SessionOptions& options,
-            SessionObserver& observer);
+    Session(Scheduler& scheduler, events::Sink& events, verbs::DmaAdapter& dma,
+            const SessionOptions& options, SessionObserver& observer);
 
     void on_logged_in() override;
     void on_response(const srp::Response& response) override;
@@ -96,6 +98,7 @@ private:
                 std::function<void(bool done)> on_result);
     void finish_management(bool done);
 
+    events::Sink& events_;
     verbs::DmaAdapter& dma_;
     SessionOptions options_;
     SessionObserver& observer_;

@@ -1,6 +1,6 @@
 #include "mpio/multipath.hpp"
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -18,27 +18,29 @@ srp::PortId target_port_of(const verbs::PnpEvent& event) {
 
 }  // namespace
 
-Result<std::unique_ptr<Multipath>> Multipath::create(Scheduler& scheduler, verbs::DeviceTree& tree,
+Result<std::unique_ptr<Multipath>> Multipath::create(Scheduler& scheduler, events::Sink& events,
+                                                     verbs::DeviceTree& tree,
                                                      initiator::Discovery& discovery,
                                                      const Options& options, Ledger* ledger) {
     Result<PageBuffer> zeros = PageBuffer::allocate(kMaxTransfer);
     TWINPATH_TRY(zeros);
     std::unique_ptr<Multipath> multipath(
-        new Multipath(scheduler, discovery, options, ledger, *std::move(zeros)));
+        new Multipath(scheduler, events, discovery, options, ledger, *std::move(zeros)));
     multipath->subscription_ =
         tree.subscribe([self = multipath.get()](const verbs::PnpEvent& event,
                                                 verbs::ConsumerContext&) { self->on_pnp(event); });
     return multipath;
 }
 
-Multipath::Multipath(Scheduler& scheduler, initiator::Discovery& discovery, const Options& options,
-                     Ledger* ledger, PageBuffer zeros)
+Multipath::Multipath(Scheduler& scheduler, events::Sink& events, initiator::Discovery& discovery,
+                     const Options& options, Ledger* ledger, PageBuffer zeros)
     : scheduler_(scheduler),
+      events_(events),
       discovery_(discovery),
       options_(options),
       zeros_(std::move(zeros)),
       ledger_(ledger),
-      health_(scheduler, options_, paths_),
+      health_(scheduler, events, options_, paths_),
       relogins_(scheduler,
                 [this] {
                     for (const auto& disk : disks_) {
@@ -84,8 +86,8 @@ void Multipath::add_path(const verbs::PnpEvent& event, uint32_t channel_index) {
     channel.epoch = std::max(channel.epoch, ledger_.last_epoch(channel.nexus));
 
     initiator::PathObserver& observer = *this;
-    added->path =
-        std::make_unique<initiator::Path>(scheduler_, event.hca, session, observer, channel_index);
+    added->path = std::make_unique<initiator::Path>(scheduler_, events_, event.hca, session,
+                                                    observer, channel_index);
     paths_.push_back(std::move(added));
 }
 
@@ -263,7 +265,7 @@ void Multipath::add_disks_of(const initiator::Path& path) {
                 lun.wwid, name);
         }
         if (find_disk(name) == nullptr) {
-            const Disk::Services services{scheduler_, relogins_, ledger_, zeros_.bytes()};
+            const Disk::Services services{scheduler_, events_, relogins_, ledger_, zeros_.bytes()};
             disks_.push_back(std::make_unique<Disk>(services, options_, std::move(name), lun));
             // Its founder comes first, since the others are compared with that.
             disks_.back()->take_scan(monitored(path));
@@ -299,8 +301,8 @@ void Multipath::ask_for_missing_capacities() {
 }
 
 void Multipath::introduce(Disk& disk) {
-    events::record(
-        events::Kind::disk_added, {.disk = disk.wwid()},
+    events_.record(
+        kDiskAddedEvent, {.disk = disk.wwid()},
         fmt::format("found disk {} of {}", disk.wwid(), format_size(disk.geometry().size)));
     // A port that would not tell the capacity may have listed the disk already.
     for (MonitoredPath* monitored : active_paths_in_order()) {

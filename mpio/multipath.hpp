@@ -13,7 +13,8 @@ namespace twinpath::mpio {
 class Multipath final : initiator::PathObserver, Pinned {
 public:
     // The ledger may be null. Then doubt does not survive a crash.
-    static Result<std::unique_ptr<Multipath>> create(Scheduler& scheduler, verbs::DeviceTree& tree,
+    static Result<std::unique_ptr<Multipath>> create(Scheduler& scheduler, events::Sink& events,
+                                                     verbs::DeviceTree& tree,
                                                      initiator::Discovery& discovery,
                                                      const Options& options, Ledger* ledger);
     ~Multipath() { shut_down(); }
@@ -40,8 +41,8 @@ public:
     void shut_down();
 
 private:
-    Multipath(Scheduler& scheduler, initiator::Discovery& discovery, const Options& options,
-              Ledger* ledger, PageBuffer zeros);
+    Multipath(Scheduler& scheduler, events::Sink& events, initiator::Discovery& discovery,
+              const Options& options, Ledger* ledger, PageBuffer zeros);
 
     void on_pnp(const verbs::PnpEvent& event);
     void add_path(const verbs::PnpEvent& event, uint32_t channel_index);
@@ -65,6 +66,7 @@ private:
     void on_expecting_answers(initiator::Path& path) override;
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     initiator::Discovery& discovery_;
     Options options_;
     PageBuffer zeros_;

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 #include "transport/io/log.hpp"
 #include "transport/scsi/sense.hpp"
 
@@ -31,17 +31,18 @@ std::string explain_absence(const initiator::Path& path, srp::Lun lun) {
 Disk::Disk(const Services& services, const Options& options, std::string name,
            const scsi::LunInfo& lun)
     : scheduler_(services.scheduler),
+      events_(services.events),
       ledger_(services.ledger),
       zeros_(services.zeros),
       name_(std::move(name)),
       options_(options.for_disk(name_, lun)),
       membership_(lun, options_.is_one_medium),
-      cache_(scheduler_, *this, lun.block_size,
+      cache_(scheduler_, events_, *this, lun.block_size,
              {.on_flush_judged = std::bind_front(&Disk::finish, this),
               .on_room = [this] { on_room(); }}),
-      fence_(scheduler_, options_, name_, paths_, services.relogins,
+      fence_(scheduler_, events_, options_, name_, paths_, services.relogins,
              std::bind_front(&Disk::on_fenced, this)),
-      reservations_(scheduler_, paths_, fence_, [this] { on_paths_changed(); }),
+      reservations_(scheduler_, events_, paths_, fence_, [this] { on_paths_changed(); }),
       claim_(reservations_, fence_),
       dispatch_(scheduler_, [this] { dispatch(); }),
       deliver_(scheduler_, [this] { deliver_completions(); }),
@@ -196,12 +197,12 @@ void Disk::on_paths_changed() {
     }
     if (has_working_path()) {
         if (std::exchange(no_path_since_, std::nullopt)) {
-            events::record(events::Kind::disk_has_path, {.disk = wwid()},
+            events_.record(kDiskHasPathEvent, {.disk = wwid()},
                            fmt::format("disk {} has a path again", wwid()));
         }
     } else if (!no_path_since_ && !is_shut_down_) {
         no_path_since_ = scheduler_.now();
-        events::record(events::Kind::disk_no_path, {.disk = wwid()},
+        events_.record(kDiskNoPathEvent, {.disk = wwid()},
                        fmt::format("disk {} has no path; I/O is queued", wwid()));
     }
     port_poll_.arm_by(scheduler_.now() +

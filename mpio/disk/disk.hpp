@@ -21,6 +21,7 @@ public:
     // What all disks share.
     struct Services {
         Scheduler& scheduler;
+        events::Sink& events;
         Relogins& relogins;
         LedgerKeeper& ledger;
         Bytes zeros;  // kMaxTransfer bytes of them
@@ -120,6 +121,7 @@ private:
     void fail_waiting(IoStatus status, const std::function<bool(const Request&)>& has_expired);
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     LedgerKeeper& ledger_;
     Bytes zeros_;
     std::string name_;

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -25,9 +25,10 @@ WriteJournal::Contents contents_of(const Fragment& fragment) {
 
 }  // namespace
 
-CacheWatch::CacheWatch(Scheduler& scheduler, BlockDevice& disk, uint32_t block_size,
-                       Handlers handlers)
+CacheWatch::CacheWatch(Scheduler& scheduler, events::Sink& events, BlockDevice& disk,
+                       uint32_t block_size, Handlers handlers)
     : scheduler_(scheduler),
+      events_(events),
       disk_(disk),
       handlers_(std::move(handlers)),
       journal_(block_size),
@@ -135,7 +136,7 @@ void CacheWatch::note_loss() {
     ++losses_.count;
     journal_.retire(flushed_);
     handlers_.on_room();
-    events::record(events::Kind::cache_lost, {.disk = disk_.wwid()},
+    events_.record(kCacheLostEvent, {.disk = disk_.wwid()},
                    fmt::format("disk {}: {}", disk_.wwid(), kLossNote));
 }
 

@@ -2,6 +2,7 @@
 
 #include "mpio/disk/fragment.hpp"
 #include "mpio/fence/read_back.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 
@@ -21,7 +22,8 @@ public:
         std::function<void()> on_room;
     };
 
-    CacheWatch(Scheduler& scheduler, BlockDevice& disk, uint32_t block_size, Handlers handlers);
+    CacheWatch(Scheduler& scheduler, events::Sink& events, BlockDevice& disk, uint32_t block_size,
+               Handlers handlers);
 
     CacheLosses losses() const { return losses_; }
     uint64_t losses_known_to(const Request& request) const;
@@ -62,6 +64,7 @@ private:
     void on_own_flush(IoStatus status);
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     BlockDevice& disk_;
     Handlers handlers_;
 

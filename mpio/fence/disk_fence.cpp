@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::mpio {
@@ -15,10 +15,11 @@ constexpr Duration kPauseAfterFailedReset = 500ms;
 
 }  // namespace
 
-DiskFence::DiskFence(Scheduler& scheduler, const Options& options, std::string wwid,
-                     const DiskPaths& paths, Relogins& relogins,
+DiskFence::DiskFence(Scheduler& scheduler, events::Sink& events, const Options& options,
+                     std::string wwid, const DiskPaths& paths, Relogins& relogins,
                      std::function<void(IntrusiveList<Fragment>&)> on_fenced)
     : scheduler_(scheduler),
+      events_(events),
       options_(options),
       wwid_(std::move(wwid)),
       paths_(paths),
@@ -53,7 +54,7 @@ DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
     const auto path = std::ranges::find(
         paths_, login.nexus, [](const auto& other) { return other->path().login().nexus; });
     const std::string path_id = path == paths_.end() ? "" : (*path)->path().id();
-    events::record(events::Kind::fence_started, {path_id, wwid_},
+    events_.record(kFenceStartedEvent, {path_id, wwid_},
                    fmt::format("fencing {} for disk {}",
                                path_id.empty() ? "an earlier login" : path_id, wwid_));
     const Instant now = scheduler_.now();
@@ -205,7 +206,7 @@ void DiskFence::advance_reset() {
         doubt.covered_by_reset =
             now >= doubt.packets_dead_at && leads_to_node_of(doubt, *reset_path_);
     }
-    events::record(events::Kind::lun_reset, {reset_path_->path().id(), wwid_},
+    events_.record(kLunResetEvent, {reset_path_->path().id(), wwid_},
                    fmt::format("resetting disk {} through {}, to fence writes that are in doubt",
                                wwid_, reset_path_->path().id()));
     reset_state_ = ResetState::sent;
@@ -231,7 +232,7 @@ void DiskFence::release(const std::function<bool(const Doubt&)>& is_fenced) {
     IntrusiveList<Fragment> released;
     for (auto doubt = doubts_.begin(); doubt != doubts_.end();) {
         if (is_fenced(*doubt)) {
-            events::record(events::Kind::fence_finished, {doubt->path_id, wwid_},
+            events_.record(kFenceFinishedEvent, {doubt->path_id, wwid_},
                            fmt::format("the fence for disk {} took {}", wwid_,
                                        format_duration(scheduler_.now() - doubt->began)));
             released.splice(released.end(), doubt->held);

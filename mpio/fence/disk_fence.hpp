@@ -4,6 +4,7 @@
 
 #include "mpio/disk/fragment.hpp"
 #include "mpio/fence/relogins.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 
@@ -11,7 +12,7 @@ namespace twinpath::mpio {
 class DiskFence : Pinned {
 public:
     // `on_fenced` gets the fragments that may now be retried, if any are left.
-    DiskFence(Scheduler& scheduler, const Options& options, std::string wwid,
+    DiskFence(Scheduler& scheduler, events::Sink& events, const Options& options, std::string wwid,
               const DiskPaths& paths, Relogins& relogins,
               std::function<void(IntrusiveList<Fragment>&)> on_fenced);
 
@@ -65,6 +66,7 @@ private:
     void release(const std::function<bool(const Doubt&)>& is_fenced);
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     const Options& options_;
     std::string wwid_;
     const DiskPaths& paths_;

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::mpio {
@@ -41,9 +41,10 @@ bool lead_to_same_target(const initiator::Path& first, const initiator::Path& se
 
 }  // namespace
 
-HealthMonitor::HealthMonitor(Scheduler& scheduler, const Options& options,
+HealthMonitor::HealthMonitor(Scheduler& scheduler, events::Sink& events, const Options& options,
                              const MonitoredPaths& paths)
     : scheduler_(scheduler),
+      events_(events),
       options_(options),
       paths_(paths),
       tick_(scheduler, [this] { tick(); }) {}
@@ -86,14 +87,13 @@ void HealthMonitor::judge(MonitoredPath& monitored, Duration elapsed) {
     }
     if (!is_quiet()) {
         if (std::exchange(monitored.silence, std::nullopt)) {
-            events::record(events::Kind::path_answers, {path.id()},
+            events_.record(kPathAnswersEvent, {path.id()},
                            fmt::format("path {} answers again", path.id()));
         }
         return;
     }
     if (!monitored.silence) {
-        events::record(events::Kind::path_suspect, {path.id()},
-                       fmt::format("path {} is silent", path.id()));
+        events_.record(kPathSuspectEvent, {path.id()}, fmt::format("path {} is silent", path.id()));
     }
     if (!monitored.silence || monitored.silence->began != *silent_since) {
         monitored.silence = {.began = *silent_since, .asked_others_at = now};
@@ -139,7 +139,7 @@ void HealthMonitor::measure_loss(MonitoredPath& monitored) const {
     const bool has_relapsed = now - monitored.held_out_until < kFlapWindow;
     monitored.flap_penalty = next_penalty(has_relapsed ? monitored.flap_penalty : 0s);
     monitored.held_out_until = now + monitored.flap_penalty;
-    events::record(events::Kind::path_held_out, {monitored.path->id()},
+    events_.record(kPathHeldOutEvent, {monitored.path->id()},
                    fmt::format("path {} loses packets; it is a last resort for {}",
                                monitored.path->id(), format_duration(monitored.flap_penalty)));
 }

@@ -2,6 +2,7 @@
 
 #include "initiator/path.hpp"
 #include "mpio/options.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 
@@ -45,7 +46,8 @@ using MonitoredPaths = std::vector<std::unique_ptr<MonitoredPath>>;
 // Tells a dead path from a stalled target or host: only the first is silent while others answer.
 class HealthMonitor : Pinned {
 public:
-    HealthMonitor(Scheduler& scheduler, const Options& options, const MonitoredPaths& paths);
+    HealthMonitor(Scheduler& scheduler, events::Sink& events, const Options& options,
+                  const MonitoredPaths& paths);
 
     // Looks at the paths until none is busy or silent.
     void watch();
@@ -64,6 +66,7 @@ private:
     Duration stall_timeout() const;
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     const Options& options_;
     const MonitoredPaths& paths_;
     Timer tick_;

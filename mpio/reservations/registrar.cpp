@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "transport/io/events.hpp"
+#include "mpio/event_kinds.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -14,9 +14,13 @@ constexpr Duration kPauseAfterRefusal = 200ms;
 
 }  // namespace
 
-Registrar::Registrar(Scheduler& scheduler, const DiskPaths& paths, ReservationPort& port,
-                     std::function<void()> on_settled)
-    : scheduler_(scheduler), paths_(paths), port_(port), on_settled_(std::move(on_settled)) {}
+Registrar::Registrar(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
+                     ReservationPort& port, std::function<void()> on_settled)
+    : scheduler_(scheduler),
+      events_(events),
+      paths_(paths),
+      port_(port),
+      on_settled_(std::move(on_settled)) {}
 
 void Registrar::adopt(scsi::ReservationKey key) {
     key_ = key;
@@ -101,7 +105,7 @@ void Registrar::read_count(DiskPath& path, std::function<void(size_t)> on_count)
 }
 
 void Registrar::lose_key(DiskPath& path) {
-    events::record(events::Kind::key_lost, {.disk = path.lun.wwid},
+    events_.record(kKeyLostEvent, {.disk = path.lun.wwid},
                    fmt::format("disk {} no longer has this host's reservation key {:#x}",
                                path.lun.wwid, to_underlying(key_)));
     adopt(kNoKey);

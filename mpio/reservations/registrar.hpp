@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mpio/reservations/reservation_port.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::mpio {
 
@@ -11,8 +12,8 @@ constexpr scsi::ReservationKey kNoKey{};
 class Registrar : Pinned {
 public:
     // `on_settled` is called when a path has been dealt with, whether or not that worked.
-    Registrar(Scheduler& scheduler, const DiskPaths& paths, ReservationPort& port,
-              std::function<void()> on_settled);
+    Registrar(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
+              ReservationPort& port, std::function<void()> on_settled);
 
     scsi::ReservationKey key() const { return key_; }
     // Whether the key vanished from the disk without our asking.
@@ -39,6 +40,7 @@ private:
     void finish(DiskPath& path, bool is_in_step);
 
     Scheduler& scheduler_;
+    events::Sink& events_;
     const DiskPaths& paths_;
     ReservationPort& port_;
     std::function<void()> on_settled_;

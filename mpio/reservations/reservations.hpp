@@ -28,8 +28,8 @@ public:
     // How long a call waits for a path or a fence.
     static constexpr Duration kPatience = 10s;
 
-    Reservations(Scheduler& scheduler, const DiskPaths& paths, DiskFence& fence,
-                 std::function<void()> on_paths_changed);
+    Reservations(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
+                 DiskFence& fence, std::function<void()> on_paths_changed);
 
     // 0 if this process has none. A key that an earlier process left must be registered again.
     ReservationKey key() const { return registrar_.key(); }

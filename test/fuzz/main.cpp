@@ -7,13 +7,10 @@
 #include <fmt/core.h>
 
 #include "test/fuzz/fuzzer.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 
 // In place of the real log, whose library is slow to compile.
 void twinpath::log::write(Level /*level*/, std::string_view /*message*/) {}
-// NOLINTNEXTLINE(performance-unnecessary-value-param): as it is declared
-void twinpath::events::record(Kind /*kind*/, Subject /*subject*/, std::string_view /*message*/) {}
 
 namespace twinpath::fuzz {
 namespace {

@@ -131,7 +131,7 @@ public:
                            .credits_only_by_request = variations.has(Variation::credits_by_request),
                            .announce_by_async_event = variations.has(Variation::async_events)};
         target_.ports = world_.make_hcas(1, 100);
-        target_.start(world_.scheduler);
+        target_.start(world_.scheduler, world_.events);
         sim::unwrap(target_.service->add_lun(0, sim::unwrap(target::open_memory_store(kSize, 1))));
 
         mpio::Options options{.stall_timeout = 10ms, .packet_lifetime = 1ms};

@@ -35,8 +35,8 @@ protected:
     // Why hca0 gets no path to `portal`.
     std::string complaint(const Endpoint& portal, std::optional<srp::PortId> target_id = {}) {
         SimHost other(scheduler);
-        other.multipath =
-            must(mpio::Multipath::create(scheduler, other.tree, other.discovery, options, nullptr));
+        other.multipath = must(mpio::Multipath::create(scheduler, events, other.tree,
+                                                       other.discovery, options, nullptr));
         const auto hca = must(other.tree.add_hca("hca0", make_hca(0, 2).device));
         must(other.discovery.add_portal(hca, portal, target_id));
         scheduler.run_for(3s);

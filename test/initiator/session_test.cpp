@@ -79,7 +79,7 @@ protected:
     SessionTest() {
         const initiator::SessionOptions settings{.channel = {.portal = target.ports[0].portal()},
                                                  .command_timeout = 1s};
-        session = must(initiator::Session::open(scheduler, *context, settings, *this));
+        session = must(initiator::Session::open(scheduler, events, *context, settings, *this));
         await([&] { return session->channel().is_open(); });
     }
 

@@ -8,8 +8,8 @@ namespace {
 
 class CacheClients : public StackTest {
 protected:
-    struct ClientRequest final : exports::DiskRequest {
-        void on_done(IoStatus result) override { status = result; }
+    struct ClientRequest final : mpio::Request {
+        void on_complete(IoStatus result) override { status = result; }
         std::optional<IoStatus> status;
     };
 

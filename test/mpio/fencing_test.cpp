@@ -119,13 +119,13 @@ TEST_F(Fencing, InsistingOnReloginRulesOutATargetWithoutIt) {
     EXPECT_EQ(disk().state(), mpio::DiskState::queueing);
 }
 
-struct ClientWrite final : exports::DiskRequest {
+struct ClientWrite final : mpio::Request {
     explicit ClientWrite(Buffer bytes) : data(std::move(bytes)) {
         operation = Operation::write;
         length = data.size();
         buffer = data.data();
     }
-    void on_done(IoStatus outcome) override { status = outcome; }
+    void on_complete(IoStatus outcome) override { status = outcome; }
 
     Buffer data;
     std::optional<IoStatus> status;

@@ -49,7 +49,7 @@ SimTarget Stack::make_target(uint8_t number) {
 }
 
 void Stack::serve(SimTarget& which) {
-    which.start(scheduler);
+    which.start(scheduler, events);
     for (const auto& [number, backing] : which.stores) {
         must(which.service->add_lun(number, backing));
     }

@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "test/support/results.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/file_descriptor.hpp"
 
 namespace twinpath::test {
@@ -40,20 +39,6 @@ TEST(Log, AFloodIsCountedAndHidesNoOtherLevel) {
     EXPECT_THAT(text, testing::HasSubstr("test error: what matters\n"));
     EXPECT_THAT(text, testing::HasSubstr(" earlier lines dropped)\n"));
     EXPECT_THAT(text, testing::Not(testing::HasSubstr("too fine")));
-}
-
-TEST(Events, AFloodOfOneKindPushesOutNoOther) {
-    const std::vector<events::Event> earlier = events::since(0);
-    const uint64_t start = earlier.empty() ? 0 : earlier.back().sequence;
-    events::record(events::Kind::path_failed, {"hca0"}, "gone\x1b");
-    for (size_t index = 0; index < 2 * events::kKeptOfEachKind; ++index) {
-        events::record(events::Kind::path_suspect, {}, "silent");
-    }
-    const std::vector<events::Event> kept = events::since(start);
-    ASSERT_EQ(kept.size(), 1 + events::kKeptOfEachKind);
-    EXPECT_EQ(kept.front().message, "gone\\x1b");
-    EXPECT_EQ(kept.back().sequence, start + 1 + 2 * events::kKeptOfEachKind);
-    EXPECT_EQ(events::since(kept.back().sequence - 1).size(), 1U);
 }
 
 }  // namespace

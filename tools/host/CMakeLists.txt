@@ -4,6 +4,7 @@ twinpath_library(twinpath_host FOLDER tools/host
     control.cpp
     control_protocol.cpp
     directories.cpp
+    event_history.cpp
     event_requests.cpp
     hca_set.cpp
     reexec.cpp

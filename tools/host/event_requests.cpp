@@ -5,7 +5,6 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "transport/io/events.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::host {
@@ -21,30 +20,22 @@ std::string timestamp(std::chrono::system_clock::time_point time) {
     return fmt::format("{}.{:06}Z", text.data(), time.time_since_epoch() % 1s / 1us);
 }
 
-std::string event_line(const events::Event& event) {
+std::string event_line(const Event& event) {
     const nlohmann::ordered_json fields{
         {"sequence", event.sequence},
         {"time", timestamp(event.time)},
         {"monotonic_seconds", in_seconds(event.at.time_since_epoch())},
-        {"kind", name_of(event.kind)},
-        {"level", level_of(event.kind)},
+        {"kind", event.kind.name},
+        {"level", log::name_of(event.kind.level)},
         {"path", event.subject.path},
         {"disk", event.subject.disk},
         {"message", event.message}};
     return fields.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
 }
 
-uint64_t events_so_far() {
-    uint64_t total = 0;
-    for (size_t kind = 0; kind < events::kKinds; ++kind) {
-        total += events::count(static_cast<events::Kind>(kind));
-    }
-    return total;
-}
-
 }  // namespace
 
-Result<std::string> handle_events(std::span<const std::string> words) {
+Result<std::string> handle_events(const EventHistory& history, std::span<const std::string> words) {
     const std::string_view text = words.empty() ? std::string_view("0") : words.front();
     const std::optional<uint64_t> sequence = parse_digits<uint64_t>(text);
     if (!sequence) {
@@ -52,19 +43,20 @@ Result<std::string> handle_events(std::span<const std::string> words) {
     }
     // A number from the future was given by an earlier process on this socket.
     std::string lines;
-    for (const events::Event& event : events::since(*sequence > events_so_far() ? 0 : *sequence)) {
+    for (const Event& event : history.since(*sequence > history.last_sequence() ? 0 : *sequence)) {
         lines += event_line(event);
     }
     return lines;
 }
 
-Result<std::string> recorded_reply(const Words& request, const Result<void>& result) {
+Result<std::string> recorded_reply(events::Sink& events, const Words& request,
+                                   const Result<void>& result) {
     TWINPATH_TRY(result);
     std::string message = "carried out:";
     for (const std::string& word : request) {
         message += " " + word;
     }
-    events::record(events::Kind::admin, {}, message);
+    events.record(events::kAdmin, {}, message);
     return std::string();
 }
 

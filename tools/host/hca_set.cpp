@@ -12,7 +12,6 @@
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/common/memory_pressure.hpp"
 #include "transport/ibverbs/provider.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -34,7 +33,8 @@ std::string read_pci_id(verbs::Device& device) {
     return fmt::format("{:02x}{:02x}:{:02x}{:02x}", ids[1], ids[0], ids[3], ids[2]);
 }
 
-Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::string> words) {
+Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::string> words,
+                              events::Sink& events) {
     if (hca.link == nullptr) {
         return Error{Errc::unsupported,
                      hca.name + " is a kernel device; break its link with 'ip link' instead"};
@@ -42,15 +42,14 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
     const std::string kind = lower_case(words.front());
     if (kind == "clear" && words.size() == 1) {
         hca.link->clear();
-        events::record(events::Kind::admin, {}, hca.name + ": faults cleared");
+        events.record(events::kAdmin, {}, hca.name + ": faults cleared");
     } else if (kind == "release" && words.size() == 1) {
         hca.link->release_held();
     } else {
         const Result<emu::LinkFault> fault = emu::parse_link_fault(words);
         TWINPATH_TRY(fault);
         hca.link->inject(*fault);
-        events::record(events::Kind::admin, {},
-                       hca.name + ": fault injected: " + fault->to_string());
+        events.record(events::kAdmin, {}, hca.name + ": fault injected: " + fault->to_string());
     }
     return {};
 }
@@ -181,7 +180,7 @@ void HcaSet::close(std::string_view name) {
     std::erase_if(hcas_, [name](const Hca& hca) { return hca.name == name; });
 }
 
-Result<void> HcaSet::apply_fault(std::span<const std::string> words) {
+Result<void> HcaSet::apply_fault(std::span<const std::string> words, events::Sink& events) {
     if (words.size() < 2) {
         return Error{Errc::invalid_argument, "name an HCA and a fault, as in 'fault hca0 cut'"};
     }
@@ -192,7 +191,7 @@ Result<void> HcaSet::apply_fault(std::span<const std::string> words) {
     }
     for (const Hca& hca : hcas_) {
         if (name == "all" || name == hca.name) {
-            TWINPATH_TRY(apply_link_fault(hca, words.subspan(1)));
+            TWINPATH_TRY(apply_link_fault(hca, words.subspan(1), events));
         }
     }
     return {};

@@ -6,6 +6,7 @@
 #include "hca_emu/link/faulty_link.hpp"
 #include "tools/host/socket_holder.hpp"
 #include "transport/io/event_loop.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/loop_thread.hpp"
 
 namespace twinpath::host {
@@ -59,7 +60,7 @@ public:
     const std::vector<Hca>& all() const { return hcas_; }
 
     // HCA KIND [VALUE]..., where HCA may be "all", and KIND also "clear" or "release".
-    Result<void> apply_fault(std::span<const std::string> words);
+    Result<void> apply_fault(std::span<const std::string> words, events::Sink& events);
 
 private:
     Result<Hca> open(const IpAddress& address, Phase phase);

@@ -1,7 +1,5 @@
 #include "tools/host/status_parts.hpp"
 
-#include "transport/io/events.hpp"
-
 namespace twinpath::host {
 namespace {
 
@@ -66,11 +64,10 @@ Json hcas_json(const HcaSet& hcas) {
     return list;
 }
 
-Json event_counts_json() {
+Json event_counts_json(const EventHistory& history) {
     Json counts = Json::object();
-    for (size_t index = 0; index < events::kKinds; ++index) {
-        const auto kind = static_cast<events::Kind>(index);
-        counts[std::string(name_of(kind))] = events::count(kind);
+    for (const EventHistory::Tally& tally : history.tallies()) {
+        counts[std::string(tally.kind)] = tally.count;
     }
     return counts;
 }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tools/host/event_history.hpp"
 #include "tools/host/hca_set.hpp"
 
 // What an initiator's status and a target's have in common. For sources alone, as the JSON header
@@ -12,6 +13,6 @@ using Json = nlohmann::ordered_json;
 
 std::string dump(const Json& status);
 Json hcas_json(const HcaSet& hcas);
-Json event_counts_json();
+Json event_counts_json(const EventHistory& history);
 
 }  // namespace twinpath::host

@@ -1,7 +1,6 @@
 #include "tools/lab/injector.hpp"
 
 #include "tools/lab/rig.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -93,7 +92,7 @@ void Injector::inject_into_hca(const Fault& fault, const Done& done) {
 }
 
 void Injector::inject_into_target(const Fault& fault, const Done& done) {
-    events::record(events::Kind::admin, {}, "fault " + fault.to_string());
+    host_.event_sink().record(events::kAdmin, {}, "fault " + fault.to_string());
     strikes_->prepare_for(fault);
     switch (fault.kind) {
         case Fault::Kind::freeze:
@@ -137,7 +136,7 @@ Result<void> Injector::remove_hca(const Fault& fault) {
     if (hca.link != nullptr) {
         hca.link->inject({.kind = emu::FaultKind::cut});
     }
-    events::record(events::Kind::admin, {}, "fault " + fault.to_string());
+    host_.event_sink().record(events::kAdmin, {}, "fault " + fault.to_string());
     TWINPATH_TRY(host_.remove_path(removed.name));
     removed_ = std::move(removed);
     if (fault.duration) {

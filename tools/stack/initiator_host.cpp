@@ -1,5 +1,7 @@
 #include "tools/stack/initiator_host.hpp"
 
+#include "initiator/event_kinds.hpp"
+#include "mpio/event_kinds.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/host/event_requests.hpp"
 #include "tools/stack/identity_lock.hpp"
@@ -54,8 +56,9 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     multipath.session.channel.epoch = epoch_from_wall_clock();
     multipath.channels = options.hcas.threads;
     multipath.defers_disks = true;
-    TWINPATH_ASSIGN(host->multipath_, mpio::Multipath::create(loop, host->tree_, host->discovery_,
-                                                              multipath, host->ledger_.get()));
+    TWINPATH_ASSIGN(host->multipath_,
+                    mpio::Multipath::create(loop, host->events_, host->tree_, host->discovery_,
+                                            multipath, host->ledger_.get()));
     host->finder_.emplace(loop, std::bind_front(&InitiatorHost::portals, host.get()),
                           *host->multipath_);
     for (size_t index = 0; index < paths.size(); ++index) {
@@ -65,7 +68,11 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
 }
 
 InitiatorHost::InitiatorHost(EventLoop& loop, const host::HcaSetOptions& options)
-    : loop_(loop), hcas_(loop, options), discovery_(loop, tree_), routes_(loop, hcas_, *this) {}
+    : loop_(loop),
+      events_{initiator::kEventKinds, mpio::kEventKinds},
+      hcas_(loop, options),
+      discovery_(loop, tree_),
+      routes_(loop, hcas_, *this) {}
 
 // Gives the name of each path's HCA. The ledger passes over what a process still holds, so it is
 // read only after this has waited for a killed predecessor to go.
@@ -272,11 +279,11 @@ void InitiatorHost::handle(const host::Words& words, const host::ControlServer::
     if (command == "status") {
         reply(status_json(*this));
     } else if (command == "events") {
-        reply(host::handle_events(arguments));
+        reply(host::handle_events(events_, arguments));
     } else if (command == "fault") {
-        reply(host::silent_reply(hcas_.apply_fault(arguments)));
+        reply(host::silent_reply(hcas_.apply_fault(arguments, events_)));
     } else if (command == "path") {
-        reply(host::recorded_reply(words, handle_path(arguments)));
+        reply(host::recorded_reply(events_, words, handle_path(arguments)));
     } else if (command == "reserve" && !arguments.empty()) {
         const Result<mpio::Disk*> disk = finder_->find(arguments[0]);
         if (!disk) {
@@ -285,14 +292,14 @@ void InitiatorHost::handle(const host::Words& words, const host::ControlServer::
         handle_reserve(**disk, arguments.subspan(1), reply);
     } else if (command == "rescan") {
         multipath_->rescan();
-        reply(host::recorded_reply(words, {}));
+        reply(host::recorded_reply(events_, words, {}));
     } else if (command == "policy" && arguments.size() == 1) {
         const Result<mpio::Policy> policy = mpio::parse_policy(arguments.front());
         if (!policy) {
             return reply(policy.error());
         }
         multipath_->set_policy(*policy);
-        reply(host::recorded_reply(words, {}));
+        reply(host::recorded_reply(events_, words, {}));
     } else {
         reply(Error{Errc::unsupported, "an initiator does not take " + quoted_text(command) +
                                            "; name a target's socket with --control"});

@@ -2,6 +2,7 @@
 
 #include "mpio/multipath.hpp"
 #include "tools/host/control.hpp"
+#include "tools/host/event_history.hpp"
 #include "tools/stack/claimant.hpp"
 #include "tools/stack/disk_finder.hpp"
 #include "tools/stack/file_ledger.hpp"
@@ -42,6 +43,8 @@ public:
     std::vector<initiator::PortalStatus> portals() const;
 
     Instant now() const { return loop_.now(); }
+    events::Sink& event_sink() { return events_; }
+    const host::EventHistory& events() const { return events_; }
     const host::HcaSet& hcas() const { return hcas_; }
     const verbs::DeviceTree& tree() const { return tree_; }
     const initiator::Discovery& discovery() const { return discovery_; }
@@ -66,6 +69,7 @@ private:
     EventLoop& loop_;
     bool logs_in_ = true;
     std::map<std::string, std::vector<FileDescriptor>> identity_claims_;  // by path ID
+    host::EventHistory events_;
     host::HcaSet hcas_;
     verbs::DeviceTree tree_;
     initiator::Discovery discovery_;

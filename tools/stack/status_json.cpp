@@ -171,7 +171,7 @@ std::string status_json(const InitiatorHost& host) {
         disks.push_back(disk_json(host, *disk, pending_paths));
     }
     return host::dump({{"role", "initiator"},
-                       {"events", host::event_counts_json()},
+                       {"events", host::event_counts_json(host.events())},
                        {"disks", disks},
                        {"pending_paths", pending_paths},
                        {"controllers", controllers_json(host.tree())},

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tools/target/backing_store.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/file_descriptor.hpp"
 
 namespace twinpath {
@@ -26,7 +27,8 @@ inline bool names_a_descriptor(std::string_view path) {
 // An open regular file or block device, which nobody else was writing, and which is locked
 // against other stores and QEMU.
 struct BackingFile {
-    static Result<BackingFile> open(const std::string& path, const FileStoreOptions& options);
+    static Result<BackingFile> open(const std::string& path, const FileStoreOptions& options,
+                                    events::Sink& events);
 
     Result<uint64_t> measure() const;
 
@@ -53,8 +55,8 @@ struct StoreHistory {
     std::function<void()> on_sync_failure;
 };
 
-Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, BackingFile file,
-                                                      StoreHistory history = {});
+Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, events::Sink& events,
+                                                      BackingFile file, StoreHistory history = {});
 
 // For TargetOptions::cache_incarnation. File stores are cached by the kernel, which outlives this
 // process, so it is derived from the kernel's boot ID.

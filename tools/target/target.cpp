@@ -54,11 +54,12 @@ Result<void> check(const TargetOptions& options) {
 
 class SrpTarget final : public Target {
 public:
-    SrpTarget(Scheduler& scheduler, TargetOptions options, PageBuffer buffer_memory)
+    SrpTarget(Scheduler& scheduler, events::Sink& events, TargetOptions options,
+              PageBuffer buffer_memory)
         : options_(std::move(options)),
           buffers_(scheduler, std::move(buffer_memory), options_.buffer_memory_per_peer),
           server_(scheduler, options_, [this] { refresh_channels(); }),
-          services_{scheduler, options_, server_, buffers_},
+          services_{scheduler, events, options_, server_, buffers_},
           gate_(services_) {}
 
     ~SrpTarget() override { server_.abandon_store_requests(); }
@@ -194,11 +195,12 @@ Result<void> SrpTarget::announced(Result<void> change) {
 
 }  // namespace
 
-Result<std::unique_ptr<Target>> Target::create(Scheduler& scheduler, const TargetOptions& options) {
+Result<std::unique_ptr<Target>> Target::create(Scheduler& scheduler, events::Sink& events,
+                                               const TargetOptions& options) {
     TWINPATH_TRY(check(options));
     auto memory = PageBuffer::allocate(options.buffer_memory);
     TWINPATH_TRY(memory);
-    return std::make_unique<SrpTarget>(scheduler, options, *std::move(memory));
+    return std::make_unique<SrpTarget>(scheduler, events, options, *std::move(memory));
 }
 
 }  // namespace twinpath::target

@@ -6,6 +6,7 @@
 #include "tools/target/fault.hpp"
 #include "tools/target/options.hpp"
 #include "tools/target/status.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/scheduler.hpp"
 #include "transport/verbs/device.hpp"
 
@@ -15,7 +16,7 @@ namespace twinpath::target {
 // thread. Destroying it disconnects its channels and abandons their commands.
 class Target : Pinned {
 public:
-    static Result<std::unique_ptr<Target>> create(Scheduler& scheduler,
+    static Result<std::unique_ptr<Target>> create(Scheduler& scheduler, events::Sink& events,
                                                   const TargetOptions& options);
     virtual ~Target() = default;
 

@@ -13,8 +13,8 @@ namespace {
 using mpio::IoStatus;
 using mpio::Operation;
 
-struct TestRequest final : exports::DiskRequest {
-    void on_done(IoStatus result) override {
+struct TestRequest final : mpio::Request {
+    void on_complete(IoStatus result) override {
         EXPECT_FALSE(status) << "completed twice";
         status = result;
     }

@@ -87,7 +87,8 @@ TEST_F(Login, ChannelsAreLimitedForEachPeerAndOverall) {
 
 TEST_F(Login, OptionsOutOfRangeAreExplained) {
     const auto fails = [&](const target::TargetOptions& bad, std::string_view part) {
-        return fails_with(target::Target::create(scheduler, bad), Errc::invalid_argument, part);
+        return fails_with(target::Target::create(scheduler, event_sink, bad),
+                          Errc::invalid_argument, part);
     };
     EXPECT_TRUE(fails({}, "GUID"));
     EXPECT_TRUE(fails({.guid = kTargetGuid}, "instance"));

@@ -54,7 +54,7 @@ class Remembered : public Store {
 protected:
     Result<Pointer> start(const std::string& lun, const std::string& state = "state") {
         loop->run_for(1ms);
-        stores.emplace(*loop, target::LunStateOptions{.state_directory = path(state)});
+        stores.emplace(*loop, events, target::LunStateOptions{.state_directory = path(state)});
         return add(lun);
     }
     Result<Pointer> add(const std::string& lun) {

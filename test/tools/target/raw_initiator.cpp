@@ -170,7 +170,7 @@ SrpFixture::SrpFixture() {
 }
 
 void SrpFixture::start_target() {
-    target = must(target::Target::create(scheduler, options));
+    target = must(target::Target::create(scheduler, event_sink, options));
     must(target->add_lun(0, store));
     must(target->add_port(ports[0].device));
     must(target->add_port(ports[1].device, srp::kDefaultServicePort, second_port_limits));

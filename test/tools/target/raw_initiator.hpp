@@ -110,6 +110,7 @@ protected:
     target::TargetCounters counters() const { return target->status().counters; }
 
     SimScheduler scheduler;
+    events::Sink event_sink;
     emu::SimNetwork network{scheduler, 1};
     std::deque<SimHost> ports;
     std::deque<SimHost> hosts;

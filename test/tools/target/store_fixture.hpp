@@ -11,14 +11,23 @@ using target::BackingStore;
 using target::StoreOperation;
 using target::StoreResult;
 
+struct EventLines final : events::Sink {
+    void keep(const events::Kind& /*kind*/, const events::Subject& /*subject*/,
+              const std::string& message) override {
+        lines += message + "\n";
+    }
+
+    std::string lines;
+};
+
 class Store : public Workspace {
 protected:
     using Pointer = std::shared_ptr<BackingStore>;
 
     Result<Pointer> open(const std::string& name, const target::FileStoreOptions& options = {}) {
-        Result<target::BackingFile> file = target::BackingFile::open(path(name), options);
+        Result<target::BackingFile> file = target::BackingFile::open(path(name), options, events);
         TWINPATH_TRY(file);
-        return target::make_file_store(*loop, *std::move(file));
+        return target::make_file_store(*loop, events, *std::move(file));
     }
     Pointer create(const std::string& name, uint64_t size) {
         return must(open(name, {.create_size = size}));
@@ -47,13 +56,7 @@ protected:
     }
 
     // The messages of the events since the test began, a line for each.
-    std::string events_so_far() const {
-        std::string lines;
-        for (const events::Event& event : events::since(last_event_)) {
-            lines += event.message + "\n";
-        }
-        return lines;
-    }
+    const std::string& events_so_far() const { return events.lines; }
 
     // Clears a range that starts and ends inside a page.
     void expect_clears_exactly(BackingStore& store, StoreOperation operation) {
@@ -66,8 +69,7 @@ protected:
         EXPECT_TRUE(same_bytes(read(store, 0, expected.size()), expected));
     }
 
-private:
-    uint64_t last_event_ = events::since(0).empty() ? 0 : events::since(0).back().sequence;
+    EventLines events;
 };
 
 }  // namespace twinpath::test

@@ -5,7 +5,7 @@
 namespace twinpath::exports {
 namespace {
 
-bool writes_data(const DiskRequest& request) {
+bool writes_data(const mpio::Request& request) {
     return request.operation == mpio::Operation::write ||
            request.operation == mpio::Operation::write_zeroes;
 }
@@ -42,14 +42,14 @@ Bytes BlockServer::slot_memory(size_t index) const {
     return memory_.bytes().subspan(index * kSlotSize, kSlotSize);
 }
 
-void BlockServer::submit(DiskRequest& request) {
+void BlockServer::submit(mpio::Request& request) {
     ++requests_in_disk_;
     tally_.writes += writes_data(request) ? 1 : 0;
     request.loss_cursor = &loss_cursor_;
     disk_.submit(request);
 }
 
-void BlockServer::count_completion(const DiskRequest& request, mpio::IoStatus status) {
+void BlockServer::count_completion(const mpio::Request& request, mpio::IoStatus status) {
     --requests_in_disk_;
     if (status == mpio::IoStatus::ok || status == mpio::IoStatus::unsupported) {
         return;

@@ -50,9 +50,9 @@ protected:
 
     mpio::Geometry geometry() const { return disk_.geometry(); }
     Bytes slot_memory(size_t index) const;
-    void submit(DiskRequest& request);
-    // Call it from each request's on_done().
-    void count_completion(const DiskRequest& request, mpio::IoStatus status);
+    void submit(mpio::Request& request);
+    // Call it from each request's on_complete().
+    void count_completion(const mpio::Request& request, mpio::IoStatus status);
 
 private:
     ExportedDisk& disk_;

@@ -91,7 +91,7 @@ struct FuseFile::Handlers {
     }
 };
 
-void FuseFile::Slot::on_done(IoStatus status) {
+void FuseFile::Slot::on_complete(IoStatus status) {
     file->finish(*this, status);
 }
 

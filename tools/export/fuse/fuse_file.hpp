@@ -33,8 +33,8 @@ private:
     static constexpr unsigned kSpareSlots = 6;
 
     // One request of the kernel's. It is read into `memory`, which then serves as its buffer.
-    struct Slot final : DiskRequest, ListHook {
-        void on_done(mpio::IoStatus status) override;
+    struct Slot final : mpio::Request {
+        void on_complete(mpio::IoStatus status) override;
 
         FuseFile* file = nullptr;
         Bytes memory;

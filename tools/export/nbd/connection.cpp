@@ -84,7 +84,7 @@ iovec to_iovec(ConstBytes bytes) {
 
 }  // namespace
 
-void Connection::Command::on_done(IoStatus status) {
+void Connection::Command::on_complete(IoStatus status) {
     --connection->commands_in_disk_;
     error = reply_error(operation, status);
     connection->queue_reply(*this);

@@ -48,8 +48,8 @@ private:
         gone,
     };
 
-    struct Command final : DiskRequest, ListHook {
-        void on_done(mpio::IoStatus status) override;
+    struct Command final : mpio::Request {
+        void on_complete(mpio::IoStatus status) override;
         // Of a read that goes through its buffer in pieces.
         bool is_later_piece() const {
             return operation == mpio::Operation::read && offset != header.offset.get();

@@ -44,7 +44,7 @@ UblkQueue::Tag::Tag(EventLoop& loop, UblkQueue& owner, uint16_t tag_number)
     buffer = queue.slot_memory(number).subspan(kHeaderRoom).data();
 }
 
-void UblkQueue::Tag::on_done(mpio::IoStatus status) {
+void UblkQueue::Tag::on_complete(mpio::IoStatus status) {
     queue.finish(*this, status);
 }
 

@@ -28,9 +28,9 @@ public:
 
 private:
     // The kernel has a tag until it fills it with a request, and gets it back with the result.
-    struct Tag final : DiskRequest {
+    struct Tag final : mpio::Request {
         Tag(EventLoop& loop, UblkQueue& owner, uint16_t tag_number);
-        void on_done(mpio::IoStatus status) override;
+        void on_complete(mpio::IoStatus status) override;
 
         UblkQueue& queue;
         uint16_t number;

@@ -88,7 +88,7 @@ void Cluster::start_node(size_t node) {
             target.ports.push_back(world_.make_hca(static_cast<uint8_t>(port), kTargetAddress));
         }
     }
-    target.start(world_.scheduler);
+    target.start(world_.scheduler, world_.events);
     serves_spare_ &= node != 0;
     for (uint32_t number = 0; number < luns.size(); ++number) {
         const Lun& lun = luns[number];

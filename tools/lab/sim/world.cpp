@@ -25,13 +25,13 @@ void SimHca::fault(const std::string& words) const {
     link->inject(unwrap(emu::parse_link_fault(split_at_spaces(words))));
 }
 
-void SimTarget::start(Scheduler& scheduler) {
+void SimTarget::start(Scheduler& scheduler, events::Sink& events) {
     service.reset();
     // No two targets have one address at one time.
     const uint64_t place = ports.empty() ? 0 : stable_hash(bytes_of(ports[0].portal().address.gid));
     const auto time = static_cast<uint64_t>(scheduler.now().time_since_epoch().count());
     options.instance = Random(Random(place ^ time).next() + ++starts).next() | 1;
-    service = unwrap(target::Target::create(scheduler, options));
+    service = unwrap(target::Target::create(scheduler, events, options));
     for (size_t port = 0; port < ports.size(); ++port) {
         const auto limits = port_limits.try_emplace(port, options.limits).first->second;
         unwrap(service->add_port(ports[port].device, srp::kDefaultServicePort, limits));
@@ -145,8 +145,8 @@ std::unique_ptr<SimHost> World::make_host(std::vector<SimHca> hcas, const mpio::
                                           mpio::Ledger* ledger) {
     auto host = std::make_unique<SimHost>(scheduler);
     host->hcas = std::move(hcas);
-    host->multipath =
-        unwrap(mpio::Multipath::create(scheduler, host->tree, host->discovery, options, ledger));
+    host->multipath = unwrap(
+        mpio::Multipath::create(scheduler, events, host->tree, host->discovery, options, ledger));
     return host;
 }
 

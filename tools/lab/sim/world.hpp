@@ -37,7 +37,7 @@ struct SimHca {
 struct SimTarget {
     // Starts or restarts the service on all ports, without any LUN. Each start is another
     // instance. Reservations stay with their stores.
-    void start(Scheduler& scheduler);
+    void start(Scheduler& scheduler, events::Sink& events);
     // In the words of parse_target_fault().
     void fault(const std::string& words) const;
     target::TargetStatus status() const { return service->status(); }
@@ -95,6 +95,7 @@ public:
                                        mpio::Ledger* ledger);
 
     SimScheduler scheduler;
+    events::Sink events;
     emu::SimNetwork network;
     Random random;
 

@@ -5,9 +5,9 @@
 #include <sys/xattr.h>
 
 #include "tools/host/directories.hpp"
+#include "tools/target/event_kinds.hpp"
 #include "tools/target/host/lun_files.hpp"
 #include "tools/target/store/background_job.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
@@ -104,8 +104,13 @@ Result<ReservationRecord> latest_record(const ReservationPlace& place) {
 
 class FileReservations final : public ReservationStore {
 public:
-    FileReservations(EventLoop& loop, ReservationPlace place, const ReservationRecord& record)
-        : ReservationStore(*record.state), place_(std::move(place)), saved_(record), job_(loop) {}
+    FileReservations(EventLoop& loop, events::Sink& events, ReservationPlace place,
+                     const ReservationRecord& record)
+        : ReservationStore(*record.state),
+          events_(events),
+          place_(std::move(place)),
+          saved_(record),
+          job_(loop) {}
 
     void save(ReservationState next, Done done) override {
         ReservationRecord record{place_.wwid, place_.image_path, saved_.sequence + 1, next};
@@ -115,7 +120,7 @@ public:
                            ReservationStore::save(next, done);
                            return;
                        }
-                       events::record(events::Kind::store_failed, {.disk = place_.wwid.as_shown()},
+                       events_.record(kStoreFailedEvent, {.disk = place_.wwid.as_shown()},
                                       "a change of reservations failed: " + result.error().message);
                        done(false);
                    });
@@ -141,6 +146,7 @@ public:
     }
 
 private:
+    events::Sink& events_;
     ReservationPlace place_;
     ReservationRecord saved_;  // the job's, while it runs
     BackgroundJob job_;
@@ -149,10 +155,11 @@ private:
 }  // namespace
 
 Result<std::unique_ptr<ReservationStore>> open_file_reservations(EventLoop& loop,
+                                                                 events::Sink& events,
                                                                  ReservationPlace place) {
     const Result<ReservationRecord> record = latest_record(place);
     TWINPATH_TRY(record);
-    auto store = std::make_unique<FileReservations>(loop, std::move(place), *record);
+    auto store = std::make_unique<FileReservations>(loop, events, std::move(place), *record);
     // So that the file and the copy both have it, whichever is left behind by the next move. It is
     // no less safe than before if that fails.
     if (!record->state->keys.empty()) {

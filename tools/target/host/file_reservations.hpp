@@ -15,6 +15,7 @@ struct ReservationPlace {
 
 // Fails if what was stored cannot be read: to start without it would let fenced hosts back in.
 Result<std::unique_ptr<ReservationStore>> open_file_reservations(EventLoop& loop,
+                                                                 events::Sink& events,
                                                                  ReservationPlace place);
 
 // Removes the disk's file, unless a host is registered in it.

@@ -3,7 +3,7 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
-#include "transport/io/events.hpp"
+#include "tools/target/event_kinds.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::target {
@@ -61,14 +61,14 @@ void ImageWatcher::on_notice(Watched& watched, uint32_t what) {
     store->inspect();
     if (!watched.is_deleted && has_no_name(watched.image)) {
         watched.is_deleted = true;
-        events::record(events::Kind::store_failed, subject,
+        events_.record(kStoreFailedEvent, subject,
                        quoted_text(store->name()) +
                            " was deleted or replaced while it was served; its data goes when the "
                            "target stops, so copy the disk now");
     }
     if ((what & IN_CLOSE_WRITE) != 0 && loop_.now() >= watched.quiet_until) {
         watched.quiet_until = loop_.now() + kPauseBetweenNotices;
-        events::record(events::Kind::admin, subject,
+        events_.record(events::kAdmin, subject,
                        "another process has had " + quoted_text(store->name()) +
                            " open for writing while it is served");
     }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tools/target/backing_store.hpp"
+#include "transport/io/events.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/readable_watcher.hpp"
 
@@ -12,7 +13,7 @@ namespace twinpath::target {
 // open for writing, or has deleted it. It does nothing if the user's inotify limits are reached.
 class ImageWatcher : Pinned {
 public:
-    explicit ImageWatcher(EventLoop& loop) : loop_(loop) {}
+    ImageWatcher(EventLoop& loop, events::Sink& events) : loop_(loop), events_(events) {}
 
     // `image` stays open for as long as the store lives.
     void watch(const std::shared_ptr<BackingStore>& store, int image);
@@ -29,6 +30,7 @@ private:
     void on_notice(Watched& watched, uint32_t what);
 
     EventLoop& loop_;
+    events::Sink& events_;
     FileDescriptor notices_;
     std::optional<ReadableWatcher> watcher_;
     std::map<int, Watched> watched_;

@@ -8,8 +8,8 @@
 
 #include "tools/host/directories.hpp"
 #include "tools/host/hca_set.hpp"
+#include "tools/target/event_kinds.hpp"
 #include "tools/target/host/file_reservations.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
@@ -84,15 +84,16 @@ Result<ImageRecord> read_image_record(const std::string& file) {
     return record;
 }
 
-void report_if_failed(const Result<void>& saved) {
+void report_if_failed(events::Sink& events, const Result<void>& saved) {
     if (!saved) {
-        events::record(events::Kind::store_failed, {}, saved.error().message);
+        events.record(kStoreFailedEvent, {}, saved.error().message);
     }
 }
 
 }  // namespace
 
-KnownImages::KnownImages(std::string directory) : directory_(std::move(directory)) {
+KnownImages::KnownImages(events::Sink& events, std::string directory)
+    : events_(events), directory_(std::move(directory)) {
     std::error_code ignored;
     for (const auto& file : std::filesystem::directory_iterator(directory_, ignored)) {
         if (file.path().extension() != ".image") {
@@ -195,8 +196,8 @@ Result<StoreHistory> KnownImages::note(const BackingFile& file) {
     records_[record.path] = record;
     prune(record.mount_point);
     if (!record.lost.empty()) {
-        events::record(
-            events::Kind::store_failed, {.disk = file.wwid.as_shown()},
+        events_.record(
+            kStoreFailedEvent, {.disk = file.wwid.as_shown()},
             fmt::format("{} was once cut short, and reads of those blocks fail; if it has "
                         "been restored, stop the target and remove {}",
                         quoted_text(file.path), quoted_text(record_file)));
@@ -204,15 +205,16 @@ Result<StoreHistory> KnownImages::note(const BackingFile& file) {
     return StoreHistory{
         .lost = record.lost,
         .on_change =
-            [record, record_file](uint64_t size, std::vector<ByteRange> lost) mutable {
+            [&events = events_, record, record_file](uint64_t size,
+                                                     std::vector<ByteRange> lost) mutable {
                 record.size = size;
                 record.lost = std::move(lost);
-                report_if_failed(host::replace_state_file(record_file, text_of(record)));
+                report_if_failed(events, host::replace_state_file(record_file, text_of(record)));
             },
         .on_sync_failure =
-            [marker = directory_ + kSyncFailureName] {
-                report_if_failed(
-                    host::replace_state_file(marker, fmt::format("{}\n", host::fresh_seed())));
+            [&events = events_, marker = directory_ + kSyncFailureName] {
+                report_if_failed(events, host::replace_state_file(
+                                             marker, fmt::format("{}\n", host::fresh_seed())));
             }};
 }
 

@@ -13,7 +13,7 @@ class KnownImages {
 public:
     static constexpr size_t kMostRecords = 8192;
 
-    explicit KnownImages(std::string directory);
+    KnownImages(events::Sink& events, std::string directory);
 
     // For a path at which there is no file.
     Result<void> check_never_existed(const std::string& path, const std::optional<Wwid>& wwid);
@@ -30,6 +30,7 @@ private:
     void prune(const std::string& mount_point);
     void forget(const ImageRecord& record);
 
+    events::Sink& events_;
     std::string directory_;
     std::map<std::string, ImageRecord> records_;  // by path, as far as this process has seen
     std::set<std::string> pruned_mounts_;

@@ -28,7 +28,7 @@ Result<void> LunStores::open_state_directory() {
         return {};
     }
     TWINPATH_ASSIGN(directory_, open_lun_directory(options_.state_directory));
-    known_.emplace(directory_);
+    known_.emplace(events_, directory_);
     return {};
 }
 
@@ -68,8 +68,8 @@ Result<BackingFile> LunStores::open_image(const LunSpec& lun) {
     if (!is_there) {
         TWINPATH_TRY(known_->check_never_existed(*lun.file, lun.wwid));
     }
-    Result<BackingFile> file =
-        BackingFile::open(*lun.file, {is_there ? std::nullopt : lun.size, lun.options.read_only});
+    Result<BackingFile> file = BackingFile::open(
+        *lun.file, {is_there ? std::nullopt : lun.size, lun.options.read_only}, events_);
     TWINPATH_TRY(file);
     file->wwid = lun.wwid.value_or(file->wwid);
     if (!is_there) {
@@ -86,7 +86,7 @@ Result<std::unique_ptr<ReservationStore>> LunStores::open_reservations(const Bac
     } else if (!file.is_block_device) {
         place.image = FileDescriptor(fcntl(file.flushes.get(), F_DUPFD_CLOEXEC, 0));
     }
-    return open_file_reservations(loop_, std::move(place));
+    return open_file_reservations(loop_, events_, std::move(place));
 }
 
 Result<std::shared_ptr<BackingStore>> LunStores::open(const LunSpec& lun) {
@@ -104,7 +104,7 @@ Result<std::shared_ptr<BackingStore>> LunStores::open(const LunSpec& lun) {
     }
     const int descriptor = file->data.get();
     const bool is_block_device = file->is_block_device;
-    auto store = make_file_store(loop_, *std::move(file), std::move(history));
+    auto store = make_file_store(loop_, events_, *std::move(file), std::move(history));
     TWINPATH_TRY(store);
     (*store)->keep_reservations_in(*std::move(reservations));
 

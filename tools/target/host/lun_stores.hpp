@@ -19,8 +19,8 @@ Result<std::string> open_lun_directory(const std::optional<std::string>& given_s
 // is not touched until there is a file to serve.
 class LunStores : Pinned {
 public:
-    LunStores(EventLoop& loop, LunStateOptions options)
-        : loop_(loop), options_(std::move(options)), watcher_(loop) {}
+    LunStores(EventLoop& loop, events::Sink& events, LunStateOptions options)
+        : loop_(loop), events_(events), options_(std::move(options)), watcher_(loop, events) {}
 
     Result<std::shared_ptr<BackingStore>> open(const LunSpec& lun);
 
@@ -43,6 +43,7 @@ private:
     Result<std::unique_ptr<ReservationStore>> open_reservations(const BackingFile& file);
 
     EventLoop& loop_;
+    events::Sink& events_;
     LunStateOptions options_;
     std::string directory_;
     std::optional<KnownImages> known_;

@@ -40,7 +40,7 @@ Result<std::unique_ptr<TargetHost>> TargetHost::create(EventLoop& loop,
     std::ranges::transform(entries, std::back_inserter(luns), &LunRoster::Entry::lun);
     TWINPATH_ASSIGN(target.cache_incarnation, host->stores_.cache_incarnation(luns));
     options.admission.apply(options.hcas, target);
-    TWINPATH_ASSIGN(host->target_, Target::create(loop, target));
+    TWINPATH_ASSIGN(host->target_, Target::create(loop, host->events_, target));
     // Nobody is answered until the loop runs.
     for (const host::HcaSet::Hca& hca : host->hcas_.all()) {
         TWINPATH_TRY(host->target_->add_port(hca.device, options.service_port));
@@ -99,19 +99,19 @@ Result<std::string> TargetHost::handle(const host::Words& words) {
         return status_json(*this);
     }
     if (command == "events") {
-        return host::handle_events(arguments);
+        return host::handle_events(events_, arguments);
     }
     if (command == "fault" && !arguments.empty() && lower_case(arguments.front()) == "target") {
-        return host::recorded_reply(words, handle_fault(arguments));
+        return host::recorded_reply(events_, words, handle_fault(arguments));
     }
     if (command == "fault") {
-        return host::silent_reply(hcas_.apply_fault(arguments));
+        return host::silent_reply(hcas_.apply_fault(arguments, events_));
     }
     if (command == "lun") {
-        return host::recorded_reply(words, handle_lun(arguments));
+        return host::recorded_reply(events_, words, handle_lun(arguments));
     }
     if (command == "rescan") {
-        return host::recorded_reply(words, target_->rescan());
+        return host::recorded_reply(events_, words, target_->rescan());
     }
     return Error{Errc::unsupported, "a target does not take " + quoted_text(command) +
                                         "; name an initiator's socket with --control"};

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "tools/host/control.hpp"
+#include "tools/host/event_history.hpp"
 #include "tools/host/hca_set.hpp"
+#include "tools/target/event_kinds.hpp"
 #include "tools/target/host/admission.hpp"
 #include "tools/target/host/lun_roster.hpp"
 #include "tools/target/target.hpp"
@@ -32,6 +34,7 @@ public:
     // of it afterwards.
     Result<void> stop();
 
+    const host::EventHistory& events() const { return events_; }
     const host::HcaSet& hcas() const { return hcas_; }
     const Target& target() const { return *target_; }
 
@@ -41,7 +44,7 @@ private:
           is_read_only_(options.is_read_only),
           admission_(options.admission),
           hcas_(loop, options.hcas),
-          stores_(loop, options.state) {}
+          stores_(loop, events_, options.state) {}
 
     Result<void> add_lun(uint32_t number, LunSpec lun);
     bool serves(uint32_t number) const;
@@ -51,6 +54,7 @@ private:
     EventLoop& loop_;
     bool is_read_only_;
     Admission admission_;
+    host::EventHistory events_{kEventKinds};
     host::HcaSet hcas_;
     LunStores stores_;
     std::optional<LunRoster> roster_;

@@ -49,7 +49,7 @@ std::string status_json(const TargetHost& host) {
     std::ranges::transform(status.channels, std::back_inserter(channels), channel_json);
     const TargetCounters& counters = status.counters;
     return host::dump({{"role", "target"},
-                       {"events", host::event_counts_json()},
+                       {"events", host::event_counts_json(host.events())},
                        {"target_port_id", status.port_id.to_string()},
                        {"luns", luns},
                        {"channels", channels},

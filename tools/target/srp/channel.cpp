@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "transport/io/events.hpp"
+#include "tools/target/event_kinds.hpp"
 #include "transport/io/log.hpp"
 #include "transport/scsi/sense.hpp"
 
@@ -104,9 +104,9 @@ void Channel::close(std::string_view reason) {
         return;
     }
     if (!login_.only_fences()) {
-        events::record(events::Kind::channel_closed, {login_.peer.to_string()},
-                       fmt::format("port {}: closed the channel from {}: {}", login_.port->index(),
-                                   login_.peer.to_string(), reason));
+        services_.events.record(kChannelClosedEvent, {login_.peer.to_string()},
+                                fmt::format("port {}: closed the channel from {}: {}",
+                                            login_.port->index(), login_.peer.to_string(), reason));
     }
     state_ = State::closed;
     queues_.close();

@@ -5,12 +5,14 @@
 #include "tools/target/scsi/device_server.hpp"
 #include "tools/target/srp/buffer_pool.hpp"
 #include "tools/target/srp/channel_queues.hpp"
+#include "transport/io/events.hpp"
 
 namespace twinpath::target {
 
 // What all channels share.
 struct Services {
     Scheduler& scheduler;
+    events::Sink& events;
     const TargetOptions& options;
     DeviceServer& server;
     BufferPool& buffers;

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "transport/io/events.hpp"
+#include "tools/target/event_kinds.hpp"
 
 namespace twinpath::target {
 namespace {
@@ -257,20 +257,22 @@ void LoginGate::accept(HeldLogin& held) {
         return;
     }
     ++(login.only_fences() ? services_.counters.fences : services_.counters.logins);
-    events::record(events::Kind::login, {login.peer.to_string()},
-                   fmt::format("port {}: {} from {}, initiator port ID {}", login.port->index(),
-                               login.only_fences() ? "fence" : "login", login.peer.to_string(),
-                               login.request.nexus.initiator.to_string()));
+    services_.events.record(
+        kLoginEvent, {login.peer.to_string()},
+        fmt::format("port {}: {} from {}, initiator port ID {}", login.port->index(),
+                    login.only_fences() ? "fence" : "login", login.peer.to_string(),
+                    login.request.nexus.initiator.to_string()));
 }
 
 void LoginGate::reject(HeldLogin& held, Reason reason, std::string_view cause,
                        std::optional<srp::Epoch> latest_epoch) {
     const Login& login = held.login;
     ++services_.counters.rejected_logins;
-    events::record(events::Kind::login_rejected, {login.peer.to_string()},
-                   fmt::format("port {}: rejected a login from {}, initiator port ID {}: {}",
-                               login.port->index(), login.peer.to_string(),
-                               login.request.nexus.initiator.to_string(), cause));
+    services_.events.record(
+        kLoginRejectedEvent, {login.peer.to_string()},
+        fmt::format("port {}: rejected a login from {}, initiator port ID {}: {}",
+                    login.port->index(), login.peer.to_string(),
+                    login.request.nexus.initiator.to_string(), cause));
     held.request->reject(srp::encode(srp::LoginReject{login.request.tag, reason, latest_epoch}));
 }
 

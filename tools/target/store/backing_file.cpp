@@ -15,7 +15,6 @@
 
 #include "tools/target/file_store.hpp"
 #include "tools/target/store/image_claim.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/files.hpp"
 #include "transport/io/text.hpp"
 
@@ -98,7 +97,7 @@ bool is_place_for_devices(const std::string& path) {
     return real.starts_with("/dev/") && !real.starts_with("/dev/shm/");
 }
 
-Result<void> create_if_missing(const std::string& path, uint64_t size) {
+Result<void> create_if_missing(const std::string& path, uint64_t size, events::Sink& events) {
     if (access(path.c_str(), F_OK) == 0) {
         return {};
     }
@@ -126,8 +125,8 @@ Result<void> create_if_missing(const std::string& path, uint64_t size) {
         unlink(path.c_str());
         return error;
     }
-    events::record(
-        events::Kind::admin, {},
+    events.record(
+        events::kAdmin, {},
         fmt::format("created {}, a blank image of {}", quoted_text(path), format_size(size)));
     return {};
 }
@@ -140,9 +139,10 @@ bool is_open_on(const FileDescriptor& file, const struct stat& expected) {
 
 }  // namespace
 
-Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOptions& options) {
+Result<BackingFile> BackingFile::open(const std::string& path, const FileStoreOptions& options,
+                                      events::Sink& events) {
     if (options.create_size) {
-        TWINPATH_TRY(create_if_missing(path, *options.create_size));
+        TWINPATH_TRY(create_if_missing(path, *options.create_size, events));
     }
     struct stat status{};
     if (stat(path.c_str(), &status) != 0) {

@@ -11,11 +11,11 @@
 #include <limits>
 #include <utility>
 
+#include "tools/target/event_kinds.hpp"
 #include "tools/target/store/cut_watch.hpp"
 #include "tools/target/store/device_discards.hpp"
 #include "tools/target/store/hole_search.hpp"
 #include "transport/io/event_loop.hpp"
-#include "transport/io/events.hpp"
 #include "transport/io/page_buffer.hpp"
 #include "transport/io/text.hpp"
 
@@ -50,8 +50,10 @@ enum class Clearing { punch_hole, zero_range, write_zeros };
 
 class FileStore final : public BackingStore {
 public:
-    FileStore(EventLoop& loop, BackingFile file, StoreHistory history, PageBuffer zeros)
+    FileStore(EventLoop& loop, events::Sink& events, BackingFile file, StoreHistory history,
+              PageBuffer zeros)
         : loop_(loop),
+          events_(events),
           file_(std::move(file)),
           is_in_memory_(lives_in_memory(file_)),
           unmapping_(probe_unmapping(file_)),
@@ -109,6 +111,7 @@ private:
     void record_sync_failure(int error_number);
 
     EventLoop& loop_;
+    events::Sink& events_;
     BackingFile file_;
     bool is_in_memory_;
     Unmapping unmapping_;
@@ -320,8 +323,8 @@ void FileStore::inspect() {
         return;
     }
     ++cuts_seen_;
-    events::record(
-        events::Kind::store_failed, {.disk = file_.wwid.as_shown()},
+    events_.record(
+        kStoreFailedEvent, {.disk = file_.wwid.as_shown()},
         fmt::format("{} was cut short while it was served; reads from byte {} on fail "
                     "until those blocks are written again, so restore them from a backup",
                     quoted_text(file_.path), *cut));
@@ -346,7 +349,7 @@ void FileStore::report_failure(const StoreRequest& request, int error_number) {
                                          result == StoreResult::no_space
                                              ? "the store is full, so make room or trim the disk"
                                              : "check its storage");
-        events::record(events::Kind::store_failed, {.disk = file_.wwid.as_shown()}, error.message);
+        events_.record(kStoreFailedEvent, {.disk = file_.wwid.as_shown()}, error.message);
     }
 }
 
@@ -383,7 +386,7 @@ void FileStore::record_sync_failure(int error_number) {
     const Error error = system_error(
         error_number, "cannot sync " + quoted_text(file_.path),
         "writes may be lost, so every flush fails until the storage is mended and served again");
-    events::record(events::Kind::store_failed, {.disk = file_.wwid.as_shown()}, error.message);
+    events_.record(kStoreFailedEvent, {.disk = file_.wwid.as_shown()}, error.message);
     if (history_.on_sync_failure) {
         history_.on_sync_failure();
     }
@@ -442,12 +445,12 @@ Result<void> FileStore::rescan() {
 
 }  // namespace
 
-Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, BackingFile file,
-                                                      StoreHistory history) {
+Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, events::Sink& events,
+                                                      BackingFile file, StoreHistory history) {
     auto zeros = PageBuffer::allocate(kZerosSize);
     TWINPATH_TRY(zeros);
-    auto store =
-        std::make_shared<FileStore>(loop, std::move(file), std::move(history), *std::move(zeros));
+    auto store = std::make_shared<FileStore>(loop, events, std::move(file), std::move(history),
+                                             *std::move(zeros));
     TWINPATH_TRY(store->rescan());
     return store;
 }
