@@ -1,14 +1,20 @@
 twinpath_library(twinpath_mpio FOLDER mpio
   SOURCES
+    disk/backlog.cpp
     disk/block_device.cpp
+    disk/completions.cpp
     disk/disk.cpp
-    disk/disk_io.cpp
+    disk/dispatcher.cpp
     disk/fragment.cpp
     disk/membership.cpp
+    disk/outcome_handler.cpp
+    disk/path_roster.cpp
+    disk/port_poll.cpp
     disk/retry.cpp
     disk/selector.cpp
     fence/cache_watch.cpp
     fence/disk_fence.cpp
+    fence/disk_ledger.cpp
     fence/ledger.cpp
     fence/read_back.cpp
     fence/relogins.cpp

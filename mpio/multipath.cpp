@@ -266,7 +266,7 @@ void Multipath::add_disks_of(const initiator::Path& path) {
         }
         if (find_disk(name) == nullptr) {
             const Disk::Services services{scheduler_, events_, relogins_, ledger_, zeros_.bytes()};
-            disks_.push_back(std::make_unique<Disk>(services, options_, std::move(name), lun));
+            disks_.push_back(std::make_unique<Disk>(services, options_, name, lun));
             // Its founder comes first, since the others are compared with that.
             disks_.back()->take_scan(monitored(path));
             introduce(*disks_.back());

@@ -1,21 +1,13 @@
 #pragma once
 
-#include <deque>
-
-#include "mpio/disk/membership.hpp"
-#include "mpio/disk/retry.hpp"
-#include "mpio/disk/selector.hpp"
-#include "mpio/fence/cache_watch.hpp"
-#include "mpio/fence/disk_fence.hpp"
-#include "mpio/fence/ledger.hpp"
-#include "mpio/health/condition.hpp"
+#include "mpio/disk/outcome_handler.hpp"
+#include "mpio/disk/port_poll.hpp"
 #include "mpio/reservations/claim.hpp"
-#include "mpio/reservations/reservations.hpp"
 
 namespace twinpath::mpio {
 
-// One logical unit, over all the paths that reach it. It splits requests, picks their paths,
-// retries them elsewhere, and queues them while no path is left.
+// One logical unit, over all the paths that reach it. It checks requests, and joins the parts
+// that queue them, pick their paths and retry them elsewhere.
 class Disk final : public BlockDevice {
 public:
     // What all disks share.
@@ -28,31 +20,31 @@ public:
     };
 
     // `name` is the LUN's WWID, made unique if need be.
-    Disk(const Services& services, const Options& options, std::string name,
+    Disk(const Services& services, const Options& options, const std::string& name,
          const scsi::LunInfo& lun);
 
-    const std::string& wwid() const override { return name_; }
+    const std::string& wwid() const override { return roster_.disk_name(); }
     Geometry geometry() const override;
     void submit(Request& request) override;
     CacheLosses cache_losses() const override { return cache_.losses(); }
 
-    const scsi::LunInfo& identity() const { return membership_.identity(); }
-    bool matches(const scsi::LunInfo& lun) const { return membership_.matches(lun); }
+    const scsi::LunInfo& identity() const { return roster_.identity(); }
+    bool matches(const scsi::LunInfo& lun) const { return roster_.membership().matches(lun); }
     // With this disk's own settings applied.
     const Options& options() const { return options_; }
     void set_policy(Policy policy) { options_.policy = policy; }
-    DiskState state() const;
+    DiskState state() const { return roster_.state(); }
     // What a user should know beyond the state of the paths. Empty if nothing.
     std::string note() const;
-    const DiskPaths& paths() const { return paths_; }
-    size_t requests_in_flight() const { return requests_in_flight_; }
+    const DiskPaths& paths() const { return roster_.paths(); }
+    size_t requests_in_flight() const { return completions_.outstanding(); }
     // Those among them by which the disk checks unflushed writes.
     std::vector<const Request*> own_reads() const { return cache_.own_reads(); }
     // Handed to paths, retries included.
-    uint64_t commands_sent() const { return commands_sent_; }
-    uint64_t failed_requests() const { return failed_requests_; }
+    uint64_t commands_sent() const { return dispatcher_.commands_sent(); }
+    uint64_t failed_requests() const { return completions_.failures(); }
     // From submission to completion, with any wait for a path or a fence.
-    const LatencyHistogram& latency() const { return latency_; }
+    const LatencyHistogram& latency() const { return completions_.latency(); }
     bool has_unflushed_writes() const { return cache_.needs_flush(); }
     DiskFence& fence() { return fence_; }
     const DiskFence& fence() const { return fence_; }
@@ -61,100 +53,41 @@ public:
     Claim& claim() { return claim_; }
 
     // Until then, a write that fails for lack of space or a device error is tried again.
-    void persevere_until(Instant end) { perseveres_until_ = end; }
+    void persevere_until(Instant end) { outcomes_.persevere_until(end); }
 
     // Sees each request, with its status in `progress`, just before it completes.
-    void watch_requests(std::function<void(const Request&)> watcher) {
-        request_watcher_ = std::move(watcher);
-    }
+    void watch_requests(Completions::Watcher watcher) { completions_.watch(std::move(watcher)); }
 
     // What Multipath tells a disk of its paths.
-    void inherit_doubts();
-    void take_scan(MonitoredPath& monitored);
-    void remove_path(const MonitoredPath& monitored);
-    void on_paths_changed();
-    void on_room();
+    void inherit_doubts() { ledger_.inherit_doubts(); }
+    void take_scan(MonitoredPath& monitored) { roster_.take_scan(monitored); }
+    void remove_path(const MonitoredPath& monitored) { roster_.remove(monitored); }
+    void on_paths_changed() { roster_.refresh(); }
+    void on_room() { dispatcher_.on_room(); }
     void on_unit_attention(const MonitoredPath& monitored, srp::Lun lun, scsi::SenseCode code);
     void on_deferred_error(const MonitoredPath& monitored, srp::Lun lun);
     // Fails all requests, present and future. The paths must be down.
     void shut_down();
 
 private:
-    // Reads and flushes queue apart from writes, which a fence may block.
-    struct Queue {
-        bool empty() const { return retries.empty() && requests.empty(); }
-
-        IntrusiveList<Fragment> retries;
-        IntrusiveList<Request> requests;
-    };
-
-    DiskPath* find_path(const MonitoredPath& monitored) const;
-    void review(DiskPath& path);
-    void on_fenced(IntrusiveList<Fragment>& released);
-    void ask_ports_again();
-    DiskPath* path_to_activate();
-    bool has_working_path() const;
-
+    DiskParts parts();
     IoStatus validate(const Request& request) const;
-    Queue& queue_for(const Request& request);
-    void dispatch();
-    bool dispatch_one(Queue& queue);
-    void count_credit_stalls();
-    Fragment& cut_fragment(Request& request, const DiskPath& path);
-    Result<void> enter_in_ledger();
-    void send(Fragment& fragment, DiskPath& path);
-    bool may_have_missed_preemption(const DiskPath& path) const;
-    void hand_to_path(Fragment& fragment);
-
-    void on_outcome(Fragment& fragment, const initiator::Outcome& outcome);
-    void follow(const Verdict& verdict, Fragment& fragment);
-    void learn_from(DiskPath& path, const initiator::Outcome& outcome);
-    void on_command_done(Fragment& fragment);
-    void requeue(Fragment& fragment);
-    bool must_start_over(const Request& request) const;
-    void finish(Fragment& fragment, IoStatus status);
-    void finish_issuing(Request& request, IoStatus status);
-    void deliver_completions();
-
-    bool is_overdue(const Request& request) const;
-    void expire();
-    void fail_waiting(IoStatus status, const std::function<bool(const Request&)>& has_expired);
+    void on_roster_changed();
+    void on_fenced(IntrusiveList<Fragment>& released);
 
     Scheduler& scheduler_;
-    events::Sink& events_;
-    LedgerKeeper& ledger_;
-    Bytes zeros_;
-    std::string name_;
     Options options_;
-    Membership membership_;
-    DiskPaths paths_;
-    Selector selector_;
+    PathRoster roster_;
+    PortPoll port_poll_;
     CacheWatch cache_;
-    Instant perseveres_until_;
-    bool has_inherited_doubt_ = false;
-    bool is_shut_down_ = false;
-    std::optional<Instant> no_path_since_;
-    size_t activations_ = 0;
-
-    std::deque<Fragment> fragments_;  // grows to the depth in use, which the paths' room bounds
-    IntrusiveList<Fragment> free_fragments_;
-    IntrusiveList<Fragment> delayed_;
-    Queue reads_;
-    Queue writes_;
-    IntrusiveList<Request> completed_;
-    size_t requests_in_flight_ = 0;
-    uint64_t commands_sent_ = 0;
-    std::function<void(const Request&)> request_watcher_;
-    uint64_t failed_requests_ = 0;
-    LatencyHistogram latency_;
     DiskFence fence_;
+    DiskLedger ledger_;
     Reservations reservations_;
     Claim claim_;
-
-    Deferred dispatch_;
-    Deferred deliver_;
-    Timer expiry_;
-    Timer port_poll_;
+    Completions completions_;
+    Backlog backlog_;
+    Dispatcher dispatcher_;
+    OutcomeHandler outcomes_;
 };
 
 }  // namespace twinpath::mpio
