@@ -20,8 +20,11 @@ twinpath_library(twinpath_target FOLDER tools/target
     srp/channel_tasks.cpp
     srp/data_transfer.cpp
     srp/login_gate.cpp
+    srp/own_requests.cpp
     srp/port.cpp
     srp/send_queue.cpp
+    srp/slots.cpp
+    srp/task_manager.cpp
     store/backing_file.cpp
     store/cut_watch.cpp
     store/device_discards.cpp

@@ -1,10 +1,10 @@
 #include "tools/target/srp/channel.hpp"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "tools/target/event_kinds.hpp"
-#include "transport/io/log.hpp"
-#include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 namespace {
@@ -38,16 +38,14 @@ std::optional<uint16_t> immediate_offset_for(const Login& login) {
 Channel::Channel(Services& services, const Login& login, Deferred& on_drained)
     : services_(services),
       login_(login),
-      on_drained_(on_drained),
       request_limit_(request_limit_for(login)),
       immediate_offset_(immediate_offset_for(login)),
-      credits_granted_(request_limit_),
-      account_(services.buffers, login.peer),
+      credits_(services, login_, request_limit_),
+      own_requests_(queues_, slot_count_ + kOwnRequestSpace, credits_),
+      tasks_({services, login_, queues_, credits_, work_, on_drained}, slot_count_,
+             immediate_offset_),
       work_(services.scheduler, [this] { run(); }),
       tick_(services.scheduler, [this] { on_tick(); }) {
-    for (uint32_t index = 0; index < 2 * request_limit_; ++index) {
-        free_slots_.push_back(slots_.emplace_back(*this, index));
-    }
     arrivals_.reserve(request_limit_ + kSpareReceives);
 }
 
@@ -58,7 +56,7 @@ Result<void> Channel::accept(verbs::ConnectRequest& request, srp::OtherChannels 
     TWINPATH_TRY(queues_.open(port,
                               {.receives = request_limit_ + kSpareReceives,
                                .receive_size = login_.only_fences() ? kMinIuSize : max_iu,
-                               .messages = static_cast<uint32_t>(slots_.size()) + kSpareMessages},
+                               .messages = slot_count_ + kSpareMessages},
                               [this] { poll_completions(); }));
     srp::LoginResponse response{.tag = login_.request.tag,
                                 .request_limit = static_cast<int32_t>(request_limit_),
@@ -79,6 +77,7 @@ Result<void> Channel::accept(verbs::ConnectRequest& request, srp::OtherChannels 
     nexus_ = &services_.server.open_nexus({login_.request.nexus.initiator, port.index()},
                                           /*report_power_on=*/!login_.epoch);
     nexus_->note_login(login_.visitor, login_.epoch.has_value());
+    tasks_.set_nexus(*nexus_);
     tick_.arm_after(options.probe_interval);
     return {};
 }
@@ -87,7 +86,7 @@ void Channel::on_established(ConstBytes) {
     if (state_ == State::accepted) {
         state_ = State::established;
     }
-    sends_whole_pages_ = queues_.query().mtu >= verbs::Mtu::b4096;
+    tasks_.set_mtu(queues_.query().mtu);
     work_.schedule();
 }
 
@@ -111,12 +110,7 @@ void Channel::close(std::string_view reason) {
     state_ = State::closed;
     queues_.close();
     tick_.cancel();
-    for (Slot& slot : slots_) {
-        drop_unless_executing(slot);
-    }
-    if (is_drained()) {
-        on_drained_.schedule();
-    }
+    tasks_.close();
 }
 
 void Channel::close_for_protocol_error(std::string_view reason) {
@@ -126,12 +120,7 @@ void Channel::close_for_protocol_error(std::string_view reason) {
 
 void Channel::fence(std::string_view reason) {
     close(reason);
-    for (Slot& slot : slots_) {
-        if (slot.phase == Slot::Phase::executing && !slot.aborted()) {
-            ++services_.counters.aborted_tasks;
-            slot.abort(Abort::silently);
-        }
-    }
+    tasks_.abort_executing();
 }
 
 void Channel::log_out() {
@@ -145,8 +134,10 @@ void Channel::log_out() {
 }
 
 void Channel::refresh() {
-    may_have_news_ = services_.options.announce_by_async_event && nexus_ != nullptr &&
-                     srp::epoch_of(login_.request.tag).has_value();
+    if (services_.options.announce_by_async_event && nexus_ != nullptr &&
+        srp::epoch_of(login_.request.tag)) {
+        own_requests_.announce_news_of(*nexus_);
+    }
     work_.schedule();
 }
 
@@ -158,10 +149,10 @@ ChannelStatus Channel::status() const {
             .is_open = is_open(),
             .immediate_data = immediate_offset_.has_value(),
             .request_limit = request_limit_,
-            .queue_depth = queue_depth_,
-            .deepest_queue = deepest_queue_,
-            .commands = commands_,
-            .io = io_};
+            .queue_depth = tasks_.slots().queue_depth(),
+            .deepest_queue = tasks_.slots().deepest_queue(),
+            .commands = tasks_.slots().requests_taken(),
+            .io = tasks_.io()};
 }
 
 void Channel::poll_completions() {
@@ -199,9 +190,7 @@ void Channel::on_completion(const verbs::Completion& completion) {
     }
     SendQueue& sends = queues_.sends();
     sends.on_completion(completion);
-    while (!on_the_wire_.empty() && sends.has_completed(on_the_wire_.front().last_work)) {
-        on_wire_done(take_front(on_the_wire_));
-    }
+    tasks_.on_sends_completed();
     if (logout_ && sends.has_completed(*logout_)) {
         close("the target logged out");
     }
@@ -215,12 +204,21 @@ void Channel::run() {
     }
     size_t taken = 0;
     while (state_ == State::established && taken < arrivals_.size() &&
-           (!free_slots_.empty() || slots_.empty())) {
+           (tasks_.slots().has_free() || slot_count_ == 0)) {
         take_arrival(arrivals_[taken++]);
     }
     arrivals_.erase(arrivals_.begin(), arrivals_.begin() + static_cast<ptrdiff_t>(taken));
     if (state_ == State::established || state_ == State::logging_out) {
         post_batch();
+    }
+}
+
+template <typename Request>
+void Channel::take_request(const Request& request, uint32_t receive) {
+    if (credits_.spend()) {
+        tasks_.start(request, receive);
+    } else {
+        close_for_protocol_error("it sent a request without a credit");
     }
 }
 
@@ -230,17 +228,11 @@ void Channel::take_arrival(const Arrival& arrival) {
     if (!iu) {
         close_for_protocol_error("it sent something that is no SRP message");
     } else if (const auto* command = std::get_if<srp::Command>(&*iu)) {
-        if (Slot* slot = open_slot(command->tag, arrival.receive)) {
-            start_command(*slot, *command);
-        }
+        take_request(*command, arrival.receive);
     } else if (const auto* malformed = std::get_if<srp::MalformedCommand>(&*iu)) {
-        if (Slot* slot = open_slot(malformed->tag, arrival.receive)) {
-            refuse_malformed(*slot);
-        }
+        take_request(*malformed, arrival.receive);
     } else if (const auto* management = std::get_if<srp::TaskManagement>(&*iu)) {
-        if (Slot* slot = open_slot(management->tag, arrival.receive)) {
-            start_management(*slot, *management);
-        }
+        take_request(*management, arrival.receive);
     } else if (const auto* credit = std::get_if<srp::CreditResponse>(&*iu)) {
         take_reply(credit->tag, arrival.receive);
     } else if (const auto* event = std::get_if<srp::AsyncEventResponse>(&*iu)) {
@@ -251,19 +243,11 @@ void Channel::take_arrival(const Arrival& arrival) {
 }
 
 void Channel::take_reply(srp::Tag tag, uint32_t receive) {
-    if (own_request_ != tag) {
+    if (!own_requests_.take_reply(tag)) {
         close_for_protocol_error("it replied to a request that the target did not make");
         return;
     }
-    own_request_.reset();
-    repost_receive(receive);
-}
-
-void Channel::repost_receive(uint32_t receive) {
-    // Only a queue pair that has failed refuses, and that closes the channel anyway.
-    if (const Result<void> posted = queues_.post_receive(receive); !posted) {
-        log::debug("cannot post a receive: {}", posted.error().message);
-    }
+    queues_.repost_receive(receive);
 }
 
 // Packets of one size that follow each other share a system call, hence this order.
@@ -271,52 +255,18 @@ void Channel::post_batch() {
     SendQueue& sends = queues_.sends();
     if (state_ == State::established) {
         work_.cancel();
-        post_transfers(to_send_, srp::DataDirection::from_target);
-        settle_management();
-        post_responses();
-        post_own_request();
-        post_transfers(to_fetch_, srp::DataDirection::to_target);
+        tasks_.post_data_and_responses();
+        // Credits can wait for a task management response that is on its way.
+        own_requests_.post_next(/*may_carry_credits=*/services_.options.credits_only_by_request ||
+                                !tasks_.holds_management_answers());
+        tasks_.post_fetches();
     } else if (!logout_ && sends.has_room()) {
-        logout_ = send(srp::TargetLogout{}, static_cast<uint32_t>(slots_.size()) + kLogoutSpace);
+        logout_ = queues_.send(srp::TargetLogout{}, slot_count_ + kLogoutSpace);
     }
     sends.signal();
     if (sends.failure()) {
         close(sends.failure()->message);
     }
-}
-
-void Channel::post_own_request() {
-    if (own_request_ || !queues_.sends().has_room()) {
-        return;
-    }
-    const srp::Tag tag{own_requests_};
-    const uint32_t space = static_cast<uint32_t>(slots_.size()) + kOwnRequestSpace;
-    const auto news = may_have_news_ ? nexus_->take_announcement() : std::nullopt;
-    may_have_news_ = news.has_value();
-    // Credits can wait for a task management response that is on its way.
-    const bool owes_credits = credits_owed_ > 0 && may_return_credits() &&
-                              (services_.options.credits_only_by_request || managing_.empty());
-    if (news) {
-        const auto sense = scsi::encode({scsi::SenseKey::unit_attention, news->code});
-        send(srp::AsyncEventRequest{tag, 0, srp::lun_from_number(news->lun), bytes_of(sense)},
-             space);
-    } else if (owes_credits) {
-        send(srp::CreditRequest{tag, take_credits()}, space);
-    } else {
-        return;
-    }
-    own_request_ = tag;
-    ++own_requests_;
-}
-
-bool Channel::may_return_credits() const {
-    const FaultSet& faults = services_.server.faults();
-    return faults.empty() || !faults.starves(login_.port->index());
-}
-
-int32_t Channel::take_credits() {
-    credits_granted_ += credits_owed_;
-    return static_cast<int32_t>(std::exchange(credits_owed_, 0));
 }
 
 void Channel::on_tick() {

@@ -1,5 +1,7 @@
 #include "tools/target/srp/channel_queues.hpp"
 
+#include "transport/io/log.hpp"
+
 namespace twinpath::target {
 namespace {
 
@@ -74,6 +76,13 @@ Result<void> ChannelQueues::post_receive(uint32_t index) {
     const verbs::LocalSegment segment = receive_space(index).segment;
     return queue_pair_->post_receive(
         {.id = index, .flags = kReceiveFlag, .segments = {&segment, 1}});
+}
+
+void ChannelQueues::repost_receive(uint32_t index) {
+    // Only a queue pair that has failed refuses, and that closes the channel anyway.
+    if (const Result<void> posted = post_receive(index); !posted) {
+        log::debug("cannot post a receive: {}", posted.error().message);
+    }
 }
 
 RegisteredBytes ChannelQueues::receive_space(uint32_t index) const {

@@ -31,12 +31,20 @@ public:
     SendQueue& sends() { return sends_; }
     verbs::QueuePairStatus query() const { return queue_pair_->query(); }
 
-    Result<void> post_receive(uint32_t index);
+    template <typename Message>
+    WorkNumber send(const Message& message, uint32_t space_index) {
+        const RegisteredBytes space = message_space(space_index);
+        const size_t size = srp::encode(message, space.bytes);
+        return sends_.add(verbs::Opcode::send, space.part(0, size).segment);
+    }
+
+    void repost_receive(uint32_t index);
     Bytes received(uint32_t index) const { return receive_space(index).bytes; }
-    RegisteredBytes message_space(uint32_t index) const;
     RegisteredBytes table_space(srp::DataDirection direction) const;
 
 private:
+    Result<void> post_receive(uint32_t index);
+    RegisteredBytes message_space(uint32_t index) const;
     RegisteredBytes receive_space(uint32_t index) const;
 
     const Port* port_ = nullptr;

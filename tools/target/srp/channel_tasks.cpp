@@ -1,36 +1,24 @@
-#include "tools/target/srp/channel.hpp"
+#include "tools/target/srp/channel_tasks.hpp"
+
 #include "transport/scsi/sense.hpp"
 
 namespace twinpath::target {
 
 using srp::DataDirection;
 
-Channel::Slot::Slot(Channel& owner, uint32_t position)
-    : channel(owner),
-      index(position),
-      lease(owner.account_, [this] { channel.on_buffer_granted(*this); }) {}
+ChannelTasks::ChannelTasks(const Parts& channel, uint32_t slot_count,
+                           std::optional<uint16_t> immediate_offset)
+    : services_(channel.services),
+      login_(channel.login),
+      queues_(channel.queues),
+      credits_(channel.credits),
+      work_(channel.work),
+      on_drained_(channel.on_drained),
+      immediate_offset_(immediate_offset),
+      slots_(services_, login_.peer, slot_count, *this),
+      manager_(services_, slots_, std::bind_front(&ChannelTasks::respond, this)) {}
 
-Channel::Slot* Channel::open_slot(srp::Tag tag, uint32_t receive) {
-    if (credits_granted_ == 0) {
-        close_for_protocol_error("it sent a request without a credit");
-        return nullptr;
-    }
-    --credits_granted_;
-    ++commands_;
-    ++slots_in_use_;
-    deepest_queue_ = std::max(deepest_queue_, ++queue_depth_);
-    services_.deepest_queue = std::max(services_.deepest_queue, ++services_.queue_depth);
-
-    Slot& slot = take_front(free_slots_);
-    slot.tag = tag;
-    slot.receive = receive;
-    slot.management.reset();
-    slot.response_code.reset();
-    slot.last_work = {};
-    return &slot;
-}
-
-TaskRequest Channel::request_for(srp::Lun lun) const {
+TaskRequest ChannelTasks::request_for(srp::Lun lun) const {
     return {.nexus = nexus_,
             .visitor = &login_.visitor,
             .channel = login_.id,
@@ -38,7 +26,8 @@ TaskRequest Channel::request_for(srp::Lun lun) const {
             .max_transfer = login_.port->limits().max_transfer};
 }
 
-void Channel::start_command(Slot& slot, const srp::Command& command) {
+void ChannelTasks::start(const srp::Command& command, uint32_t receive) {
+    Slot& slot = slots_.take(command.tag, receive);
     TaskRequest request = request_for(command.lun);
     request.cdb = command.cdb;
     request.attribute = command.attribute;
@@ -66,16 +55,23 @@ void Channel::start_command(Slot& slot, const srp::Command& command) {
 }
 
 // Linux looks only at the status, so the response code alone would pass for success.
-void Channel::refuse_malformed(Slot& slot) {
+void ChannelTasks::start(const srp::MalformedCommand& command, uint32_t receive) {
+    Slot& slot = slots_.take(command.tag, receive);
     slot.begin(request_for({}));
     slot.outcome = kInvalidIu;
     slot.response_code = srp::ResponseCode::invalid_fields;
     respond(slot);
 }
 
+void ChannelTasks::start(const srp::TaskManagement& request, uint32_t receive) {
+    Slot& slot = slots_.take(request.tag, receive);
+    slot.begin(request_for(request.lun));
+    manager_.start(slot, request);
+}
+
 // A write may change the store between two packets of the read. That is as good as running them
 // in some order for each block, but only if no block is split between packets.
-bool Channel::send_in_place(Slot& slot) {
+bool ChannelTasks::send_in_place(Slot& slot) {
     if (slot.plan.action != Action::read || !sends_whole_pages_ ||
         slot.remote.format != srp::DataFormat::direct) {
         return false;
@@ -87,7 +83,7 @@ bool Channel::send_in_place(Slot& slot) {
     return data.has_value();
 }
 
-void Channel::on_buffer_granted(Slot& slot) {
+void ChannelTasks::on_buffer_granted(Slot& slot) {
     slot.buffer = services_.buffers.memory().subspan(slot.lease.offset(), slot.buffer_size());
     if (slot.plan.direction == DataDirection::from_target) {
         execute(slot);
@@ -103,19 +99,18 @@ void Channel::on_buffer_granted(Slot& slot) {
     }
 }
 
-void Channel::execute(Slot& slot) {
+void ChannelTasks::execute(Slot& slot) {
     slot.phase = Slot::Phase::executing;
     services_.server.execute(slot);
 }
 
-void Channel::on_executed(Slot& slot) {
-    if (!is_open()) {
+void ChannelTasks::on_executed(Slot& slot) {
+    if (is_closed_) {
         release(slot);
     } else if (slot.aborted()) {
         finish_abort(slot);
     } else if (slot.management) {
-        slot.phase = Slot::Phase::managing;
-        managing_.push_back(slot);
+        manager_.hold_answer(slot);
         work_.schedule();
     } else if (slot.outcome.is_good() && slot.plan.direction == DataDirection::from_target &&
                slot.transfer_length() > 0) {
@@ -127,14 +122,24 @@ void Channel::on_executed(Slot& slot) {
     }
 }
 
-void Channel::start_sending(Slot& slot, const verbs::LocalSegment& data) {
+void ChannelTasks::start_sending(Slot& slot, const verbs::LocalSegment& data) {
     slot.phase = Slot::Phase::sending;
     slot.transfer.start(slot.remote, data);
     to_send_.push_back(slot);
     work_.schedule();
 }
 
-void Channel::post_transfers(IntrusiveList<Slot>& queue, DataDirection direction) {
+void ChannelTasks::post_data_and_responses() {
+    post_transfers(to_send_, DataDirection::from_target);
+    manager_.release_answers();
+    post_responses();
+}
+
+void ChannelTasks::post_fetches() {
+    post_transfers(to_fetch_, DataDirection::to_target);
+}
+
+void ChannelTasks::post_transfers(IntrusiveList<Slot>& queue, DataDirection direction) {
     SendQueue& sends = queues_.sends();
     while (!queue.empty()) {
         Slot& slot = queue.front();
@@ -164,23 +169,23 @@ void Channel::post_transfers(IntrusiveList<Slot>& queue, DataDirection direction
     }
 }
 
-void Channel::respond(Slot& slot) {
+void ChannelTasks::respond(Slot& slot) {
     slot.phase = Slot::Phase::responding;
     slot.mark_answered();
     to_answer_.push_back(slot);
     work_.schedule();
 }
 
-void Channel::post_responses() {
+void ChannelTasks::post_responses() {
     while (!to_answer_.empty() && queues_.sends().has_room()) {
         Slot& slot = take_front(to_answer_);
         end_request(slot);
         if (!slot.management) {
             slot.count_in(io_);
         }
-        const bool has_credits = !services_.options.credits_only_by_request && may_return_credits();
+        const bool has_credits = !services_.options.credits_only_by_request;
         srp::Response response{.tag = slot.tag,
-                               .credits = has_credits ? take_credits() : 0,
+                               .credits = has_credits ? credits_.grant() : 0,
                                .scsi_status = to_underlying(slot.outcome.status),
                                .residual = slot.residual(),
                                .code = slot.response_code};
@@ -193,13 +198,19 @@ void Channel::post_responses() {
             sense = scsi::encode(slot.outcome.sense);
             response.sense = bytes_of(sense);
         }
-        slot.last_work = send(response, slot.index);
+        slot.last_work = queues_.send(response, slot.index);
         slot.phase = Slot::Phase::finishing;
         on_the_wire_.push_back(slot);
     }
 }
 
-void Channel::on_wire_done(Slot& slot) {
+void ChannelTasks::on_sends_completed() {
+    while (!on_the_wire_.empty() && queues_.sends().has_completed(on_the_wire_.front().last_work)) {
+        on_wire_done(take_front(on_the_wire_));
+    }
+}
+
+void ChannelTasks::on_wire_done(Slot& slot) {
     if (slot.phase == Slot::Phase::fetching) {
         execute(slot);
     } else if (slot.phase == Slot::Phase::aborting) {
@@ -209,70 +220,7 @@ void Channel::on_wire_done(Slot& slot) {
     }
 }
 
-// From here on the initiator may use the request's credit again.
-void Channel::end_request(Slot& slot) {
-    --queue_depth_;
-    --services_.queue_depth;
-    if (is_open()) {
-        repost_receive(slot.receive);
-        ++credits_owed_;
-    }
-}
-
-void Channel::release(Slot& slot) {
-    if (slot.phase != Slot::Phase::finishing) {
-        end_request(slot);
-    }
-    slot.end();
-    slot.lease.release();
-    slot.phase = Slot::Phase::free;
-    free_slots_.push_front(slot);
-    --slots_in_use_;
-    if (is_drained()) {
-        on_drained_.schedule();
-    }
-}
-
-void Channel::drop_unless_executing(Slot& slot) {
-    const bool runs_on = slot.phase == Slot::Phase::executing && !slot.management;
-    if (slot.phase != Slot::Phase::free && !runs_on) {
-        release(slot);
-    }
-}
-
-void Channel::start_management(Slot& slot, const srp::TaskManagement& request) {
-    slot.begin(request_for(request.lun));
-    slot.management = request;
-    slot.response_code = srp::ResponseCode::done;
-    slot.phase = Slot::Phase::executing;
-    switch (request.function) {
-        case srp::TaskFunction::abort_task:
-            // A tag names a task only on its own channel.
-            for (Slot& other : slots_) {
-                if (other.tag == request.managed_tag && !other.management && !other.is_answered() &&
-                    !other.aborted()) {
-                    ++services_.counters.aborted_tasks;
-                    other.abort(Abort::silently);
-                }
-            }
-            on_executed(slot);
-            return;
-        case srp::TaskFunction::abort_task_set:
-        case srp::TaskFunction::clear_task_set:
-        case srp::TaskFunction::lun_reset:
-            if (!services_.server.manage_task_set(slot, request.function)) {
-                slot.response_code = srp::ResponseCode::failed;
-                respond(slot);
-            }
-            return;
-        case srp::TaskFunction::clear_aca:
-            break;
-    }
-    slot.response_code = srp::ResponseCode::unsupported;
-    respond(slot);
-}
-
-void Channel::on_aborted(Slot& slot) {
+void ChannelTasks::on_aborted(Slot& slot) {
     slot.unlink();
     if (queues_.sends().has_completed(slot.last_work)) {
         finish_abort(slot);
@@ -284,7 +232,7 @@ void Channel::on_aborted(Slot& slot) {
     work_.schedule();
 }
 
-void Channel::finish_abort(Slot& slot) {
+void ChannelTasks::finish_abort(Slot& slot) {
     if (slot.aborted() == Abort::with_status) {
         slot.lease.release();
         respond(slot);
@@ -294,23 +242,43 @@ void Channel::finish_abort(Slot& slot) {
     }
 }
 
-// Only this channel's tasks are waited for. Those of others have left the store, and a dead
-// channel must not hold up a reset with RDMA that never completes.
-void Channel::settle_management() {
-    for (auto next = managing_.begin(); next != managing_.end();) {
-        Slot& slot = *next++;
-        const srp::TaskManagement& request = *slot.management;
-        const auto is_awaited = [&](const Slot& other) {
-            if (!other.aborted() || other.is_answered()) {
-                return false;
-            }
-            return request.function == srp::TaskFunction::abort_task
-                       ? other.tag == request.managed_tag
-                       : srp::number_of(other.request.lun) == srp::number_of(request.lun);
-        };
-        if (std::ranges::none_of(slots_, is_awaited)) {
-            slot.unlink();
-            respond(slot);
+// From here on the initiator may use the request's credit again.
+void ChannelTasks::end_request(Slot& slot) {
+    slots_.note_request_ended();
+    if (!is_closed_) {
+        queues_.repost_receive(slot.receive);
+        credits_.note_request_ended();
+    }
+}
+
+void ChannelTasks::release(Slot& slot) {
+    if (slot.phase != Slot::Phase::finishing) {
+        end_request(slot);
+    }
+    slots_.give_back(slot);
+    if (is_drained()) {
+        on_drained_.schedule();
+    }
+}
+
+void ChannelTasks::close() {
+    is_closed_ = true;
+    for (Slot& slot : slots_) {
+        const bool runs_on = slot.phase == Slot::Phase::executing && !slot.management;
+        if (slot.phase != Slot::Phase::free && !runs_on) {
+            release(slot);
+        }
+    }
+    if (is_drained()) {
+        on_drained_.schedule();
+    }
+}
+
+void ChannelTasks::abort_executing() {
+    for (Slot& slot : slots_) {
+        if (slot.phase == Slot::Phase::executing && !slot.aborted()) {
+            ++services_.counters.aborted_tasks;
+            slot.abort(Abort::silently);
         }
     }
 }

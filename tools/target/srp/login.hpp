@@ -1,0 +1,21 @@
+#pragma once
+
+#include "tools/target/scsi/task.hpp"
+#include "tools/target/srp/port.hpp"
+#include "transport/srp/login.hpp"
+
+namespace twinpath::target {
+
+struct Login {
+    // Such a login gets no credits, and its initiator drops the connection at once.
+    bool only_fences() const { return epoch && srp::only_fences(*epoch); }
+
+    ChannelId id{};
+    Port* port = nullptr;
+    IpAddress peer;
+    srp::LoginRequest request;
+    std::optional<srp::Epoch> epoch;  // unless there is none, or the target ignores it
+    Visitor visitor;
+};
+
+}  // namespace twinpath::target
