@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tools/target/reservation_store.hpp"
+#include "transport/io/byte_range.hpp"
 #include "transport/io/bytes.hpp"
 #include "transport/io/intrusive_list.hpp"
 #include "transport/io/pinned.hpp"
@@ -27,13 +28,6 @@ struct Wwid {
     bool operator==(const Wwid&) const = default;
 
     std::array<uint8_t, 16> naa{};
-};
-
-struct ByteRange {
-    bool operator==(const ByteRange&) const = default;
-
-    uint64_t start = 0;
-    uint64_t end = 0;
 };
 
 enum class StoreOperation {

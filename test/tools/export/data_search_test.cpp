@@ -11,7 +11,6 @@
 namespace twinpath::test {
 namespace {
 
-using exports::ByteRange;
 using exports::places_to_search;
 using exports::SearchDepth;
 
@@ -19,9 +18,9 @@ uint64_t bytes_searched(uint64_t disk_size, SearchDepth depth = SearchDepth::tho
     uint64_t total = 0;
     uint64_t previous_end = 0;
     for (const ByteRange& place : places_to_search(disk_size, depth)) {
-        EXPECT_TRUE(previous_end <= place.begin && place.begin < place.end);
-        EXPECT_EQ((place.begin | place.end) % 4096, 0U);
-        total += place.end - place.begin;
+        EXPECT_TRUE(previous_end <= place.start && place.start < place.end);
+        EXPECT_EQ((place.start | place.end) % 4096, 0U);
+        total += place.end - place.start;
         previous_end = place.end;
     }
     EXPECT_EQ(previous_end, disk_size);
@@ -44,7 +43,7 @@ TEST(DataSearch, CoversWherePartitionsAndBackupsLive) {
     for (const uint64_t offset : {kMiB, 27 * (128 * kMiB), 49 * (128 * kMiB) + kMiB, kSize / 4,
                                   256 * kGiB, 100 * kGiB + kMiB + kKiB, kSize - 8 * kKiB}) {
         EXPECT_TRUE(std::ranges::any_of(places, [&](const ByteRange& place) {
-            return place.begin <= offset && offset < place.end;
+            return place.start <= offset && offset < place.end;
         })) << offset;
     }
 }

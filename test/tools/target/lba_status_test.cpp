@@ -5,8 +5,6 @@
 namespace twinpath::test {
 namespace {
 
-using target::ByteRange;
-
 class Holes : public Store {
 protected:
     TestRequest map(BackingStore& store, size_t max_holes = 1000) {

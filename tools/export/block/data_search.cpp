@@ -147,11 +147,11 @@ std::vector<ByteRange> places_to_search(uint64_t disk_size, SearchDepth depth) {
     std::vector<ByteRange> wanted = disk_size <= effort.whole_up_to
                                         ? std::vector{ByteRange{0, disk_size}}
                                         : likely_places(disk_size, effort);
-    std::ranges::sort(wanted, {}, &ByteRange::begin);
+    std::ranges::sort(wanted, {}, &ByteRange::start);
     std::vector<ByteRange> reads;
     uint64_t covered = 0;
     for (const ByteRange& range : wanted) {
-        for (covered = std::max(covered, range.begin); covered < range.end;
+        for (covered = std::max(covered, range.start); covered < range.end;
              covered = reads.back().end) {
             reads.push_back({covered, covered + std::min(kReadSize, range.end - covered)});
         }

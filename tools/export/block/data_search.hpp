@@ -4,15 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "transport/io/byte_range.hpp"
 #include "transport/io/result.hpp"
 #include "transport/io/time.hpp"
 
 namespace twinpath::exports {
-
-struct ByteRange {
-    uint64_t begin = 0;
-    uint64_t end = 0;
-};
 
 // At most 64 MiB, and at most 1 GiB. Each is the whole of a disk up to that size.
 enum class SearchDepth { essential, thorough };

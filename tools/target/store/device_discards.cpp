@@ -45,28 +45,12 @@ Unmapping probe_unmapping(const BackingFile& file) {
     return cannot_punch ? Unmapping::nothing : Unmapping::leaves_zeros;
 }
 
-void DeviceDiscards::submit(StoreRequest& request) {
-    waiting_.push_back(request);
-    start_next();
-}
-
-void DeviceDiscards::start_next() {
-    if (job_.is_running() || waiting_.empty()) {
-        return;
-    }
-    StoreRequest& request = take_front(waiting_);
-    job_.start(std::bind_front(discard_sectors, device_.data.get(), request.offset, request.length),
-               [this, &request](const Result<void>& result) {
-                   start_next();
-                   request.on_store_done(result ? StoreResult::ok : StoreResult::io_error);
-               });
-}
-
-void DeviceDiscards::abandon_requests() {
-    waiting_.clear();
-    if (job_.is_running()) {
-        std::ignore = job_.wait();
-    }
+BackgroundQueue::Job plan_device_discard(const BackingFile& device, StoreRequest& request) {
+    return {
+        .work = std::bind_front(discard_sectors, device.data.get(), request.offset, request.length),
+        .done = [&request](const Result<void>& result) {
+            request.on_store_done(result ? StoreResult::ok : StoreResult::io_error);
+        }};
 }
 
 }  // namespace twinpath::target

@@ -62,8 +62,13 @@ public:
           inspect_after_writes_(
               loop, [this] { inspect(); }, Deferred::Order::late),
           zeros_(std::move(zeros)),
-          discards_(loop, file_),
-          hole_search_(loop, file_, [this](StoreRequest& map) { complete_map(map); }),
+          discards_(loop,
+                    [this](StoreRequest& discard) { return plan_device_discard(file_, discard); }),
+          hole_searches_(loop,
+                         [this](StoreRequest& map) {
+                             return plan_hole_search(file_, map,
+                                                     [this, &map] { complete_map(map); });
+                         }),
           sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
 
     std::string name() const override { return file_.path; }
@@ -131,8 +136,8 @@ private:
     IntrusiveList<StoreRequest> waiting_;
     IntrusiveList<Transfer> idle_transfers_;
     std::deque<Transfer> transfers_;
-    DeviceDiscards discards_;
-    HoleSearch hole_search_;
+    BackgroundQueue discards_;
+    BackgroundQueue hole_searches_;
 
     // One sync runs at a time, for all the flushes that came before it began.
     IntrusiveList<StoreRequest> flushes_in_sync_;
@@ -278,7 +283,7 @@ void FileStore::complete(StoreRequest& request, StoreResult result, uint64_t cut
 
 void FileStore::start_map(StoreRequest& map) {
     if (unmapping_ == Unmapping::leaves_zeros) {
-        hole_search_.submit(map);
+        hole_searches_.submit(map);
     } else {
         map.on_store_done(StoreResult::ok);
     }
@@ -399,7 +404,7 @@ void FileStore::abandon_requests() {
     flushes_in_sync_.clear();
     transfers_.clear();
     discards_.abandon_requests();
-    hole_search_.abandon_requests();
+    hole_searches_.abandon_requests();
 }
 
 Result<void> FileStore::grow(uint64_t size) {

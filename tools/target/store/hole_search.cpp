@@ -40,36 +40,20 @@ FoundHoles seek_holes(int file, ByteRange range, size_t max_holes) {
 
 }  // namespace
 
-void HoleSearch::submit(StoreRequest& request) {
-    waiting_.push_back(request);
-    search_next();
-}
-
-void HoleSearch::search_next() {
-    if (job_.is_running() || waiting_.empty()) {
-        return;
-    }
-    StoreRequest& request = take_front(waiting_);
+BackgroundQueue::Job plan_hole_search(const BackingFile& file, StoreRequest& request,
+                                      std::function<void()> on_found) {
     const ByteRange range{request.offset, request.offset + request.length};
     const auto found = std::make_shared<FoundHoles>();
-    job_.start(
-        [found, range, file = file_.data.get(), max_holes = request.max_holes] {
-            *found = seek_holes(file, range, max_holes);
-            return Result<void>{};
-        },
-        [this, found, &request](const Result<void>&) {
-            request.holes = std::move(found->holes);
-            request.length = found->searched_to - request.offset;
-            search_next();
-            on_found_(request);
-        });
-}
-
-void HoleSearch::abandon_requests() {
-    waiting_.clear();
-    if (job_.is_running()) {
-        std::ignore = job_.wait();
-    }
+    const auto search = [found, range, data = file.data.get(), max_holes = request.max_holes] {
+        *found = seek_holes(data, range, max_holes);
+        return Result<void>{};
+    };
+    const auto report = [found, &request, on_found = std::move(on_found)](const Result<void>&) {
+        request.holes = std::move(found->holes);
+        request.length = found->searched_to - request.offset;
+        on_found();
+    };
+    return {search, report};
 }
 
 }  // namespace twinpath::target
