@@ -3,14 +3,6 @@
 #include "transport/io/units.hpp"
 
 namespace twinpath::mpio {
-namespace {
-
-// In the order of the enumerators.
-constexpr std::array<std::string_view, 6> kPolicyNames{"service-time", "round-robin", "least-queue",
-                                                       "least-bytes",  "weighted",    "failover"};
-constexpr std::array<std::string_view, 4> kFenceNames{"auto", "relogin", "reset", "none"};
-
-}  // namespace
 
 std::string_view name_of(Policy policy) {
     return kPolicyNames.at(to_underlying(policy));

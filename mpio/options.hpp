@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "initiator/scsi/lun_info.hpp"
@@ -9,6 +10,11 @@ namespace twinpath::mpio {
 
 enum class Policy { service_time, round_robin, least_queue, least_bytes, weighted, failover };
 enum class FenceMethod { automatic, relogin, reset, none };
+
+// In the order of the enumerators.
+inline constexpr std::array<std::string_view, 6> kPolicyNames{
+    "service-time", "round-robin", "least-queue", "least-bytes", "weighted", "failover"};
+inline constexpr std::array<std::string_view, 4> kFenceNames{"auto", "relogin", "reset", "none"};
 
 std::string_view name_of(Policy policy);
 std::string_view name_of(FenceMethod method);

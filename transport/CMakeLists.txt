@@ -14,6 +14,7 @@ twinpath_library(twinpath_transport FOLDER transport
     io/result.cpp
     io/scheduler.cpp
     io/sim_scheduler.cpp
+    io/spelling.cpp
     io/text.cpp
     io/units.cpp
     scsi/lba_status.cpp

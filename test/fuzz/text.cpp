@@ -13,7 +13,7 @@
 #include "tools/lab/scenario_files.hpp"
 #include "tools/options/configuration.hpp"
 #include "tools/stack/claimant.hpp"
-#include "tools/stack/specs.hpp"
+#include "tools/stack/option_table.hpp"
 #include "tools/stack/state_file.hpp"
 #include "tools/target/fault.hpp"
 #include "tools/target/host/lun_files.hpp"
@@ -76,6 +76,9 @@ void check_values(std::string_view text) {
     accepts(target::LunSpec::parse(text, {}));
     accepts(stack::parse_target_id(text));
     accepts(stack::parse_disk_settings(text));
+    static const stack::Options options = stack::all_options();
+    const std::string& name = options[stable_hash(text_bytes(text)) % options.size()].name;
+    accepts(stack::Settings().read(std::array{stack::OptionValue{name, std::string(text), name}}));
     if (const auto duration = parse_duration(text); accepts(duration)) {
         check(*duration >= 0s, "a duration is not negative");
     }

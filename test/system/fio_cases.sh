@@ -186,7 +186,8 @@ engine_refuses() {
 fio_engine_names_what_is_wrong() {
     start_engine_target roce
     engine_refuses "--path_timeout: " --path_timeout=soon
-    engine_refuses "has no disk" --disk=7 --connect_timeout=1s
+    engine_refuses "did you mean 'failover'?" --policy=failovr
+    engine_refuses "has no disk" --disk=7 --connect-timeout=1s
     printf 'nbd = unused\nread-only = yes\n' >attach.conf
     engine_refuses "the disk is read-only" --config=attach.conf --rw=write
     engine_refuses "the disk is read-only" --read_only --rw=trim

@@ -2,6 +2,7 @@
 
 #include "test/support/results.hpp"
 #include "transport/io/bytes.hpp"
+#include "transport/io/spelling.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -63,6 +64,15 @@ TEST(Units, AChoiceIgnoresCaseAndItsRefusalListsTheOthers) {
     EXPECT_EQ(must(find_choice("Green", kNames, "a colour")), 1U);
     EXPECT_TRUE(fails_with(find_choice("re\n", kNames, "a colour"), Errc::invalid_argument,
                            "'re\\x0a' is not a colour; choose red, green or blue"));
+    EXPECT_TRUE(fails_with(find_choice("gren", kNames, "a colour"), Errc::invalid_argument,
+                           "or blue; did you mean 'green'?"));
+}
+
+TEST(Spelling, SuggestsOnlyWhatIsNear) {
+    const std::vector<std::string> names{"path", "path-timeout", "policy", "no-path-timeout"};
+    EXPECT_EQ(did_you_mean("PAHT", names), "; did you mean 'path'?");
+    EXPECT_EQ(did_you_mean("nopathtimeout", names), "; did you mean 'no-path-timeout'?");
+    EXPECT_EQ(did_you_mean("colour", names), "");
 }
 
 }  // namespace

@@ -6,9 +6,9 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/host/control.hpp"
+#include "tools/host/value_parsers.hpp"
 #include "tools/lab/check/verdict.hpp"
 #include "tools/lab/experiment.hpp"
-#include "tools/options/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -83,9 +83,9 @@ Result<lab::CheckOptions> read_check_options(const Arguments& arguments) {
     lab::CheckOptions options{.seed = lab::pick_seed(), .run = host::fresh_seed() | 1};
     TWINPATH_TRY(arguments.read("seed", emu::parse_seed, options.seed));
     TWINPATH_TRY(arguments.read("size", parse_check_size, options.size));
-    TWINPATH_TRY(
-        arguments.read("queue-depth", number_in(1, lab::Medium::kMaxDepth), options.queue_depth));
-    TWINPATH_TRY(arguments.read("io-timeout", duration_from(100ms), options.io_timeout));
+    TWINPATH_TRY(arguments.read("queue-depth", host::number_in(1, lab::Medium::kMaxDepth),
+                                options.queue_depth));
+    TWINPATH_TRY(arguments.read("io-timeout", host::duration_from(100ms), options.io_timeout));
     return options;
 }
 
@@ -155,7 +155,7 @@ Result<void> await_settling(const std::string& control_path, CheckProgress& prog
 
 Result<int> run_check(const Arguments& arguments) {
     Duration duration = 10s;
-    TWINPATH_TRY(arguments.read("duration", duration_from(1ms), duration));
+    TWINPATH_TRY(arguments.read("duration", host::duration_from(1ms), duration));
     const Result<lab::CheckOptions> options = read_check_options(arguments);
     TWINPATH_TRY(options);
     const Result<CheckedDisk> disk = find_disk_to_check(arguments);

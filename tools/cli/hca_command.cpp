@@ -4,11 +4,11 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
+#include "tools/host/value_parsers.hpp"
 #include "tools/lab/verbs/perf.hpp"
 #include "tools/lab/verbs/rping.hpp"
 #include "tools/monitor/status_text.hpp"
 #include "tools/options/foreground.hpp"
-#include "tools/options/value_parsers.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -20,14 +20,14 @@ using namespace verbs_tools;
 // One HCA, opened for this command alone.
 struct LocalHca {
     Result<ServerOptions> server_options(const Arguments& arguments, uint32_t port) const {
-        TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
+        TWINPATH_TRY(arguments.read("port", host::number_in(1, UINT16_MAX), port));
         return ServerOptions{static_cast<uint16_t>(port),
                              [port] { announce(stdout, fmt::format("ready port={}", port)); },
                              [this] { return foreground.stop_requested(); }};
     }
 
     Result<ClientOptions> client_options(const Arguments& arguments, uint32_t port) const {
-        TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
+        TWINPATH_TRY(arguments.read("port", host::number_in(1, UINT16_MAX), port));
         ClientOptions options{.stop_requested = [this] { return foreground.stop_requested(); }};
         const auto parse = [port](std::string_view text) {
             return Endpoint::parse(text, static_cast<uint16_t>(port));
@@ -52,8 +52,8 @@ Result<RpingReport> run_rping(const Arguments& arguments, const LocalHca& hca) {
     }
     RpingClientOptions options{.count = 10, .on_ping = on_ping};
     TWINPATH_ASSIGN(options.client, hca.client_options(arguments, kRpingPort));
-    TWINPATH_TRY(arguments.read("count", number_in(0, UINT32_MAX), options.count));
-    TWINPATH_TRY(arguments.read("size", size_in(1, kMaxRpingSize), options.size));
+    TWINPATH_TRY(arguments.read("count", host::number_in(0, UINT32_MAX), options.count));
+    TWINPATH_TRY(arguments.read("size", host::size_in(1, kMaxRpingSize), options.size));
     return run_rping_client(hca.foreground.loop(), hca.device, options);
 }
 
@@ -71,9 +71,10 @@ Result<PerfReport> run_perf(const Arguments& arguments, const LocalHca& hca, Per
     PerfClientOptions options{.measure = measure, .sizes = {}};
     TWINPATH_ASSIGN(options.client, hca.client_options(arguments, kPerfPort));
     TWINPATH_TRY(arguments.read("operation", parse_operation, options.operation));
-    TWINPATH_TRY(arguments.read("count", number_in(1, kMaxPerfIterations), options.iterations));
-    TWINPATH_TRY(arguments.read("depth", number_in(1, kMaxPerfDepth), options.depth));
-    TWINPATH_TRY(arguments.for_each("size", size_in(1, kMaxPerfSize),
+    TWINPATH_TRY(
+        arguments.read("count", host::number_in(1, kMaxPerfIterations), options.iterations));
+    TWINPATH_TRY(arguments.read("depth", host::number_in(1, kMaxPerfDepth), options.depth));
+    TWINPATH_TRY(arguments.for_each("size", host::size_in(1, kMaxPerfSize),
                                     [&](size_t size) { options.sizes.push_back(size); }));
     if (options.sizes.empty()) {
         options.sizes = {64, 4 * kKiB, 64 * kKiB};

@@ -6,9 +6,9 @@
 #include "tools/cli/configurable.hpp"
 #include "tools/cli/report_guard.hpp"
 #include "tools/common/service_manager.hpp"
-#include "tools/common/spelling.hpp"
 #include "tools/host/reexec.hpp"
 #include "transport/io/log.hpp"
+#include "transport/io/spelling.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {
@@ -63,7 +63,7 @@ Result<int> run(std::vector<std::string> words) {
     if (command == commands.end()) {
         std::vector<std::string> names;
         std::ranges::transform(commands, std::back_inserter(names), &Command::name);
-        const std::string hint = tools::did_you_mean(name, names);
+        const std::string hint = did_you_mean(name, names);
         return wrong_usage(quoted_text(name) + " is not a command" +
                            (hint.empty() ? "; see 'twinpath --help'" : hint));
     }
@@ -76,8 +76,7 @@ Result<int> run(std::vector<std::string> words) {
         fmt::print("{}", command->help());
         return 0;
     }
-    const Result<int> status = command->run(*arguments);
-    return status ? status : arguments->locate(status.error());
+    return command->run(*arguments);
 }
 
 void report(std::string_view message) {

@@ -6,13 +6,13 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
+#include "tools/host/value_parsers.hpp"
 #include "tools/monitor/event_text.hpp"
 #include "tools/monitor/metrics.hpp"
 #include "tools/monitor/metrics_server.hpp"
 #include "tools/monitor/screen.hpp"
 #include "tools/monitor/top.hpp"
 #include "tools/options/foreground.hpp"
-#include "tools/options/value_parsers.hpp"
 
 namespace twinpath::cli {
 namespace {
@@ -133,9 +133,9 @@ Result<int> run_live_top(TopSession& session, Duration interval) {
 
 Result<int> run_top(const Arguments& arguments) {
     Duration interval = 1s;
-    TWINPATH_TRY(arguments.read("interval", duration_from(100ms), interval));
+    TWINPATH_TRY(arguments.read("interval", host::duration_from(100ms), interval));
     uint32_t count = 1;
-    TWINPATH_TRY(arguments.read("count", number_in(0, UINT32_MAX), count));
+    TWINPATH_TRY(arguments.read("count", host::number_in(0, UINT32_MAX), count));
     const Result<std::string> control_path = running_process(arguments);
     TWINPATH_TRY(control_path);
     TopSession session(*control_path);

@@ -58,7 +58,7 @@ Result<int> run_guarding_reports(const Arguments& arguments,
         if (file.holds(unfinished)) {
             write_failed_start(file, scenario,
                                status ? fmt::format("exit status {}; the log says why", *status)
-                                      : arguments.locate(status.error()).message);
+                                      : status.error().message);
         }
     }
     return status;

@@ -4,8 +4,8 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/common/service_manager.hpp"
+#include "tools/host/value_parsers.hpp"
 #include "tools/options/foreground.hpp"
-#include "tools/options/value_parsers.hpp"
 #include "tools/stack/specs.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -24,16 +24,16 @@ Result<verbs::Guid> parse_guid(std::string_view text) {
 Result<void> read_limits(const Arguments& arguments, target::TargetOptions& options) {
     target::PortLimits& limits = options.limits;
     limits.immediate_data = !arguments.has("no-immediate-data");
-    TWINPATH_TRY(arguments.read("request-limit", number_in(1, target::kMaxRequestLimit),
+    TWINPATH_TRY(arguments.read("request-limit", host::number_in(1, target::kMaxRequestLimit),
                                 limits.request_limit));
-    TWINPATH_TRY(arguments.read("max-iu", size_in(target::kMinIuSize, target::kMaxIuSize),
+    TWINPATH_TRY(arguments.read("max-iu", host::size_in(target::kMinIuSize, target::kMaxIuSize),
                                 limits.max_initiator_iu));
     TWINPATH_TRY(arguments.read("max-transfer",
-                                size_in(target::kMinTransferLimit, target::kMaxTransferLimit),
+                                host::size_in(target::kMinTransferLimit, target::kMaxTransferLimit),
                                 limits.max_transfer));
-    TWINPATH_TRY(arguments.read("max-channels-per-peer", number_in(1, options.max_channels),
+    TWINPATH_TRY(arguments.read("max-channels-per-peer", host::number_in(1, options.max_channels),
                                 options.max_channels_per_peer));
-    TWINPATH_TRY(arguments.read("buffer-memory", size_in(target::kMaxTransferLimit, 2 * kGiB),
+    TWINPATH_TRY(arguments.read("buffer-memory", host::size_in(target::kMaxTransferLimit, 2 * kGiB),
                                 options.buffer_memory));
     options.buffer_memory_per_peer =
         std::min(options.buffer_memory_per_peer, options.buffer_memory);
@@ -105,7 +105,7 @@ Result<target::TargetHostOptions> read_target_options(const Arguments& arguments
         }
     }));
     uint32_t port = options.service_port;
-    TWINPATH_TRY(arguments.read("port", number_in(1, UINT16_MAX), port));
+    TWINPATH_TRY(arguments.read("port", host::number_in(1, UINT16_MAX), port));
     options.service_port = static_cast<uint16_t>(port);
 
     TWINPATH_ASSIGN(options.luns, read_luns(arguments));

@@ -7,7 +7,6 @@ twinpath_library(twinpath_common FOLDER tools/common
     memory_pressure.cpp
     request_server.cpp
     service_manager.cpp
-    spelling.cpp
     text_file.cpp
     unix_socket.cpp
   USES twinpath_transport)

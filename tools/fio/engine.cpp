@@ -57,7 +57,7 @@ int report(thread_data* td, const Result<void>& result) {
     }
     const Error& error = result.error();
     std::fprintf(stderr, "twinpath: job %s: %s\n", printable(td->o.name).c_str(),
-                 in_engine_terms(error.message).c_str());
+                 error.message.c_str());
     td->error = error.code == Errc::invalid_argument ? EINVAL : EIO;
     std::snprintf(td->verror, sizeof(td->verror), "the twinpath engine cannot run this job");
     return 1;
@@ -66,7 +66,7 @@ int report(thread_data* td, const Result<void>& result) {
 OptionValues option_values(const thread_data* td) {
     OptionValues values;
     const auto* slot = static_cast<const OptionSlot*>(td->eo) + kFirstOptionSlot;
-    for (const cli::Option& option : engine_options()) {
+    for (const auto& [option, name, help] : engine_options()) {
         if (option.is_flag()) {
             if (slot->is_set != 0) {
                 values[option.name] = "";
@@ -110,7 +110,7 @@ Result<void> plan_job(thread_data* td) {
     }
     JobPlan plan{
         .depth = td->o.iodepth, .is_thread = td->o.use_thread != 0, .pauses = pauses(td->o)};
-    TWINPATH_ASSIGN(plan.settings, Settings::read(option_values(td)));
+    TWINPATH_ASSIGN(plan.settings, Settings::of_job(option_values(td)));
     log::configure("twinpath", plan.settings.log_level);
     for (const fio_file* file : files_of(td)) {
         // Without a filename, fio makes one up.
@@ -245,14 +245,15 @@ int leave_file_alone(thread_data* /*td*/, fio_file* /*file*/) {
 // Ends with an empty one.
 std::vector<fio_option> describe_options() {
     std::vector<fio_option> described;
-    for (const cli::Option& option : engine_options()) {
+    for (const auto& [option, name, help] : engine_options()) {
         const size_t slot = kFirstOptionSlot + described.size();
         fio_option& next = described.emplace_back();
-        next.name = option.name.c_str();
+        next.name = name.c_str();
+        next.alias = option.name == name ? nullptr : option.name.c_str();
         next.lname = next.name;
         next.type = option.is_flag() ? FIO_OPT_STR_SET : FIO_OPT_STR_STORE;
         next.off1 = static_cast<unsigned>(slot * sizeof(OptionSlot));
-        next.help = option.help.c_str();
+        next.help = help.c_str();
         next.category = FIO_OPT_C_ENGINE;
         next.group = FIO_OPT_G_INVALID;
     }

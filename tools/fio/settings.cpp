@@ -1,10 +1,9 @@
 #include "tools/fio/settings.hpp"
 
+#include <iterator>
 #include <sstream>
 
-#include "tools/host/directories.hpp"
 #include "tools/options/configuration.hpp"
-#include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
 
 namespace twinpath::fio {
@@ -14,46 +13,54 @@ constexpr uint32_t kLoopbackNetwork = 127;
 constexpr uint32_t kSecondOctet = 0x00ff0000;
 constexpr uint32_t kSecondOctetStep = 0x00010000;
 
-const cli::Command& engine_command() {
-    static const cli::Options own{
-        {"disk", "LUN|WWID", "the disk (default: the lowest LUN)"},
-        {"state-dir", "DIR", "where to note what the next run must fence"},
-        {"control", "SOCKET", "serve 'twinpath status' and 'fault' here"},
-        cli::config_option()};
-    static const cli::Command command{.name = "attach",
-                                      .options = cli::path_options() + cli::tuning_options() +
-                                                 cli::connection_options() +
-                                                 cli::Foreground::options() + own,
-                                      .ignored_in_config = cli::export_options()};
-    return command;
+stack::Settings engine_defaults() {
+    return {.log_level = log::Level::warning};
 }
 
-std::string engine_name(std::string name) {
+stack::Options options_by_attach_names() {
+    const stack::Options own{{"control", "SOCKET", "serve 'twinpath status' and 'fault' here"},
+                             cli::config_option()};
+    return stack::all_options(engine_defaults()) + own;
+}
+
+EngineOption for_engine(const stack::Option& option) {
+    std::string name = option.name == "path" ? "paths" : option.name;
     std::ranges::replace(name, '-', '_');
-    return name == "path" ? "paths" : name;
+    return {option, name,
+            option.help + (option.is_repeatable() ? " (a list, separated by spaces)" : "")};
 }
 
-std::vector<std::string> command_line(const OptionValues& values) {
-    std::vector<std::string> words;
-    for (const cli::Option& option : engine_command().options) {
-        const auto given = values.find(engine_name(option.name));
+// fio keeps only the last value of an option, so one that may be repeated is a list.
+std::vector<std::string> items_of(const stack::Option& option, const std::string& value) {
+    if (!option.is_repeatable()) {
+        return {value};
+    }
+    std::istringstream list(value);
+    return {std::istream_iterator<std::string>(list), {}};
+}
+
+// The job's options, and those of the configuration file that it names.
+Result<cli::Arguments> arguments_of(const OptionValues& values) {
+    cli::Arguments arguments;
+    for (const auto& [option, name, help] : engine_options()) {
+        const auto given = values.find(option.name);
         if (given == values.end()) {
             continue;
         }
-        const std::string flag = "--" + option.name;
-        if (option.is_flag()) {
-            words.push_back(flag);
-        } else if (option.is_repeatable()) {
-            // fio keeps only the last value of an option.
-            std::istringstream list(given->second);
-            for (std::string item; list >> item;) {
-                words.insert(words.end(), {flag, item});
+        for (const std::string& item : items_of(option, given->second)) {
+            if (item.empty() && !option.is_flag()) {
+                return cli::wrong_usage("--" + name + " needs a value");
             }
-        } else {
-            words.insert(words.end(), {flag, given->second});
+            arguments.add(option.name, item, "--" + name);
         }
     }
-    return words;
+    if (const std::optional<std::string> file = arguments.value("config")) {
+        const cli::Command attach{.name = "attach",
+                                  .options = options_by_attach_names(),
+                                  .ignored_in_config = cli::export_options()};
+        TWINPATH_TRY(cli::read_configuration(*file, attach, arguments));
+    }
+    return arguments;
 }
 
 bool names_address(const Settings& settings, const IpAddress& address) {
@@ -69,55 +76,27 @@ IpAddress next_loopback_network(const IpAddress& address) {
 
 }  // namespace
 
-const cli::Options& engine_options() {
-    static const cli::Options options = [] {
-        cli::Options renamed = engine_command().options;
-        for (cli::Option& option : renamed) {
-            option.name = engine_name(option.name);
-            option.help = in_engine_terms(option.help);
-            option.help += option.is_repeatable() ? " (a list, separated by spaces)" : "";
-        }
-        return renamed;
+const std::vector<EngineOption>& engine_options() {
+    static const std::vector<EngineOption> options = [] {
+        std::vector<EngineOption> all;
+        std::ranges::transform(options_by_attach_names(), std::back_inserter(all), for_engine);
+        return all;
     }();
     return options;
 }
 
-std::string in_engine_terms(std::string_view message) {
-    std::string reworded;
-    for (size_t start = message.find("--"); start != std::string_view::npos;
-         start = message.find("--")) {
-        const size_t end = message.find_first_not_of("abcdefghijklmnopqrstuvwxyz-", start);
-        const std::string_view flag = message.substr(start, end - start);
-        const std::string name(flag.substr(2));
-        const bool is_ours =
-            std::ranges::count(engine_command().options, name, &cli::Option::name) > 0;
-        reworded += message.substr(0, start);
-        reworded += "--" + (is_ours ? engine_name(name) : name);
-        message.remove_prefix(start + flag.size());
-    }
-    return reworded.append(message);
-}
-
-Result<Settings> Settings::read(const OptionValues& values) {
-    const Result<cli::Arguments> arguments = engine_command().parse(command_line(values));
+Result<Settings> Settings::of_job(const OptionValues& values) {
+    const Result<cli::Arguments> arguments = arguments_of(values);
     TWINPATH_TRY(arguments);
     if (!arguments->has("path")) {
         return cli::wrong_usage("give paths=\"[LOCAL_IP,]TARGET_IP ...\" after ioengine");
     }
-    Settings settings{.control_path = arguments->value("control"),
-                      .disk = arguments->value("disk"),
-                      .stack_options = values};
+    Settings settings{engine_defaults(), arguments->value("control"), values};
     settings.stack_options.erase("disk");
-    TWINPATH_ASSIGN(settings.initiator.paths, cli::read_paths(*arguments));
-    TWINPATH_ASSIGN(settings.initiator.multipath, cli::read_tuning(*arguments));
-    TWINPATH_ASSIGN(settings.initiator.hcas, cli::read_hca_options(*arguments));
+    TWINPATH_TRY(settings.read(arguments->values_of(stack::all_options())));
+    TWINPATH_TRY(settings.open_state_directory());
     // Jobs are compared by their local addresses.
     stack::follow_routes(settings.initiator.paths, settings.initiator.hcas);
-    TWINPATH_ASSIGN(settings.connect_timeout, cli::read_connect_timeout(*arguments));
-    TWINPATH_ASSIGN(settings.log_level, cli::read_log_level(*arguments, settings.log_level));
-    const std::optional<std::string> state_dir = arguments->value("state-dir");
-    TWINPATH_ASSIGN(settings.initiator.state_directory,
-                    state_dir ? host::private_directory(*state_dir) : host::state_directory());
     return settings;
 }
 

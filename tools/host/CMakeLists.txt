@@ -12,5 +12,6 @@ twinpath_library(twinpath_host FOLDER tools/host
     socket_holder.cpp
     socket_table.cpp
     status_parts.cpp
+    value_parsers.cpp
   USES twinpath_hca_emu twinpath_common
   PRIVATELY_USES twinpath_ibverbs nlohmann_json::nlohmann_json)

@@ -56,16 +56,6 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
 
 }  // namespace
 
-Result<Provider> parse_provider(std::string_view name) {
-    constexpr std::array<std::string_view, 2> kNames{"emu", "ibverbs"};
-    return parse_choice<Provider>(name, kNames, "a provider");
-}
-
-Result<LinkKind> parse_link_kind(std::string_view name) {
-    constexpr std::array<std::string_view, 2> kNames{"roce", "shm"};
-    return parse_choice<LinkKind>(name, kNames, "a link");
-}
-
 uint64_t fresh_seed() {
     std::random_device entropy;
     return std::uniform_int_distribution<uint64_t>()(entropy);

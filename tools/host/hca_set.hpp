@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "hca_emu/link/capture_file.hpp"
@@ -12,10 +13,10 @@
 namespace twinpath::host {
 
 enum class Provider { emulated, ibverbs };
-Result<Provider> parse_provider(std::string_view name);
+inline constexpr std::array<std::string_view, 2> kProviderNames{"emu", "ibverbs"};
 
 enum class LinkKind { roce, shm };
-Result<LinkKind> parse_link_kind(std::string_view name);
+inline constexpr std::array<std::string_view, 2> kLinkNames{"roce", "shm"};
 
 struct HcaSetOptions {
     Provider provider = Provider::emulated;

@@ -1,35 +1,58 @@
 #include "twinpath/disk.hpp"
 
-#include "tools/host/directories.hpp"
-#include "tools/stack/initiator_host.hpp"
+#include <mutex>
+
+#include "tools/stack/option_table.hpp"
 #include "tools/stack/status_json.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath {
 namespace {
 
-constexpr Duration kShortestPathTimeout = 5ms;
+// The members that are text, and then `more`, which thus wins.
+std::vector<stack::OptionValue> values_of(const DiskOptions& options) {
+    std::vector<stack::OptionValue> values{{"provider", options.provider, "provider"},
+                                           {"policy", options.policy, "policy"},
+                                           {"fence", options.fence, "fence"}};
+    for (const std::string& path : options.paths) {
+        values.push_back({"path", path, "paths"});
+    }
+    for (const auto& [name, text] : options.more) {
+        values.push_back({name, text, printable(name)});
+    }
+    return values;
+}
 
-Result<stack::InitiatorOptions> initiator_options(const DiskOptions& options) {
-    if (options.paths.empty()) {
+Result<stack::Settings> settings_of(const DiskOptions& options) {
+    if (options.path_timeout && *options.path_timeout < stack::kShortestPathTimeout) {
+        return Error{Errc::invalid_argument, "the path timeout is too short; give " +
+                                                 format_duration(stack::kShortestPathTimeout) +
+                                                 " or more"};
+    }
+    stack::Settings settings{.initiator = {.state_directory = options.state_directory},
+                             .connect_timeout = options.connect_timeout,
+                             .disk = options.disk,
+                             .log_level = log::Level::off};
+    mpio::Options& multipath = settings.initiator.multipath;
+    multipath.path_timeout = options.path_timeout;
+    multipath.no_path_timeout = options.no_path_timeout;
+    TWINPATH_TRY(settings.read(values_of(options)));
+    multipath.read_only |= options.read_only;
+    if (settings.initiator.paths.empty()) {
         return Error{Errc::invalid_argument, "there is no path; give one as [LOCAL_IP,]TARGET_IP"};
     }
-    if (options.path_timeout && *options.path_timeout < kShortestPathTimeout) {
-        return Error{Errc::invalid_argument, "the path timeout is too short; give 5ms or more"};
-    }
-    stack::InitiatorOptions initiator;
-    for (const std::string& path : options.paths) {
-        TWINPATH_ASSIGN(initiator.paths.emplace_back(), stack::PathSpec::parse(path));
-    }
-    TWINPATH_ASSIGN(initiator.hcas.provider, host::parse_provider(options.provider));
-    TWINPATH_ASSIGN(initiator.multipath.policy, mpio::parse_policy(options.policy));
-    TWINPATH_ASSIGN(initiator.multipath.fence, mpio::parse_fence_method(options.fence));
-    initiator.multipath.read_only = options.read_only;
-    initiator.multipath.path_timeout = options.path_timeout;
-    initiator.multipath.no_path_timeout = options.no_path_timeout;
-    TWINPATH_ASSIGN(initiator.state_directory,
-                    options.state_directory ? host::private_directory(*options.state_directory)
-                                            : host::state_directory());
-    return initiator;
+    TWINPATH_TRY(settings.open_state_directory());
+    return settings;
+}
+
+// The log is the process's, and cannot be replaced while another disk's thread writes to it.
+void start_log(log::Level level) {
+    static std::once_flag first_disk;
+    std::call_once(first_disk, [level] {
+        if (level != log::Level::off) {
+            log::configure("twinpath", level);
+        }
+    });
 }
 
 }  // namespace
@@ -40,12 +63,13 @@ struct Disk::Stack {
 };
 
 Result<std::unique_ptr<Disk>> Disk::open(EventLoop& loop, const DiskOptions& options) {
-    const Result<stack::InitiatorOptions> initiator = initiator_options(options);
-    TWINPATH_TRY(initiator);
+    const Result<stack::Settings> settings = settings_of(options);
+    TWINPATH_TRY(settings);
+    start_log(settings->log_level);
     auto stack = std::make_unique<Stack>();
-    TWINPATH_ASSIGN(stack->host, stack::InitiatorHost::create(loop, *initiator));
+    TWINPATH_ASSIGN(stack->host, stack::InitiatorHost::create(loop, settings->initiator));
     TWINPATH_ASSIGN(stack->disk,
-                    stack->host->disks().wait_for({options.disk}, options.connect_timeout,
+                    stack->host->disks().wait_for({*settings->disk}, settings->connect_timeout,
                                                   [] { return false; }));
     return std::unique_ptr<Disk>(new Disk(std::move(stack)));
 }

@@ -5,9 +5,9 @@ twinpath_library(twinpath_options FOLDER tools/options
   SOURCES
     arguments.cpp
     configuration.cpp
+    export_option_table.cpp
     export_options.cpp
     foreground.cpp
     initiator_options.cpp
-    value_parsers.cpp
   USES twinpath_daemon twinpath_target_host
   PRIVATELY_USES Boost::program_options)

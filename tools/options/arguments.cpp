@@ -6,8 +6,8 @@
 #include <boost/program_options/parsers.hpp>
 #include <sstream>
 
-#include "tools/common/spelling.hpp"
 #include "tools/options/configuration.hpp"
+#include "transport/io/spelling.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {
@@ -42,22 +42,6 @@ po::options_description describe(const Options& options) {
 
 }  // namespace
 
-Options operator+(Options first, const Options& second) {
-    first.insert(first.end(), second.begin(), second.end());
-    return first;
-}
-
-std::vector<std::string> names_of(const Options& options) {
-    std::vector<std::string> names;
-    std::ranges::transform(options, std::back_inserter(names), &Option::name);
-    return names;
-}
-
-Error bad_value(const std::string& origin, std::string_view value, const Error& error) {
-    return wrong_usage(origin + ": " + error.message +
-                       tools::did_you_mean_a_choice(value, error.message));
-}
-
 std::span<const Arguments::Value> Arguments::all(const std::string& name) const {
     return has(name) ? values_.at(name) : std::span<const Value>();
 }
@@ -72,28 +56,26 @@ std::optional<std::string> Arguments::value(const std::string& name) const {
     return has(name) ? std::optional(all(name).back().text) : std::nullopt;
 }
 
+std::vector<stack::OptionValue> Arguments::values_of(const Options& options) const {
+    std::vector<Value> given;
+    for (const Option& option : options) {
+        std::ranges::copy(all(option.name), std::back_inserter(given));
+    }
+    return given;
+}
+
 Result<void> Arguments::apply(const std::string& name,
                               const std::function<Result<void>(std::string_view)>& use) const {
     for (const Value& given : all(name)) {
         if (const Result<void> used = use(given.text); !used) {
-            return bad_value(given.origin, given.text, used.error());
+            return host::bad_value(given.origin, used.error());
         }
     }
     return {};
 }
 
 void Arguments::add(const std::string& name, std::string text, std::string origin) {
-    values_[name].push_back({std::move(text), std::move(origin)});
-}
-
-Error Arguments::locate(const Error& error) const {
-    for (const auto& [name, given] : values_) {
-        const std::string option = "--" + name;
-        if (given.size() == 1 && error.message.starts_with(option + ": ")) {
-            return {error.code, given.front().origin + error.message.substr(option.size())};
-        }
-    }
-    return error;
+    values_[name].push_back({name, std::move(text), std::move(origin)});
 }
 
 Result<Arguments> Command::parse(const std::vector<std::string>& words) const {
@@ -109,7 +91,7 @@ Result<Arguments> Command::parse(const std::vector<std::string>& words) const {
         given = po::command_line_parser(words).options(description).style(style).run().options;
     } catch (const po::unknown_option& error) {
         const std::string typed = error.get_option_name();
-        const std::string hint = tools::did_you_mean(typed, with_dashes(names_of(options)));
+        const std::string hint = did_you_mean(typed, with_dashes(names_of(options)));
         const std::string cause = quoted_text(typed) + " is not an option";
         return hint.empty() ? refuse(cause) : wrong_usage(cause + hint);
     } catch (const po::error& error) {

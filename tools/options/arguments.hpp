@@ -6,25 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "tools/host/value_parsers.hpp"
+#include "tools/stack/option.hpp"
 #include "transport/io/result.hpp"
 
 namespace twinpath::cli {
 
-struct Option {
-    bool is_flag() const { return value_name.empty(); }
-    bool is_repeatable() const { return value_name.ends_with("..."); }
-
-    std::string name;
-    std::string value_name;  // empty for a flag; ends in "..." if it may be repeated
-    std::string help;
-};
-using Options = std::vector<Option>;
-
-Options operator+(Options first, const Options& second);
-std::vector<std::string> names_of(const Options& options);
-
-// Says where the value was given, and adds the nearest of the choices that the error offers.
-Error bad_value(const std::string& origin, std::string_view value, const Error& error);
+using stack::Option;
+using stack::Options;
 
 // A command line, and its configuration file, that have been checked against a command's options.
 class Arguments {
@@ -34,6 +23,8 @@ public:
     std::optional<std::string> value(const std::string& name) const;
     // Where an option that is given was: "--mount", or "a.conf, line 3: mount".
     const std::string& origin(const std::string& name) const { return all(name).back().origin; }
+    // All that was given for these options.
+    std::vector<stack::OptionValue> values_of(const Options& options) const;
     // For each [disk] section with an export: its keys for that, and "disk".
     const std::vector<Arguments>& listed_exports() const { return listed_exports_; }
     // What is not an option.
@@ -50,7 +41,7 @@ public:
         for (const Value& given : all(name)) {
             auto parsed = parse(given.text);
             if (!parsed) {
-                return bad_value(given.origin, given.text, parsed.error());
+                return host::bad_value(given.origin, parsed.error());
             }
             take(*std::move(parsed));
         }
@@ -64,16 +55,11 @@ public:
     // `origin` names it in errors.
     void add(const std::string& name, std::string text, std::string origin);
     void list_export(Arguments keys) { listed_exports_.push_back(std::move(keys)); }
-    // For an error that starts with "--option: ", gives the option's place in the file, if any.
-    Error locate(const Error& error) const;
 
 private:
     friend struct Command;
 
-    struct Value {
-        std::string text;
-        std::string origin;
-    };
+    using Value = stack::OptionValue;
 
     std::span<const Value> all(const std::string& name) const;
 

@@ -3,11 +3,12 @@
 #include <fmt/core.h>
 
 #include "tools/common/config_file.hpp"
-#include "tools/common/spelling.hpp"
 #include "tools/host/directories.hpp"
-#include "tools/stack/specs.hpp"
+#include "tools/options/export_options.hpp"
+#include "tools/stack/option_table.hpp"
 #include "tools/target/host/lun_spec.hpp"
 #include "transport/io/files.hpp"
+#include "transport/io/spelling.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -32,23 +33,25 @@ Result<void> outcome_of(const Result<T>& result) {
     return {};
 }
 
+Options named(Options options, std::initializer_list<std::string_view> names) {
+    std::erase_if(
+        options, [&](const Option& option) { return std::ranges::count(names, option.name) == 0; });
+    assert(options.size() == names.size());
+    return options;
+}
+
 const std::vector<SectionKind>& section_kinds() {
     static const std::vector<SectionKind> kinds{
         {"target",
          "path",
          {{"path", "PATH..."}, {"target-id", "ID"}, {"priority", "N"}, {"weight", "N"}},
          [](const std::string& value) { return outcome_of(stack::PathSpec::parse(value)); }},
-        {"disk",
-         "disk-settings",
-         {{"policy", "NAME"}, {"no-path-timeout", "T"}, {"read-only", ""}, {"one-medium", ""}},
+        {"disk", "disk-settings",
+         named(stack::all_options(), {"policy", "no-path-timeout", "read-only"}) +
+             Options{{"one-medium"}},
          [](const std::string& value) { return outcome_of(stack::parse_disk_settings(value)); },
-         {{"block", ""},
-          {"block-driver", "NAME"},
-          {"file", "PATH"},
-          {"mount", "DIR"},
-          {"mount-options", "LIST"},
-          {"mkfs", "ext4|xfs"},
-          {"shared", ""}}},
+         named(export_spec_options(),
+               {"block", "block-driver", "file", "mount", "mount-options", "mkfs", "shared"})},
         {"lun",
          "lun",
          {{"size", "SIZE"},
@@ -65,15 +68,6 @@ const std::vector<SectionKind>& section_kinds() {
 // start.
 bool is_for_command_line(const std::string& name) {
     return name == "config" || name == "print-config" || name == "overwrite" || name == "take-over";
-}
-
-Result<bool> parse_switch(const std::string& text) {
-    const std::string word = lower_case(text);
-    const bool is_on = word == "yes" || word == "true" || word == "on" || word == "1";
-    if (!is_on && word != "no" && word != "false" && word != "off" && word != "0") {
-        return wrong_usage(quoted_text(text) + " will not do; choose yes or no");
-    }
-    return is_on;
 }
 
 const Option* find_option(const Options& options, const std::string& name) {
@@ -110,12 +104,12 @@ private:
     }
 
     Error refuse_value(const ConfigEntry& entry, const Error& error) const {
-        return bad_value(place(entry.line) + ": " + entry.key, entry.value.value_or(""), error);
+        return host::bad_value(place(entry.line) + ": " + entry.key, error);
     }
 
     Error refuse_key(const ConfigEntry& entry, const Options& keys,
                      const std::string& owner) const {
-        const std::string hint = tools::did_you_mean(entry.key, names_of(keys));
+        const std::string hint = did_you_mean(entry.key, names_of(keys));
         return refuse(
             entry.line,
             fmt::format("{} is not a setting of {}{}", quoted_text(entry.key), owner,
@@ -145,7 +139,7 @@ private:
                 kept.push_back(entry);
                 continue;
             }
-            const Result<bool> is_on = parse_switch(entry.value.value_or("yes"));
+            const Result<bool> is_on = host::parse_switch(entry.value.value_or("yes"));
             if (!is_on) {
                 return refuse_value(entry, is_on.error());
             }
@@ -182,19 +176,20 @@ private:
     }
 
     Result<const SectionKind*> kind_of(const ConfigSection& section) const {
-        std::string choices;
+        std::vector<const SectionKind*> kinds;
+        std::vector<std::string_view> names;
         for (const SectionKind& kind : section_kinds()) {
-            if (find_option(known_, kind.option) == nullptr) {
-                continue;
+            if (find_option(known_, kind.option) != nullptr) {
+                kinds.push_back(&kind);
+                names.emplace_back(kind.name);
             }
-            if (kind.name == section.kind) {
-                return &kind;
-            }
-            choices += (choices.empty() ? "" : " or ") + kind.name;
         }
-        const std::string cause = fmt::format("{} is not a kind of section for {}; choose {}",
-                                              quoted_text(section.kind), command_.name, choices);
-        return bad_value(place(section.line), section.kind, wrong_usage(cause));
+        const Result<size_t> chosen =
+            find_choice(section.kind, names, "a kind of section for " + command_.name);
+        if (!chosen) {
+            return refuse(section.line, chosen.error().message);
+        }
+        return kinds[*chosen];
     }
 
     // What the section's values start with: a target's paths, or else the name in its heading.

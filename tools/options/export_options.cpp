@@ -13,12 +13,9 @@ namespace twinpath::cli {
 namespace {
 
 Result<std::string> parse_file_system(std::string_view text) {
-    std::string name = lower_case(text);
-    if (name != "ext4" && name != "xfs") {
-        return wrong_usage(quoted_text(text) +
-                           " is not a file system that can be made; choose ext4 or xfs");
-    }
-    return name;
+    constexpr std::array<std::string_view, 2> kNames{"ext4", "xfs"};
+    TWINPATH_TRY(find_choice(text, kNames, "a file system that can be made"));
+    return lower_case(text);
 }
 
 // Keeps "..", since where that leads depends on the links before it.
@@ -123,22 +120,6 @@ private:
 };
 
 }  // namespace
-
-Options export_spec_options() {
-    return {
-        {"disk", "LUN|WWID", "the chosen disk (default: the lowest LUN, if one target has it)"},
-        {"block", "", "make a block device of the chosen disk (needs root)"},
-        {"block-driver", "NAME",
-         "ublk, fuse (with a loop device), or auto (default): ublk if it can"},
-        {"file", "PATH", "show the chosen disk as one regular file, through FUSE"},
-        {"mount", "DIR", "mount the chosen disk (needs root)"},
-        {"mount-options", "LIST", "with --mount: options as for mount -o"},
-        {"mkfs", "ext4|xfs", "with --mount: format the disk if it is blank"},
-        {"overwrite", "", "with --mkfs: format the disk whatever it holds"},
-        {"shared", "", "with --block, --file or --mount: let hosts that give --shared write too"},
-        {"take-over", "",
-         "with --block, --file or --mount: fence the host that has the disk, if it is gone"}};
-}
 
 Result<daemon::ExportSpec> read_export_spec(const Arguments& arguments) {
     Result<daemon::ExportSpec> spec = read_export_keys(arguments, exports::BlockDriver::automatic);

@@ -2,25 +2,16 @@
 
 #include <sys/signalfd.h>
 
-#include <array>
 #include <csignal>
 
 #include "tools/host/control.hpp"
 #include "tools/host/directories.hpp"
-#include "tools/options/value_parsers.hpp"
+#include "tools/options/initiator_options.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
-#include "transport/io/units.hpp"
 
 namespace twinpath::cli {
 namespace {
-
-constexpr uint32_t kMaxThreads = 16;
-
-Result<log::Level> parse_log_level(std::string_view text) {
-    constexpr std::array<std::string_view, 5> kNames{"debug", "info", "warning", "error", "off"};
-    return parse_choice<log::Level>(text, kNames, "a level");
-}
 
 bool is_ignored(int signal) {
     struct sigaction action{};
@@ -30,11 +21,7 @@ bool is_ignored(int signal) {
 }  // namespace
 
 Options Foreground::options() {
-    return {{"provider", "NAME", "emu (default), or ibverbs for the kernel's RDMA devices"},
-            {"link", "NAME", "the emulated HCA's link: roce (default), or shm on one host"},
-            {"threads", "N", "threads for the roce link, and channels on each path (1)"},
-            {"capture", "FILE", "write all packets to a pcap file"},
-            {"log-level", "LEVEL", "debug, info (default), warning, error or off"}};
+    return stack::options_of(stack::OptionGroup::hcas) + stack::options_of(stack::OptionGroup::log);
 }
 
 Result<std::unique_ptr<Foreground>> Foreground::start(const Arguments& arguments,
@@ -74,20 +61,15 @@ Result<void> Foreground::watch_signals() {
 }
 
 Result<host::HcaSetOptions> read_hca_options(const Arguments& arguments) {
-    host::HcaSetOptions options{.capture_file = arguments.value("capture")};
-    TWINPATH_TRY(arguments.read("provider", host::parse_provider, options.provider));
-    TWINPATH_TRY(arguments.read("threads", number_in(1, kMaxThreads), options.threads));
-    TWINPATH_TRY(arguments.read("link", host::parse_link_kind, options.link));
-    if (options.link == host::LinkKind::shm && options.provider != host::Provider::emulated) {
-        return wrong_usage("--link shm is for emulated HCAs; leave out --provider");
-    }
-    return options;
+    const auto settings = read_settings(arguments, stack::options_of(stack::OptionGroup::hcas));
+    TWINPATH_TRY(settings);
+    return settings->initiator.hcas;
 }
 
 Result<log::Level> read_log_level(const Arguments& arguments, log::Level default_level) {
-    log::Level level = default_level;
-    TWINPATH_TRY(arguments.read("log-level", parse_log_level, level));
-    return level;
+    stack::Settings settings{.log_level = default_level};
+    TWINPATH_TRY(settings.read(arguments.values_of(stack::options_of(stack::OptionGroup::log))));
+    return settings.log_level;
 }
 
 Option control_option() {

@@ -2,10 +2,13 @@
 
 #include "tools/daemon/front_ends.hpp"
 #include "tools/options/arguments.hpp"
-#include "tools/stack/initiator_host.hpp"
+#include "tools/stack/option_table.hpp"
 
 // The options that attach, lab and discover share.
 namespace twinpath::cli {
+
+// `options` are among stack::all_options(). The others keep their defaults.
+Result<stack::Settings> read_settings(const Arguments& arguments, const Options& options);
 
 Options path_options();
 Result<std::vector<stack::PathSpec>> read_paths(const Arguments& arguments);

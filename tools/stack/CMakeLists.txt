@@ -7,6 +7,7 @@ twinpath_library(twinpath_stack FOLDER tools/stack
     file_ledger.cpp
     identity_lock.cpp
     initiator_host.cpp
+    option_table.cpp
     reserve_request.cpp
     route_follower.cpp
     routes.cpp

@@ -27,7 +27,6 @@ constexpr int kBurstLines = 200;
 constexpr Duration kLineInterval = 100ms;
 
 // All in the order of the enumerators.
-constexpr std::array<std::string_view, 5> kLevelNames{"debug", "info", "warning", "error", "off"};
 constexpr std::array kSpdlogLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                    spdlog::level::err, spdlog::level::off};
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <functional>
 #include <string_view>
 
@@ -10,6 +11,8 @@
 namespace twinpath::log {
 
 enum class Level { debug, info, warning, error, off };
+inline constexpr std::array<std::string_view, 5> kLevelNames{"debug", "info", "warning", "error",
+                                                             "off"};
 
 std::string_view name_of(Level level);
 

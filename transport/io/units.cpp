@@ -3,7 +3,9 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <vector>
 
+#include "transport/io/spelling.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath {
@@ -109,14 +111,10 @@ Result<size_t> find_choice(std::string_view text, std::span<const std::string_vi
     if (found != names.end()) {
         return static_cast<size_t>(found - names.begin());
     }
-    std::string message = quoted_text(text) + " is not " + std::string(what) + "; choose ";
-    for (size_t place = 0; place < names.size(); ++place) {
-        if (place > 0) {
-            message += place + 1 < names.size() ? ", " : " or ";
-        }
-        message += names[place];
-    }
-    return Error{Errc::invalid_argument, message};
+    const std::vector<std::string> known(names.begin(), names.end());
+    return Error{Errc::invalid_argument, quoted_text(text) + " is not " + std::string(what) +
+                                             "; choose " + list_of_choices(names) +
+                                             did_you_mean(text, known)};
 }
 
 std::string lower_case(std::string_view text) {

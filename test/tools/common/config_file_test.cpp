@@ -1,7 +1,6 @@
 #include "tools/common/config_file.hpp"
 
 #include "test/support/results.hpp"
-#include "tools/common/spelling.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -60,16 +59,6 @@ TEST(ConfigFile, ErrorsNameTheLine) {
     EXPECT_TRUE(refuses("nbd = a ; b", "start a comment with #"));
     EXPECT_TRUE(refuses("a = b\0"s, "not text"));
     EXPECT_TRUE(refuses(std::string(9000, 'a'), "too long"));
-}
-
-TEST(Spelling, SuggestsOnlyWhatIsNear) {
-    const std::vector<std::string> names{"path", "path-timeout", "policy", "no-path-timeout"};
-    EXPECT_EQ(tools::did_you_mean("PAHT", names), "; did you mean 'path'?");
-    EXPECT_EQ(tools::did_you_mean("nopathtimeout", names), "; did you mean 'no-path-timeout'?");
-    EXPECT_EQ(tools::did_you_mean("colour", names), "");
-    EXPECT_EQ(tools::did_you_mean_a_choice("non", "no; choose one of auto none"),
-              "; did you mean 'none'?");
-    EXPECT_EQ(tools::did_you_mean_a_choice("513", "no; choose 512 or 4096"), "");
 }
 
 }  // namespace

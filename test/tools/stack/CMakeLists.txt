@@ -1,3 +1,5 @@
 twinpath_test(stack_test
-  SOURCES disk_choice_test.cpp event_history_test.cpp
+  SOURCES disk_choice_test.cpp event_history_test.cpp option_table_test.cpp
   USES twinpath_test_stack twinpath_stack)
+target_compile_definitions(stack_test PRIVATE
+  TWINPATH_OPTIONS_PAGE="${PROJECT_SOURCE_DIR}/docs/options.md")

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "tools/common/spelling.hpp"
 #include "tools/host/settings.hpp"
+#include "transport/io/spelling.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -18,7 +18,7 @@ std::string nearest_setting(std::string_view setting) {
     static const std::vector<std::string> names{"size", "block-size", "read-only",
                                                 "wwid", "number",     "allow"};
     const std::string key = lower_case(host::without_spaces(setting.substr(0, setting.find('='))));
-    return tools::did_you_mean(key == "ro" ? "read-only" : key, names);
+    return did_you_mean(key == "ro" ? "read-only" : key, names);
 }
 
 Error not_a_lun_setting(std::string_view setting) {

@@ -27,6 +27,8 @@ struct DiskOptions {
     std::optional<Duration> path_timeout;                                // empty for the default
     std::optional<Duration> no_path_timeout = std::chrono::seconds(60);  // empty for ever
     std::optional<std::string> state_directory;                          // empty for the user's own
+    // Any option of the manual's options.md, as in {{"link", "shm"}, {"queue-depth", "32"}}.
+    std::vector<std::pair<std::string, std::string>> more{};
 };
 
 // A remote disk, through all of its paths. It belongs to the loop's thread, and notices and mends

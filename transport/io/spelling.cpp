@@ -1,4 +1,4 @@
-#include "tools/common/spelling.hpp"
+#include "transport/io/spelling.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -7,7 +7,7 @@
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
-namespace twinpath::tools {
+namespace twinpath {
 namespace {
 
 constexpr size_t kLongestName = 64;
@@ -51,24 +51,15 @@ std::string did_you_mean(std::string_view word, std::span<const std::string> nam
     return nearest == nullptr ? "" : "; did you mean " + quoted_text(*nearest) + "?";
 }
 
-std::string did_you_mean_a_choice(std::string_view word, std::string_view message) {
-    constexpr std::string_view kOffer = "; choose ";
-    const size_t offer = message.rfind(kOffer);
-    if (offer == std::string_view::npos) {
-        return {};
-    }
-    std::vector<std::string> choices;
-    for (size_t start = offer + kOffer.size(); start < message.size();) {
-        const size_t end = std::min(message.find_first_of(" ,", start), message.size());
-        const std::string_view choice = message.substr(start, end - start);
-        const bool is_filler = choice == "one" || choice == "of" || choice == "or";
-        // A number is no nearer for sharing digits.
-        if (!choice.empty() && choice.front() >= 'a' && !is_filler) {
-            choices.emplace_back(choice);
+std::string list_of_choices(std::span<const std::string_view> names) {
+    std::string list;
+    for (size_t place = 0; place < names.size(); ++place) {
+        if (place > 0) {
+            list += place + 1 < names.size() ? ", " : " or ";
         }
-        start = end + 1;
+        list += names[place];
     }
-    return did_you_mean(word, choices);
+    return list;
 }
 
-}  // namespace twinpath::tools
+}  // namespace twinpath
