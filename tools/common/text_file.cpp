@@ -1,46 +1,36 @@
 #include "tools/common/text_file.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
-#include <cstdint>
+#include <cerrno>
+#include <memory>
 
 namespace twinpath::tools {
 
-namespace {
-
-void append_utf8(std::string& text, uint32_t code_point) {
-    if (code_point < 0x80) {
-        text += static_cast<char>(code_point);
-        return;
-    }
-    const int continuations = code_point < 0x800 ? 1 : (code_point < 0x10000 ? 2 : 3);
-    const uint32_t lead = 0xff80U >> continuations;
-    text += static_cast<char>(lead | code_point >> (6 * continuations));
-    for (int left = continuations - 1; left >= 0; --left) {
-        text += static_cast<char>(0x80 | (code_point >> (6 * left) & 0x3f));
-    }
-}
-
-}  // namespace
-
-std::string as_utf8(std::string_view bytes) {
-    const bool is_big_endian = bytes.starts_with("\xfe\xff");
-    if (!is_big_endian && !bytes.starts_with("\xff\xfe")) {
+Result<std::string> as_utf8(std::string_view bytes) {
+    if (!bytes.starts_with("\xfe\xff") && !bytes.starts_with("\xff\xfe")) {
         return std::string(bytes);
     }
-    const auto unit_at = [&](size_t offset) -> uint32_t {
-        const auto first = static_cast<uint8_t>(bytes[offset]);
-        const auto second = static_cast<uint8_t>(bytes[offset + 1]);
-        return is_big_endian ? first << 8 | second : second << 8 | first;
-    };
-    std::string text;
-    for (size_t offset = 2; offset + 1 < bytes.size(); offset += 2) {
-        uint32_t code_point = unit_at(offset);
-        if ((code_point & 0xfc00) == 0xd800 && offset + 3 < bytes.size()) {
-            offset += 2;
-            code_point = 0x10000 + ((code_point & 0x3ff) << 10 | (unit_at(offset) & 0x3ff));
-        }
-        append_utf8(text, code_point);
+    iconv_t opened = iconv_open("UTF-8", "UTF-16");
+    if (reinterpret_cast<intptr_t>(opened) == -1) {
+        return system_error(errno, "cannot convert UTF-16", "save the file as UTF-8");
     }
+    const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+    std::string text(2 * bytes.size(), '\0');
+    char* from = const_cast<char*>(bytes.data());
+    char* to = text.data();
+    size_t unread = bytes.size();
+    size_t room = text.size();
+    // Half of a surrogate pair may be in a comment, so it does not spoil the file.
+    while (iconv(converter.get(), &from, &unread, &to, &room) == SIZE_MAX && errno == EILSEQ) {
+        constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+        to = std::ranges::copy(kReplacement, to).out;
+        room -= kReplacement.size();
+        from += sizeof(char16_t);
+        unread -= sizeof(char16_t);
+    }
+    text.resize(text.size() - room);
     return text;
 }
 

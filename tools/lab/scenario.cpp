@@ -258,8 +258,11 @@ Result<Scenario> parse_scenario(std::string_view bytes, std::string_view name) {
                        refusal("a scenario has at most " + format_size(kMaxScenarioSize) +
                                "; use 'repeat' for a long one"));
     }
-    const std::string whole = tools::as_utf8(bytes);
-    std::string_view text = whole;
+    const Result<std::string> whole = tools::as_utf8(bytes);
+    if (!whole) {
+        return at_line(name, 1, whole.error());
+    }
+    std::string_view text = *whole;
     if (text.find('\0') != std::string_view::npos) {
         return at_line(name, 1, refusal("this is not text; save it as UTF-8"));
     }

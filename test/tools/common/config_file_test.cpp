@@ -40,6 +40,14 @@ TEST(ConfigFile, ReadsUtf16) {
                          "a\0=\0\xe9\0\xac\x20\x3d\xd8\xbe\xdc"s),
               "1:a<é€💾>");
     EXPECT_EQ(summary_of("\xfe\xff\0a\0=\0b"s), "1:a<b>");
+    // Half of a surrogate pair, and a byte that a shell has appended.
+    EXPECT_EQ(summary_of("\xfe\xff\0#\xd8\x3d\0\n\0a\0=\0b\n"s), "2:a<b>");
+}
+
+TEST(ConfigFile, KeepsEverySectionAndKeyInOrder) {
+    const std::string name(200, 'n');
+    EXPECT_EQ(summary_of("[lun m]\n[lun m]\na = 1\na = 2\n[lun " + name + "]\n[lun '[x] #1'] # y]"),
+              "[lun<m>][lun<m>]3:a<1>4:a<2>[lun<" + name + ">][lun<[x] #1>]");
 }
 
 TEST(ConfigFile, ValuesKeepWhatIsNotAComment) {
