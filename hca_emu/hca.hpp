@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "hca_emu/link/link.hpp"
-#include "transport/io/scheduler.hpp"
+#include "transport/io/scheduler_interface.hpp"
 
 namespace twinpath::emu {
 

@@ -26,10 +26,10 @@ constexpr Duration kPauseAfterError = 10ms;
 Result<uint16_t> register_ring(EventLoop& loop, Bytes ring) {
     io_uring_buf_reg registration{.ring_addr = reinterpret_cast<uintptr_t>(ring.data()),
                                   .ring_entries = kBufferCount};
-    int result = io_uring_register_buf_ring(&loop.ring(), &registration, 0);
+    int result = io_uring_register_buf_ring(&UringLoop::of(loop).ring(), &registration, 0);
     while (result == -EEXIST && registration.bgid < UINT16_MAX) {
         ++registration.bgid;
-        result = io_uring_register_buf_ring(&loop.ring(), &registration, 0);
+        result = io_uring_register_buf_ring(&UringLoop::of(loop).ring(), &registration, 0);
     }
     if (result < 0) {
         return system_error(-result, "cannot register receive buffers with io_uring",
@@ -85,7 +85,7 @@ DatagramReceiver::DatagramReceiver(EventLoop& loop, int socket, Handler handler,
 
 DatagramReceiver::~DatagramReceiver() {
     receive_.cancel();
-    io_uring_unregister_buf_ring(&loop_.ring(), group_);
+    io_uring_unregister_buf_ring(&UringLoop::of(loop_).ring(), group_);
 }
 
 Bytes DatagramReceiver::buffer(uint16_t id) const {

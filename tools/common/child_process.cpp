@@ -168,7 +168,7 @@ Result<std::unique_ptr<ChildProcess>> ChildProcess::fork(EventLoop& loop,
                                                          const std::function<int()>& body,
                                                          ExitHandler on_exit) {
     // A mapping of the ring would keep it, and every file that it waits on, open after we die.
-    if (const int result = io_uring_ring_dontfork(&loop.ring()); result < 0) {
+    if (const int result = io_uring_ring_dontfork(&UringLoop::of(loop).ring()); result < 0) {
         return start_error(-result);
     }
     const pid_t parent = getpid();

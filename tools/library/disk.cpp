@@ -1,5 +1,6 @@
 #include "twinpath/disk.hpp"
 
+#include <deque>
 #include <mutex>
 
 #include "tools/stack/option_table.hpp"
@@ -55,9 +56,39 @@ void start_log(log::Level level) {
     });
 }
 
+// Hands the user's requests to a device, each in a carrier that the device can queue. Carriers are
+// reused, so it allocates only when more are in flight than ever before.
+class Carriers : Pinned {
+public:
+    void submit(Request& request, mpio::BlockDevice& device) {
+        Carrier& carrier = idle_.empty() ? all_.emplace_back(idle_) : take_front(idle_);
+        static_cast<mpio::RequestFields&>(carrier) = request;
+        carrier.carried = &request;
+        device.submit(carrier);
+    }
+
+private:
+    struct Carrier final : mpio::Request {
+        explicit Carrier(IntrusiveList<Carrier>& home) : idle(home) {}
+
+        void on_complete(IoStatus status) override {
+            carried->extents = extents;
+            idle.push_front(*this);
+            carried->on_complete(status);
+        }
+
+        IntrusiveList<Carrier>& idle;
+        twinpath::Request* carried = nullptr;
+    };
+
+    IntrusiveList<Carrier> idle_;
+    std::deque<Carrier> all_;
+};
+
 }  // namespace
 
 struct Disk::Stack {
+    Carriers carriers;  // outlive the disk
     std::unique_ptr<stack::InitiatorHost> host;
     mpio::Disk* disk = nullptr;
 };
@@ -89,11 +120,11 @@ Geometry Disk::geometry() const {
 }
 
 void Disk::submit(Request& request) {
-    stack_->disk->submit(request);
+    stack_->carriers.submit(request, *stack_->disk);
 }
 
-mpio::CacheLosses Disk::cache_losses() const {
-    return stack_->disk->cache_losses();
+LossCursor Disk::new_loss_cursor() const {
+    return stack_->disk->new_loss_cursor();
 }
 
 std::string Disk::status_json() const {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "transport/io/event_loop.hpp"
+#include "transport/io/event_loop_interface.hpp"
 #include "transport/verbs/device.hpp"
 
 // The verbs provider for the kernel's RDMA devices, on libibverbs and librdmacm.

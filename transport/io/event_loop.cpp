@@ -40,7 +40,17 @@ bool kernel_has_completions(const io_uring& ring) {
 }  // namespace
 
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
-    std::unique_ptr<EventLoop> loop(new EventLoop);
+    Result<std::unique_ptr<UringLoop>> loop = UringLoop::open();
+    TWINPATH_TRY(loop);
+    return *std::move(loop);
+}
+
+void EventLoop::run_for(Duration duration) {
+    run_until([] { return false; }, duration);
+}
+
+Result<std::unique_ptr<UringLoop>> UringLoop::open() {
+    std::unique_ptr<UringLoop> loop(new UringLoop);
     // Completions are handled in batches when the loop asks for them, and never interrupt it.
     const int result =
         open_ring(loop->ring_, IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
@@ -57,13 +67,13 @@ Result<std::unique_ptr<EventLoop>> EventLoop::create() {
     return loop;
 }
 
-EventLoop::~EventLoop() {
+UringLoop::~UringLoop() {
     if (ring_open_) {
         io_uring_queue_exit(&ring_);
     }
 }
 
-void EventLoop::run_until(const std::function<bool()>& done) {
+void UringLoop::run_until(const std::function<bool()>& done) {
     while (!done()) {
         if (has_work() || poll_for_work()) {
             submit_and_collect();
@@ -75,13 +85,13 @@ void EventLoop::run_until(const std::function<bool()>& done) {
     io_uring_submit(&ring_);
 }
 
-void EventLoop::run_once() {
+void UringLoop::run_once() {
     submit_and_collect();
     handle_work();
     io_uring_submit(&ring_);
 }
 
-bool EventLoop::run_until(const std::function<bool()>& done, Duration limit) {
+bool UringLoop::run_until(const std::function<bool()>& done, Duration limit) {
     read_clock();
     Timer deadline(*this, [] {});
     deadline.arm_after(limit);
@@ -89,28 +99,24 @@ bool EventLoop::run_until(const std::function<bool()>& done, Duration limit) {
     return done();
 }
 
-void EventLoop::run_for(Duration duration) {
-    run_until([] { return false; }, duration);
-}
-
-void EventLoop::read_clock() {
+void UringLoop::read_clock() {
     set_now(Instant(std::chrono::steady_clock::now().time_since_epoch()));
 }
 
 // Makes no system call unless there is something to submit or to collect.
-void EventLoop::submit_and_collect() {
+void UringLoop::submit_and_collect() {
     if (io_uring_sq_ready(&ring_) > 0 || kernel_has_completions(ring_)) {
         io_uring_submit_and_get_events(&ring_);
     }
 }
 
-bool EventLoop::has_work() {
+bool UringLoop::has_work() {
     return has_deferred_work() || !finished_.empty() || io_uring_cq_ready(&ring_) > 0 ||
            kernel_has_completions(ring_) || std::ranges::any_of(pollers_, &Poller::has_work);
 }
 
 // Being put to sleep and woken takes longer than a round trip, so a busy loop stays awake.
-bool EventLoop::poll_for_work() {
+bool UringLoop::poll_for_work() {
     const Instant end = last_work_ + poll_time_;
     if (now() >= end || now() < no_polling_until_) {
         return false;
@@ -129,7 +135,7 @@ bool EventLoop::poll_for_work() {
 }
 
 // The peer that we wait for may be waiting for this core.
-void EventLoop::yield() {
+void UringLoop::yield() {
     const Instant before = now();
     sched_yield();
     read_clock();
@@ -142,7 +148,7 @@ void EventLoop::yield() {
     }
 }
 
-void EventLoop::sleep() {
+void UringLoop::sleep() {
     for (Poller& poller : pollers_) {
         poller.set_sleeping(true);
     }
@@ -163,7 +169,7 @@ void EventLoop::sleep() {
     }
 }
 
-void EventLoop::handle_work() {
+void UringLoop::handle_work() {
     read_clock();
     reap();
     bool worked = !finished_.empty();
@@ -185,7 +191,7 @@ void EventLoop::handle_work() {
     }
 }
 
-void EventLoop::reap() {
+void UringLoop::reap() {
     io_uring_cqe* cqe = nullptr;
     unsigned head = 0;
     unsigned count = 0;
@@ -203,7 +209,7 @@ void EventLoop::reap() {
     io_uring_cq_advance(&ring_, count);
 }
 
-void EventLoop::dispatch_finished() {
+void UringLoop::dispatch_finished() {
     // By index: a handler that cancels an operation reaps, and so appends to the list.
     size_t next = 0;
     while (next < finished_.size()) {
@@ -219,7 +225,7 @@ void EventLoop::dispatch_finished() {
     finished_.clear();
 }
 
-io_uring_sqe* EventLoop::next_sqe() {
+io_uring_sqe* UringLoop::next_sqe() {
     io_uring_sqe* sqe = io_uring_get_sqe(&ring_);
     while (sqe == nullptr) {
         io_uring_submit(&ring_);
@@ -229,7 +235,7 @@ io_uring_sqe* EventLoop::next_sqe() {
     return sqe;
 }
 
-void EventLoop::cancel_and_wait(IoOperation& operation) {
+void UringLoop::cancel_and_wait(IoOperation& operation) {
     if (operation.in_kernel_ > 0) {
         io_uring_sqe* sqe = next_sqe();
         io_uring_prep_cancel(sqe, &operation, IORING_ASYNC_CANCEL_ALL);

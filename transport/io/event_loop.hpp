@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "transport/io/result.hpp"
+#include "transport/io/event_loop_interface.hpp"
 #include "transport/io/scheduler.hpp"
 
 namespace twinpath {
@@ -29,19 +29,16 @@ protected:
     ~Poller() = default;
 };
 
-// A scheduler on the real clock that also runs io_uring operations. Only the thread that created
-// it may use it; others reach it through a Mailbox.
-class EventLoop : public Scheduler {
+// What every EventLoop is. Other threads reach it through a Mailbox.
+class UringLoop final : public EventLoop {
 public:
-    static Result<std::unique_ptr<EventLoop>> create();
-    ~EventLoop();
+    static Result<std::unique_ptr<UringLoop>> open();
+    static UringLoop& of(EventLoop& loop) { return static_cast<UringLoop&>(loop); }
+    ~UringLoop() override;
 
-    void run_until(const std::function<bool()>& done);
-    // Returns false if `limit` passes first.
-    bool run_until(const std::function<bool()>& done, Duration limit);
-    void run_for(Duration duration);
-    // One pass that waits for nothing.
-    void run_once();
+    void run_until(const std::function<bool()>& done) override;
+    bool run_until(const std::function<bool()>& done, Duration limit) override;
+    void run_once() override;
 
     void add_poller(Poller& poller) { pollers_.push_back(poller); }
     // How long to keep polling after the last piece of work, before sleeping.
@@ -59,7 +56,7 @@ private:
         uint32_t flags;
     };
 
-    EventLoop() = default;
+    UringLoop() = default;
 
     void read_clock();
     void submit_and_collect();
@@ -91,7 +88,8 @@ public:
     // `result` and `flags` are the CQE's. The handler may destroy the operation.
     using Handler = std::function<void(int result, uint32_t flags)>;
 
-    IoOperation(EventLoop& loop, Handler handler) : loop_(loop), handler_(std::move(handler)) {}
+    IoOperation(EventLoop& loop, Handler handler)
+        : loop_(UringLoop::of(loop)), handler_(std::move(handler)) {}
     ~IoOperation() { cancel(); }
 
     // `prepare` fills in the SQE, which is submitted at the end of this pass of the loop.
@@ -112,9 +110,9 @@ public:
     void cancel();
 
 private:
-    friend class EventLoop;
+    friend class UringLoop;
 
-    EventLoop& loop_;
+    UringLoop& loop_;
     Handler handler_;
     unsigned in_kernel_ = 0;
     unsigned undelivered_ = 0;

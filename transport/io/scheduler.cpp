@@ -11,6 +11,11 @@ constexpr int kMaxDeferredPerPass = 256;
 
 }  // namespace
 
+struct Scheduler::WorkQueues {
+    IntrusiveList<Deferred> normal;
+    IntrusiveList<Deferred> late;
+};
+
 Timer::Timer(Scheduler& scheduler, std::function<void()> on_expiry)
     : scheduler_(scheduler), on_expiry_(std::move(on_expiry)) {}
 
@@ -43,8 +48,16 @@ void Deferred::schedule() {
     if (is_linked()) {
         return;
     }
-    auto& queue = order_ == Order::normal ? scheduler_.normal_work_ : scheduler_.late_work_;
+    auto& queue = order_ == Order::normal ? scheduler_.work_->normal : scheduler_.work_->late;
     queue.push_back(*this);
+}
+
+Scheduler::Scheduler() : work_(std::make_unique<WorkQueues>()) {}
+
+Scheduler::~Scheduler() = default;
+
+bool Scheduler::has_deferred_work() const {
+    return !work_->normal.empty() || !work_->late.empty();
 }
 
 std::optional<Instant> Scheduler::next_deadline() const {
@@ -73,7 +86,7 @@ bool Scheduler::fire_due_timers() {
 bool Scheduler::run_deferred_work() {
     int count = 0;
     for (; count < kMaxDeferredPerPass && has_deferred_work(); ++count) {
-        take_front(normal_work_.empty() ? late_work_ : normal_work_).work_();
+        take_front(work_->normal.empty() ? work_->late : work_->normal).work_();
     }
     return count > 0;
 }

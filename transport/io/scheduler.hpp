@@ -1,43 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <optional>
-#include <vector>
-
 #include "transport/io/intrusive_list.hpp"
-#include "transport/io/pinned.hpp"
-#include "transport/io/time.hpp"
+#include "transport/io/scheduler_interface.hpp"
 
 namespace twinpath {
-
-class Scheduler;
-
-// A one-shot timer. Destroying it cancels it, even from inside its own callback.
-class Timer : Pinned {
-public:
-    Timer(Scheduler& scheduler, std::function<void()> on_expiry);
-    ~Timer() { cancel(); }
-
-    // Both replace the present deadline.
-    void arm_at(Instant deadline);
-    void arm_after(Duration delay);
-    // Keeps a deadline that is no later.
-    void arm_by(Instant deadline);
-    void cancel();
-
-    bool armed() const { return heap_index_.has_value(); }
-    Instant deadline() const { return deadline_; }
-
-private:
-    friend class Scheduler;
-
-    Scheduler& scheduler_;
-    std::function<void()> on_expiry_;
-    Instant deadline_;
-    uint64_t sequence_ = 0;  // orders equal deadlines, so that a simulation replays exactly
-    std::optional<size_t> heap_index_;
-};
 
 // Work to run once the current callback has returned, in the same pass of the loop. Scheduling
 // it twice runs it once, which is how work is batched. Destroying it cancels it.
@@ -57,42 +23,6 @@ private:
     Scheduler& scheduler_;
     std::function<void()> work_;
     Order order_;
-};
-
-// All that protocol code knows of the world's time. EventLoop runs it on the real clock and
-// SimScheduler on a virtual one. It belongs to one thread, and outlives its timers.
-class Scheduler : Pinned {
-public:
-    // The time at which this pass of the loop began.
-    Instant now() const { return now_; }
-
-protected:
-    Scheduler() = default;
-    ~Scheduler() = default;
-
-    void set_now(Instant now) { now_ = now; }
-    std::optional<Instant> next_deadline() const;
-    bool has_deferred_work() const { return !normal_work_.empty() || !late_work_.empty(); }
-
-    // Both return whether anything ran.
-    bool fire_due_timers();
-    bool run_deferred_work();
-
-private:
-    friend class Timer;
-    friend class Deferred;
-
-    void insert(Timer& timer);
-    void remove(Timer& timer);
-    void restore_heap_order(size_t index);
-    bool expires_before(size_t first, size_t second) const;
-    void swap_timers(size_t first, size_t second);
-
-    Instant now_;
-    std::vector<Timer*> timer_heap_;
-    uint64_t next_sequence_ = 0;
-    IntrusiveList<Deferred> normal_work_;
-    IntrusiveList<Deferred> late_work_;
 };
 
 }  // namespace twinpath

@@ -1,7 +1,9 @@
 // Uses each public header: outside STATE_DIRECTORY SPARE_ADDRESS PATH...
+// $LINK names the link.
 //
 // It leaves 1 MiB of 'a' and 1 MiB of 'b' at the start of the disk, then 32 blocks of 'c'.
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -64,28 +66,43 @@ void use_blocking_disk(const DiskOptions& options) {
            "a read past the end fails");
 }
 
-struct Write final : Request {
+struct Awaited final : Request {
     void on_complete(IoStatus result) override { status = result; }
 
     std::optional<IoStatus> status;
 };
 
+void find_what_was_written(EventLoop& loop, Disk& disk) {
+    std::array<Extent, 4> room;
+    Awaited query;
+    query.operation = Operation::block_status;
+    query.offset = 2 * kMiB;
+    query.length = kBlock;
+    query.extents = room;
+    disk.submit(query);
+    loop.run_until([&] { return query.status.has_value(); });
+    expect(query.status == IoStatus::ok && query.extents.size() == 1 &&
+               query.extents.front() == Extent{kBlock, Allocation::data},
+           "a written block is data");
+}
+
 void use_disk(EventLoop& loop, const DiskOptions& options) {
     std::vector block(kBlock, std::byte{'c'});
-    std::vector<Write> writes(32);
+    std::vector<Awaited> writes(32);
     auto disk = check(Disk::open(loop, options));
     uint64_t offset = 2 * kMiB;
-    for (Write& write : writes) {
+    for (Awaited& write : writes) {
         write.operation = Operation::write;
         write.offset = std::exchange(offset, offset + kBlock);
         write.length = kBlock;
         write.buffer = block.data();
         disk->submit(write);
     }
-    for (const Write& write : writes) {
+    for (const Awaited& write : writes) {
         loop.run_until([&] { return write.status.has_value(); });
         expect(write.status == IoStatus::ok, "a write succeeds");
     }
+    find_what_was_written(loop, *disk);
     disk->submit(writes.front());
     disk.reset();
     expect(writes.front().status == IoStatus::shut_down, "closing ends what is in flight");
@@ -106,7 +123,10 @@ int main(int argc, char** argv) try {
     expect(argc > 3, "the arguments are STATE_DIRECTORY SPARE_ADDRESS PATH...");
     expect(fails_with(BlockingDisk::open({.paths = {"nonsense"}}), Errc::invalid_argument),
            "a bad path is refused");
-    const DiskOptions options{.paths = {argv + 3, argv + argc}, .state_directory = argv[1]};
+    const char* link = std::getenv("LINK");
+    const DiskOptions options{.paths = {argv + 3, argv + argc},
+                              .state_directory = argv[1],
+                              .more = {{"link", link != nullptr ? link : "roce"}}};
     use_blocking_disk(options);
     const auto loop = check(EventLoop::create());
     use_disk(*loop, options);

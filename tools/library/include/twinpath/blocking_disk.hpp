@@ -1,8 +1,7 @@
 #pragma once
 
 #include <span>
-
-#include "twinpath/disk.hpp"
+#include <twinpath/disk.hpp>
 
 namespace twinpath {
 

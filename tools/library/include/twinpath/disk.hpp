@@ -3,17 +3,32 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <twinpath/event_loop.hpp>
+#include <utility>
 #include <vector>
 
-#include "mpio/disk/block_device.hpp"
-#include "transport/io/event_loop.hpp"
+#include "mpio/disk/io_types.hpp"
 
 namespace twinpath {
 
+using mpio::Allocation;
+using mpio::Extent;
 using mpio::Geometry;
 using mpio::IoStatus;
+using mpio::LossCursor;
 using mpio::Operation;
-using mpio::Request;
+using mpio::to_errno;
+
+// Derive from this and keep it alive, with its buffer, until on_complete().
+class Request : public mpio::RequestFields, Pinned {
+public:
+    // Called exactly once, never from inside submit(). No HCA touches the buffer any more, and
+    // the request may be destroyed or submitted again.
+    virtual void on_complete(IoStatus status) = 0;
+
+protected:
+    ~Request() = default;
+};
 
 // Values and defaults are those of the options of `twinpath attach`.
 struct DiskOptions {
@@ -33,18 +48,19 @@ struct DiskOptions {
 
 // A remote disk, through all of its paths. It belongs to the loop's thread, and notices and mends
 // failed paths only while the loop runs. The loop outlives it.
-class Disk final : public mpio::BlockDevice {
+class Disk final : Pinned {
 public:
     // Runs the loop until a path shows the disk, so it is not for a callback.
     static Result<std::unique_ptr<Disk>> open(EventLoop& loop, const DiskOptions& options);
 
     // Does not flush. Requests in flight complete with IoStatus::shut_down. Not for a callback.
-    ~Disk() override;
+    ~Disk();
 
-    const std::string& wwid() const override;
-    Geometry geometry() const override;
-    void submit(Request& request) override;
-    mpio::CacheLosses cache_losses() const override;
+    const std::string& wwid() const;
+    Geometry geometry() const;
+    void submit(Request& request);
+    // For a client that arrives now. It inherits a loss that nobody has been told of.
+    LossCursor new_loss_cursor() const;
 
     // What `twinpath status --json` prints.
     std::string status_json() const;
