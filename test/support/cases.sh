@@ -31,6 +31,9 @@ wait_until() {
 
 has_ended() { ! kill -0 "$1" 2>/dev/null; }
 
+# signal_unless_ended SIGNAL PID: for a process that may end by itself, or from an earlier signal.
+signal_unless_ended() { kill "-$1" "$2" 2>/dev/null || has_ended "$2"; }
+
 # exits_with STATUS COMMAND...
 exits_with() {
     local status=0

@@ -95,7 +95,7 @@ plant_damage() {
     for _ in {1..64}; do head -c 4096 disk.img; done >planted
     dd if=planted of=disk.img conv=notrunc status=none
     kill -CONT "$1"
-    kill -INT "$1"
+    signal_unless_ended INT "$1"
 }
 
 # $@ names a disk of 256 KiB that disk.img holds.

@@ -12,11 +12,10 @@ prepare() {
     export TWINPATH_CONTROL=$work/attach.control
 }
 
-# It may end between any two of these steps.
 end_process() {
-    kill -TERM "$1" 2>/dev/null || return 0
-    kill -CONT "$1" 2>/dev/null || return 0
-    wait_until 15 has_ended "$1" || kill -KILL "$1" 2>/dev/null || true
+    signal_unless_ended TERM "$1"
+    signal_unless_ended CONT "$1"
+    wait_until 15 has_ended "$1" || signal_unless_ended KILL "$1"
 }
 
 # serve NAME COMMAND...: starts it, waits for its ready line, and leaves its ID in $served.
