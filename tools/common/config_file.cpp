@@ -25,6 +25,7 @@ auto keep(std::string_view& text, const auto& parser) {
 }
 
 auto blank() {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): they are literals
     return std::apply([](auto... each) { return (x3::lit(each.data()) | ...); }, kBlanks);
 }
 

@@ -59,14 +59,14 @@ Result<daemon::ExportOptions> read_exports(const Arguments& arguments) {
                      "this version has no --file, --mount-options or exports in sections; use "
                      "--block or --mount"};
     }
-    const daemon::ExportOptions options{.nbd_socket = arguments.value("nbd"),
-                                        .block = spec->block,
-                                        .mount_dir = arguments.value("mount"),
-                                        .mkfs = spec->mkfs,
-                                        .overwrite = spec->overwrite,
-                                        .is_shared = spec->is_shared,
-                                        .takes_over = spec->takes_over,
-                                        .block_driver = spec->block_driver};
+    daemon::ExportOptions options{.nbd_socket = arguments.value("nbd"),
+                                  .block = spec->block,
+                                  .mount_dir = arguments.value("mount"),
+                                  .mkfs = spec->mkfs,
+                                  .overwrite = spec->overwrite,
+                                  .is_shared = spec->is_shared,
+                                  .takes_over = spec->takes_over,
+                                  .block_driver = spec->block_driver};
     TWINPATH_TRY(daemon::check_exports(options));
     return options;
 }

@@ -39,7 +39,7 @@ struct PortIds {
 
 template <typename T, typename Parse>
 Binding one(std::string value_name, T& variable, Parse parse, std::string shown = {}) {
-    const auto set = [&variable, parse](std::string_view text) -> Result<void> {
+    const auto set = [&variable, parse = std::move(parse)](std::string_view text) -> Result<void> {
         TWINPATH_ASSIGN(variable, parse(text));
         return {};
     };
