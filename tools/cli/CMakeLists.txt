@@ -13,6 +13,7 @@ add_executable(twinpath
   main.cpp
   monitor_commands.cpp
   report_guard.cpp
+  restart_command.cpp
   sim_command.cpp
   target_command.cpp)
 target_include_directories(twinpath PRIVATE ${own_headers})

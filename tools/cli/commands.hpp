@@ -14,6 +14,7 @@ Command check_command();
 Command sim_command();
 // Those that only talk to a running process.
 std::vector<Command> control_commands();
+Command restart_command();
 std::vector<Command> monitor_commands();
 
 }  // namespace twinpath::cli

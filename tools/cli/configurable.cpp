@@ -16,7 +16,7 @@ namespace {
 // All that can be told without opening an address or a disk.
 Result<void> check_values(const std::string& command, const Arguments& arguments) {
     if (command == "target") {
-        TWINPATH_TRY(read_target_options(arguments));
+        TWINPATH_TRY(check_target_options(arguments));
     } else {
         TWINPATH_TRY(read_tuning(arguments));
         TWINPATH_TRY(read_connect_timeout(arguments));

@@ -27,6 +27,7 @@ std::vector<Command> all_commands() {
                                   check_command(),
                                   sim_command()};
     std::ranges::move(control_commands(), std::back_inserter(commands));
+    commands.push_back(restart_command());
     std::ranges::move(monitor_commands(), std::back_inserter(commands));
     return commands;
 }

@@ -7,6 +7,7 @@
 #include "tools/host/value_parsers.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/stack/specs.hpp"
+#include "tools/target/host/target_process.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -50,21 +51,18 @@ Result<int> run_target(const Arguments& arguments) {
 
     const Result<std::string> control_path = own_control_path(arguments, "target");
     TWINPATH_TRY(control_path);
-    std::unique_ptr<target::TargetHost> target;
-    auto control = host::ControlServer::create(
-        loop, *control_path,
-        [&](const host::Words& words, const auto& reply) { reply(target->handle(words)); });
-    TWINPATH_TRY(control);
-    TWINPATH_ASSIGN(target, target::TargetHost::create(loop, *options));
+    const auto process = target::TargetProcess::start(loop, *options, *control_path);
+    TWINPATH_TRY(process);
 
-    announce(stdout, fmt::format("ready target-id={} port={} control={}",
-                                 target->target().port_id().to_string(), options->service_port,
-                                 *control_path));
+    if ((*process)->is_successor()) {
+        log::info("restarted, as version {}", TWINPATH_VERSION);
+    } else {
+        announce(stdout, fmt::format("ready target-id={} port={} control={}",
+                                     (*process)->host().target().port_id().to_string(),
+                                     options->service_port, *control_path));
+    }
     tools::notify_service_manager("READY=1");
-    loop.run_until([&] { return (*foreground)->stop_requested(); });
-    tools::notify_service_manager("STOPPING=1");
-    control->reset();
-    TWINPATH_TRY(target->stop());
+    TWINPATH_TRY((*process)->serve_until([&] { return (*foreground)->stop_requested(); }));
     return 0;
 }
 
@@ -118,6 +116,18 @@ Result<target::TargetHostOptions> read_target_options(const Arguments& arguments
     options.state = {arguments.value("state-dir"), arguments.value("scratch-dir")};
     TWINPATH_TRY(read_limits(arguments, options.target));
     return options;
+}
+
+Result<void> check_target_options(const Arguments& arguments) {
+    Result<target::TargetHostOptions> options = read_target_options(arguments);
+    TWINPATH_TRY(options);
+    if (!host::is_program_check()) {
+        return {};
+    }
+    // What it prints is shown as the reason for a refusal.
+    log::configure("target", log::Level::off);
+    TWINPATH_ASSIGN(options->hcas, read_hca_options(arguments));
+    return target::TargetProcess::check_succession(*options);
 }
 
 Options lun_options() {

@@ -11,5 +11,7 @@ Result<std::vector<target::LunSpec>> read_luns(const Arguments& arguments);
 
 // All but the HCAs' options.
 Result<target::TargetHostOptions> read_target_options(const Arguments& arguments);
+// For --print-config. Before a restart it also looks at the addresses and the files.
+Result<void> check_target_options(const Arguments& arguments);
 
 }  // namespace twinpath::cli

@@ -95,6 +95,10 @@ void RequestServer::admit(FileDescriptor socket) {
     clients_.emplace_back(*this, ++clients_admitted_, std::move(socket));
 }
 
+bool RequestServer::is_idle() const {
+    return clients_.empty();
+}
+
 void RequestServer::reply_to(uint64_t client_id, std::string reply) {
     const auto client = std::ranges::find(clients_, client_id, &Client::id);
     if (client != clients_.end()) {

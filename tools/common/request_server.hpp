@@ -27,6 +27,7 @@ public:
 
     // The socket must be non-blocking.
     void admit(FileDescriptor socket);
+    bool is_idle() const;
 
 private:
     class Client;

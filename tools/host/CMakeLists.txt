@@ -8,7 +8,9 @@ twinpath_library(twinpath_host FOLDER tools/host
     event_requests.cpp
     hca_set.cpp
     reexec.cpp
+    restart_requests.cpp
     settings.cpp
+    sliced_replies.cpp
     socket_holder.cpp
     socket_table.cpp
     status_parts.cpp

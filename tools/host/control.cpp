@@ -58,7 +58,8 @@ void ControlServer::handle(std::string_view request, const tools::RequestServer:
             encode_reply(Error{Errc::invalid_argument,
                                "this is Twinpath's control socket; use the twinpath program"}));
     }
-    handler_(*words, [reply](const Result<std::string>& result) { reply(encode_reply(result)); });
+    handler_(*words,
+             [reply](Result<std::string> result) { reply(encode_reply(std::move(result))); });
 }
 
 Result<std::string> silent_reply(const Result<void>& result) {

@@ -22,7 +22,7 @@ Result<std::string> send_control_request(const std::string& path, const Words& w
 class ControlServer : Pinned {
 public:
     // Call it once, now or later, while the server exists.
-    using Reply = std::function<void(const Result<std::string>&)>;
+    using Reply = std::function<void(Result<std::string>)>;
     using Handler = std::function<void(const Words& words, const Reply& reply)>;
 
     // After a restart it goes on with the predecessor's socket, wherever that is.
@@ -33,6 +33,7 @@ public:
 
     // New clients then wait for the successor. Those that are in already can still be answered.
     void bequeath_listener(Bequest& bequest);
+    bool is_idle() const { return requests_.is_idle(); }
 
 private:
     ControlServer(EventLoop& loop, Handler handler);

@@ -29,9 +29,9 @@ std::optional<Words> decode_request(std::string_view request) {
     return words;
 }
 
-std::string encode_reply(const Result<std::string>& result) {
+std::string encode_reply(Result<std::string> result) {
     if (result) {
-        return std::string(kOk) + *result;
+        return std::move(result->insert(0, kOk));
     }
     const bool is_usage = result.error().code == Errc::invalid_argument;
     return std::string(is_usage ? kWrongUsage : kFailed) + result.error().message;

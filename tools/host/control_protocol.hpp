@@ -15,7 +15,7 @@ std::string encode_request(const Words& words);
 std::optional<Words> decode_request(std::string_view request);
 
 // An error of the kind Errc::invalid_argument is wrong usage; all others arrive as Errc::rejected.
-std::string encode_reply(const Result<std::string>& result);
+std::string encode_reply(Result<std::string> result);
 std::optional<Result<std::string>> decode_reply(std::string_view reply);
 
 }  // namespace twinpath::host

@@ -35,18 +35,26 @@ std::string event_line(const Event& event) {
 
 }  // namespace
 
-Result<std::string> handle_events(const EventHistory& history, std::span<const std::string> words) {
+void send_events(const EventHistory& history, std::span<const std::string> words,
+                 SlicedReplies& replies, const ControlServer::Reply& reply) {
+    constexpr size_t kEventsPerSlice = 32;
     const std::string_view text = words.empty() ? std::string_view("0") : words.front();
     const std::optional<uint64_t> sequence = parse_digits<uint64_t>(text);
     if (!sequence) {
-        return Error{Errc::invalid_argument, "give the number of the last event that you have"};
+        return reply(
+            Error{Errc::invalid_argument, "give the number of the last event that you have"});
     }
     // A number from the future was given by an earlier process on this socket.
-    std::string lines;
-    for (const Event& event : history.since(*sequence > history.last_sequence() ? 0 : *sequence)) {
-        lines += event_line(event);
-    }
-    return lines;
+    auto later = history.since(*sequence > history.last_sequence() ? 0 : *sequence);
+    replies.send(
+        [later = std::move(later), next = size_t{0}](std::string& lines) mutable {
+            for (const size_t end = std::min(next + kEventsPerSlice, later.size()); next < end;
+                 ++next) {
+                lines += event_line(later[next]);
+            }
+            return next < later.size();
+        },
+        reply);
 }
 
 Result<std::string> recorded_reply(events::Sink& events, const Words& request,

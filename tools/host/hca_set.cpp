@@ -56,6 +56,11 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
 
 }  // namespace
 
+SocketHolder holder_of(const IpAddress& address, const HcaSetOptions& options) {
+    return options.link == LinkKind::shm ? SocketHolder::of_abstract(emu::shm_link_name(address))
+                                         : SocketHolder::of_udp({address, emu::kRoceUdpPort});
+}
+
 uint64_t fresh_seed() {
     std::random_device entropy;
     return std::uniform_int_distribution<uint64_t>()(entropy);
@@ -146,7 +151,7 @@ Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address, P
         return take_from_predecessor(
             phase,
             [&] { return emu::open_shm_link(loop_, {.address = address, .capture = capture_}); },
-            [&] { return SocketHolder::of_abstract(emu::shm_link_name(address)); },
+            [&] { return holder_of(address, options_); },
             "on the shm link, the address " + address.to_string(),
             "stop that, or give this HCA an address of its own");
     }

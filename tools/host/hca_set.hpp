@@ -26,6 +26,9 @@ struct HcaSetOptions {
     uint32_t threads = 1;
 };
 
+// Who has the address, if it is not free for an emulated HCA. It reads much of /proc.
+SocketHolder holder_of(const IpAddress& address, const HcaSetOptions& options);
+
 // Different in every call and every run.
 uint64_t fresh_seed();
 

@@ -13,7 +13,7 @@ std::optional<SocketHolder> visible_holder(uint64_t inode) {
     if (!process) {
         return std::nullopt;
     }
-    return SocketHolder{tools::liveness_of(*process), tools::describe_process(*process)};
+    return SocketHolder{tools::liveness_of(*process), tools::describe_process(*process), process};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct SocketHolder {
 
     tools::Liveness liveness = tools::Liveness::unseen;
     std::string description = "a process that this one cannot see";
+    std::optional<pid_t> process;
 };
 
 // Calls `take` until what it wants is no longer in use by a process that has been killed. If it

@@ -50,10 +50,67 @@ Json hca_json(const HcaSet::Hca& hca) {
             {"counters", counters}};
 }
 
+void append_indented(std::string& text, const Json& value, size_t indent) {
+    const std::string lines = value.dump(2, ' ', false, Json::error_handler_t::replace);
+    size_t start = 0;
+    for (size_t end = 0; (end = lines.find('\n', start)) != std::string::npos; start = end + 1) {
+        text.append(lines, start, end + 1 - start).append(indent, ' ');
+    }
+    text.append(lines, start);
+}
+
+class JsonSlices {
+public:
+    JsonSlices(Json outline, std::map<std::string, LongList> lists)
+        : outline_(std::move(outline)), lists_(std::move(lists)) {}
+
+    bool operator()(std::string& text) {
+        for (; field_ < outline_.size(); ++field_) {
+            const auto field = std::next(outline_.begin(), static_cast<ptrdiff_t>(field_));
+            if (elements_ == 0) {
+                text += (field_ == 0 ? "{\n  \"" : ",\n  \"") + field.key() + "\": ";
+            }
+            if (const auto list = lists_.find(field.key()); list == lists_.end()) {
+                append_indented(text, *field, 2);
+            } else if (append_elements(text, list->second)) {
+                return true;
+            }
+        }
+        text += "\n}\n";
+        return false;
+    }
+
+private:
+    // False once the list has ended.
+    bool append_elements(std::string& text, const LongList& list) {
+        for (size_t count = 0; count < list.per_slice; ++count) {
+            const std::optional<Json> element = list.next();
+            if (!element) {
+                text += std::exchange(elements_, 0) == 0 ? "[]" : "\n  ]";
+                return false;
+            }
+            text += elements_++ == 0 ? "[\n    " : ",\n    ";
+            append_indented(text, *element, 4);
+        }
+        return true;
+    }
+
+    Json outline_;
+    std::map<std::string, LongList> lists_;
+    size_t field_ = 0;
+    size_t elements_ = 0;  // of that field, written so far
+};
+
 }  // namespace
 
 std::string dump(const Json& status) {
-    return status.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+    std::string text;
+    append_indented(text, status, 0);
+    return text + "\n";
+}
+
+Slicer slices_of(Json outline, std::map<std::string, LongList> lists) {
+    return JsonSlices(std::move(outline), std::move(lists));
 }
 
 Json hcas_json(const HcaSet& hcas) {

@@ -72,7 +72,8 @@ InitiatorHost::InitiatorHost(EventLoop& loop, const host::HcaSetOptions& options
       events_{initiator::kEventKinds, mpio::kEventKinds},
       hcas_(loop, options),
       discovery_(loop, tree_),
-      routes_(loop, hcas_, *this) {}
+      routes_(loop, hcas_, *this),
+      long_replies_(loop) {}
 
 // Gives the name of each path's HCA. The ledger passes over what a process still holds, so it is
 // read only after this has waited for a killed predecessor to go.
@@ -277,9 +278,9 @@ void InitiatorHost::handle(const host::Words& words, const host::ControlServer::
     const std::string& command = words.front();
     const std::span arguments = std::span(words).subspan(1);
     if (command == "status") {
-        reply(status_json(*this));
+        long_replies_.send(status_slices(*this), reply);
     } else if (command == "events") {
-        reply(host::handle_events(events_, arguments));
+        host::send_events(events_, arguments, long_replies_, reply);
     } else if (command == "fault") {
         reply(host::silent_reply(hcas_.apply_fault(arguments, events_)));
     } else if (command == "path") {

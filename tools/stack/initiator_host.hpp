@@ -1,8 +1,8 @@
 #pragma once
 
 #include "mpio/multipath.hpp"
-#include "tools/host/control.hpp"
 #include "tools/host/event_history.hpp"
+#include "tools/host/sliced_replies.hpp"
 #include "tools/stack/claimant.hpp"
 #include "tools/stack/disk_finder.hpp"
 #include "tools/stack/file_ledger.hpp"
@@ -79,6 +79,7 @@ private:
     RouteFollower routes_;
     std::optional<std::string> claimant_file_;  // if local addresses follow from routes
     size_t paths_added_ = 0;
+    host::SlicedReplies long_replies_;
 };
 
 }  // namespace twinpath::stack

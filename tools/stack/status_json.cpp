@@ -164,18 +164,30 @@ host::Json controllers_json(const verbs::DeviceTree& tree) {
 
 }  // namespace
 
-std::string status_json(const InitiatorHost& host) {
+host::Slicer status_slices(const InitiatorHost& host) {
+    // So that a slice has about this many paths, however many each disk has.
+    constexpr size_t kPathsPerSlice = 8;
     const host::Json pending_paths = pending_paths_json(host);
-    host::Json disks = host::Json::array();
-    for (const auto& disk : host.multipath().disks()) {
-        disks.push_back(disk_json(host, *disk, pending_paths));
-    }
-    return host::dump({{"role", "initiator"},
-                       {"events", host::event_counts_json(host.events())},
-                       {"disks", disks},
-                       {"pending_paths", pending_paths},
-                       {"controllers", controllers_json(host.tree())},
-                       {"hcas", host::hcas_json(host.hcas())}});
+    const size_t paths = std::max<size_t>(host.multipath().paths().size(), 2);
+    const auto next_disk = [&host, pending_paths,
+                            index = size_t{0}]() mutable -> std::optional<host::Json> {
+        const auto& disks = host.multipath().disks();
+        if (index >= disks.size()) {
+            return std::nullopt;
+        }
+        return std::make_optional(disk_json(host, *disks[index++], pending_paths));
+    };
+    return host::slices_of({{"role", "initiator"},
+                            {"events", host::event_counts_json(host.events())},
+                            {"disks", nullptr},
+                            {"pending_paths", pending_paths},
+                            {"controllers", controllers_json(host.tree())},
+                            {"hcas", host::hcas_json(host.hcas())}},
+                           {{"disks", {std::max<size_t>(kPathsPerSlice / paths, 1), next_disk}}});
+}
+
+std::string status_json(const InitiatorHost& host) {
+    return host::whole_text(status_slices(host));
 }
 
 std::string status_json(const scsi::ReservationStatus& status, scsi::ReservationKey own_key) {

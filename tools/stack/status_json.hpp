@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "tools/host/sliced_replies.hpp"
 #include "transport/scsi/reservations.hpp"
 
 namespace twinpath::stack {
@@ -10,6 +11,8 @@ class InitiatorHost;
 
 // What `twinpath status --json` prints. Scripts rely on the fields: add, and never rename.
 std::string status_json(const InitiatorHost& host);
+// Each disk is shown as it is when its turn comes.
+host::Slicer status_slices(const InitiatorHost& host);
 std::string status_json(const scsi::ReservationStatus& status, scsi::ReservationKey own_key);
 
 }  // namespace twinpath::stack

@@ -8,6 +8,7 @@
 #include "tools/target/reservation_store.hpp"
 #include "transport/io/byte_range.hpp"
 #include "transport/io/bytes.hpp"
+#include "transport/io/file_descriptor.hpp"
 #include "transport/io/intrusive_list.hpp"
 #include "transport/io/pinned.hpp"
 #include "transport/io/result.hpp"
@@ -69,6 +70,14 @@ protected:
     ~StoreRequest() = default;
 };
 
+// A memory store that nobody has mapped.
+struct MemoryImage {
+    FileDescriptor pages;  // a memfd, of which all after `size` is ignored
+    uint64_t size = 0;
+    Wwid wwid;
+    std::vector<std::byte> written_pages;
+};
+
 // The bytes behind a LUN. Requests in flight together may take effect in any order.
 class BackingStore : Pinned {
 public:
@@ -95,6 +104,11 @@ public:
     // The contents from offset 0, as far as reading them in place is as good as a read request.
     // They stay where they are when the store grows.
     virtual Bytes contents() { return {}; }
+    // Whether this part of contents() can be read without making the store take more space.
+    virtual bool is_in_place(ByteRange /*range*/) const { return true; }
+
+    // Only a memory store has one. It takes no request afterwards.
+    virtual std::optional<MemoryImage> release_memory() { return std::nullopt; }
 
     // They belong to the medium, so whoever serves it next finds them. At first they are in memory.
     ReservationStore& reservations() const { return *reservations_; }
@@ -110,5 +124,6 @@ private:
 // Sparse: a page takes memory from when it is written until it is discarded. Each seed gives
 // another WWID, so pass a random one.
 Result<std::shared_ptr<BackingStore>> open_memory_store(uint64_t size, uint64_t wwid_seed);
+Result<std::shared_ptr<BackingStore>> adopt_memory_store(MemoryImage image);
 
 }  // namespace twinpath::target

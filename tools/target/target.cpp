@@ -15,7 +15,7 @@ Result<void> require(bool holds, std::string message) {
     return {};
 }
 
-Result<void> check(const PortLimits& limits, const TargetOptions& options) {
+Result<void> check_limits(const PortLimits& limits, const TargetOptions& options) {
     TWINPATH_TRY(require(limits.request_limit >= 1 && limits.request_limit <= kMaxRequestLimit,
                          fmt::format("the request limit cannot be {}; use 1 to {}",
                                      limits.request_limit, kMaxRequestLimit)));
@@ -38,7 +38,7 @@ Result<void> check(const PortLimits& limits, const TargetOptions& options) {
                     format_size(largest_buffer)));
 }
 
-Result<void> check(const TargetOptions& options) {
+Result<void> check_options(const TargetOptions& options) {
     TWINPATH_TRY(require(options.guid != verbs::Guid{}, "the target's GUID is zero; give it one"));
     TWINPATH_TRY(
         require(options.instance != 0, "the target's instance is zero; draw a random one"));
@@ -49,7 +49,7 @@ Result<void> check(const TargetOptions& options) {
                              options.dead_channel_timeout > options.probe_interval,
                          "a channel would be closed before it is probed; give a probe interval "
                          "above zero and below the dead-channel timeout"));
-    return check(options.limits, options);
+    return check_limits(options.limits, options);
 }
 
 class SrpTarget final : public Target {
@@ -84,9 +84,19 @@ public:
         return server_.set_access_state(lun, port, state, transition);
     }
 
+    void set_cache_incarnation(uint64_t incarnation) override {
+        options_.cache_incarnation = incarnation;
+    }
+
     Result<void> inject_fault(const TargetFault& fault) override;
     void clear_faults() override { server_.faults().clear(); }
     TargetStatus status() const override;
+    TargetStatus status_without_luns() const override;
+
+    std::optional<LunStatus> status_of_lun_from(uint32_t number) const override {
+        const LogicalUnit* unit = server_.first_unit_from(number);
+        return unit != nullptr ? std::optional(unit->status()) : std::nullopt;
+    }
 
 private:
     void on_port_removed(const Port& port);
@@ -105,7 +115,7 @@ Result<void> SrpTarget::add_port(std::shared_ptr<verbs::Device> device, uint16_t
                                  std::optional<PortLimits> limits) {
     TWINPATH_TRY(require(ports_.size() < kMaxPorts,
                          fmt::format("a target has at most {} ports; use fewer", kMaxPorts)));
-    TWINPATH_TRY(check(limits.value_or(options_.limits), options_));
+    TWINPATH_TRY(check_limits(limits.value_or(options_.limits), options_));
     auto opened = Port::open(
         std::move(device),
         {.target = options_,
@@ -150,6 +160,12 @@ Result<void> SrpTarget::inject_fault(const TargetFault& fault) {
 }
 
 TargetStatus SrpTarget::status() const {
+    TargetStatus status = status_without_luns();
+    std::ranges::transform(server_.units(), std::back_inserter(status.luns), &LogicalUnit::status);
+    return status;
+}
+
+TargetStatus SrpTarget::status_without_luns() const {
     TargetStatus status{.port_id = port_id(),
                         .counters = services_.counters,
                         .deepest_queue = services_.deepest_queue,
@@ -162,9 +178,6 @@ TargetStatus SrpTarget::status() const {
     status.counters.lost_writes = server_.faults().lost_writes();
     for (const auto& port : ports_) {
         status.ports.push_back(port->status());
-    }
-    for (const LogicalUnit* unit : server_.units()) {
-        status.luns.push_back(unit->status());
     }
     for (const Channel& channel : gate_.channels()) {
         if (!channel.is_drained() && !channel.login().only_fences()) {
@@ -194,6 +207,10 @@ Result<void> SrpTarget::announced(Result<void> change) {
 }
 
 }  // namespace
+
+Result<void> Target::check(const TargetOptions& options) {
+    return check_options(options);
+}
 
 Result<std::unique_ptr<Target>> Target::create(Scheduler& scheduler, events::Sink& events,
                                                const TargetOptions& options) {

@@ -18,6 +18,8 @@ class Target : Pinned {
 public:
     static Result<std::unique_ptr<Target>> create(Scheduler& scheduler, events::Sink& events,
                                                   const TargetOptions& options);
+    // Whether create() would accept these.
+    static Result<void> check(const TargetOptions& options);
     virtual ~Target() = default;
 
     virtual srp::PortId port_id() const = 0;
@@ -42,11 +44,18 @@ public:
     virtual Result<void> set_access_state(std::optional<uint32_t> lun, uint32_t port,
                                           scsi::AccessState state, Duration transition = {}) = 0;
 
+    // For logins from now on.
+    virtual void set_cache_incarnation(uint64_t incarnation) = 0;
+
     virtual Result<void> inject_fault(const TargetFault& fault) = 0;
     // Ends every fault, as if its duration had passed.
     virtual void clear_faults() = 0;
 
     virtual TargetStatus status() const = 0;
+    // The same in parts, since there may be thousands of LUNs. The second gives the first LUN with
+    // at least this number.
+    virtual TargetStatus status_without_luns() const = 0;
+    virtual std::optional<LunStatus> status_of_lun_from(uint32_t number) const = 0;
 };
 
 }  // namespace twinpath::target

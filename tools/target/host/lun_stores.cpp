@@ -102,6 +102,12 @@ Result<std::shared_ptr<BackingStore>> LunStores::open(const LunSpec& lun) {
     if (!names_a_descriptor(file->path)) {
         TWINPATH_ASSIGN(history, known_->note(*file));
     }
+    history.on_sync_failure = [failed = has_sync_failed_, record = history.on_sync_failure] {
+        *failed = true;
+        if (record) {
+            record();
+        }
+    };
     const int descriptor = file->data.get();
     const bool is_block_device = file->is_block_device;
     auto store = make_file_store(loop_, events_, *std::move(file), std::move(history));
@@ -115,6 +121,28 @@ Result<std::shared_ptr<BackingStore>> LunStores::open(const LunSpec& lun) {
         watcher_.watch(*store, descriptor);
     }
     return store;
+}
+
+Result<FileDescriptor> LunStores::open_again(const BackingStore& store) const {
+    const auto served = std::ranges::find(
+        files_, &store, [](const OpenFile& file) { return file.store.lock().get(); });
+    if (served == files_.end()) {
+        return FileDescriptor();
+    }
+    const std::string name = quoted_text(store.name());
+    FileDescriptor file(::open(store.name().c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    struct stat status{};
+    if (!file || fstat(file.get(), &status) != 0) {
+        const int cause = errno;
+        return system_error(cause, "cannot open " + name + " again", "put it back");
+    }
+    if (status.st_dev != served->device || status.st_ino != served->inode) {
+        return Error{Errc::in_use, name + " is no longer the file that is served; put that back"};
+    }
+    if (std::cmp_less(lseek(file.get(), 0, SEEK_END), store.size())) {
+        return Error{Errc::io_error, name + " has been cut short; restore it"};
+    }
+    return file;
 }
 
 std::vector<std::shared_ptr<BackingStore>> LunStores::files() const {

@@ -29,6 +29,11 @@ public:
 
     // The file stores that are still in use.
     std::vector<std::shared_ptr<BackingStore>> files() const;
+    bool has_sync_failed() const { return *has_sync_failed_; }
+
+    // Opens a store's file for reading, if its path still leads to it and it is whole. Gives no
+    // descriptor for memory.
+    Result<FileDescriptor> open_again(const BackingStore& store) const;
 
 private:
     struct OpenFile {
@@ -48,6 +53,7 @@ private:
     std::string directory_;
     std::optional<KnownImages> known_;
     std::vector<OpenFile> files_;
+    std::shared_ptr<bool> has_sync_failed_ = std::make_shared<bool>();  // stores may outlive this
     ImageWatcher watcher_;
 };
 

@@ -41,32 +41,44 @@ host::Json channel_json(const ChannelStatus& channel) {
 
 }  // namespace
 
-std::string status_json(const TargetHost& host) {
-    const TargetStatus status = host.target().status();
-    host::Json luns = host::Json::array();
-    std::ranges::transform(status.luns, std::back_inserter(luns), lun_json);
-    host::Json channels = host::Json::array();
-    std::ranges::transform(status.channels, std::back_inserter(channels), channel_json);
+host::Slicer status_slices(const TargetHost& host) {
+    constexpr size_t kRowsPerSlice = 16;
+    const TargetStatus status = host.target().status_without_luns();
+    const auto next_lun = [&host, number = uint32_t{0}]() mutable -> std::optional<host::Json> {
+        const std::optional<LunStatus> lun = host.target().status_of_lun_from(number);
+        if (!lun) {
+            return std::nullopt;
+        }
+        number = lun->number + 1;
+        return std::make_optional(lun_json(*lun));
+    };
+    const auto next_channel = [channels = status.channels,
+                               index = size_t{0}]() mutable -> std::optional<host::Json> {
+        return index < channels.size() ? std::make_optional(channel_json(channels[index++]))
+                                       : std::nullopt;
+    };
     const TargetCounters& counters = status.counters;
-    return host::dump({{"role", "target"},
-                       {"events", host::event_counts_json(host.events())},
-                       {"target_port_id", status.port_id.to_string()},
-                       {"luns", luns},
-                       {"channels", channels},
-                       {"deepest_queue", status.deepest_queue},
-                       {"held_writes", status.held_writes},
-                       {"faults", status.faults},
-                       {"counters",
-                        {{"logins", counters.logins},
-                         {"fences", counters.fences},
-                         {"rejected_logins", counters.rejected_logins},
-                         {"stale_logins", counters.stale_logins},
-                         {"protocol_errors", counters.protocol_errors},
-                         {"dead_channels", counters.dead_channels},
-                         {"aborted_tasks", counters.aborted_tasks},
-                         {"buffer_waits", counters.buffer_waits},
-                         {"lost_writes", counters.lost_writes}}},
-                       {"hcas", host::hcas_json(host.hcas())}});
+    return host::slices_of(
+        {{"role", "target"},
+         {"events", host::event_counts_json(host.events())},
+         {"target_port_id", status.port_id.to_string()},
+         {"luns", nullptr},
+         {"channels", nullptr},
+         {"deepest_queue", status.deepest_queue},
+         {"held_writes", status.held_writes},
+         {"faults", status.faults},
+         {"counters",
+          {{"logins", counters.logins},
+           {"fences", counters.fences},
+           {"rejected_logins", counters.rejected_logins},
+           {"stale_logins", counters.stale_logins},
+           {"protocol_errors", counters.protocol_errors},
+           {"dead_channels", counters.dead_channels},
+           {"aborted_tasks", counters.aborted_tasks},
+           {"buffer_waits", counters.buffer_waits},
+           {"lost_writes", counters.lost_writes}}},
+         {"hcas", host::hcas_json(host.hcas())}},
+        {{"luns", {kRowsPerSlice, next_lun}}, {"channels", {kRowsPerSlice, next_channel}}});
 }
 
 }  // namespace twinpath::target

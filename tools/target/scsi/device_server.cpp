@@ -91,6 +91,13 @@ std::vector<LogicalUnit*> DeviceServer::units() const {
     return present;
 }
 
+const LogicalUnit* DeviceServer::first_unit_from(uint32_t number) const {
+    while (number < units_.size() && !units_[number]) {
+        ++number;
+    }
+    return find_unit(number);
+}
+
 Result<void> DeviceServer::check_scope(std::optional<uint32_t> lun,
                                        std::optional<uint32_t> port) const {
     if (lun && find_unit(lun) == nullptr) {

@@ -26,6 +26,7 @@ public:
     Result<void> resize_unit(uint32_t number, uint64_t size);
     Result<void> rescan();
     std::vector<LogicalUnit*> units() const;
+    const LogicalUnit* first_unit_from(uint32_t number) const;
     std::vector<uint32_t> units_visible_to(const Visitor& visitor) const;
 
     Result<void> set_access_state(std::optional<uint32_t> lun, uint32_t port,

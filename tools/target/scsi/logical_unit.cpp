@@ -60,7 +60,8 @@ std::optional<verbs::LocalSegment> LogicalUnit::read_in_place(Task& task) {
     const verbs::MemoryRegion& region = regions_[task.request.nexus->id().port];
     const Plan& plan = task.plan;
     if (!region || !faults_.empty() ||
-        !fits_within(plan.offset, plan.length, region.description().length)) {
+        !fits_within(plan.offset, plan.length, region.description().length) ||
+        !store_->is_in_place({plan.offset, plan.offset + plan.length})) {
         return std::nullopt;
     }
     task.count_in(counters_);

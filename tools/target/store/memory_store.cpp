@@ -1,69 +1,60 @@
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <vector>
-
 #include "tools/target/backing_store.hpp"
 #include "tools/target/store/written_pages.hpp"
-#include "transport/io/page_buffer.hpp"
 
 namespace twinpath::target {
 namespace {
 
-// Beyond this size, scattered writes must not cost a huge page each. Below it the system decides:
-// huge pages are faster, but in a virtual machine each first touch can stall for milliseconds.
-constexpr uint64_t kMaxSizeWithHugePages = 4 * kGiB;
+struct UnmapPages {
+    void operator()(std::byte* pages) const { munmap(pages, size); }
+    size_t size;
+};
+using MappedPages = std::unique_ptr<std::byte, UnmapPages>;
 
-// `extent` starts on a page boundary.
-void release(Bytes extent, size_t offset, size_t length) {
-    static const auto page_size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-    const size_t end = offset + length;
-    const size_t first_page = (offset + page_size - 1) / page_size * page_size;
-    const size_t last_page = end / page_size * page_size;
-    const bool released =
-        first_page < last_page &&
-        madvise(extent.data() + first_page, last_page - first_page, MADV_DONTNEED) == 0;
-    if (released) {
-        std::memset(extent.data() + offset, 0, first_page - offset);
-        std::memset(extent.data() + last_page, 0, end - last_page);
-    } else {
-        std::memset(extent.data() + offset, 0, length);
-    }
-}
-
+// The pages are a memfd's, so that they can outlast an exec. Such a page takes memory even if it is
+// only read, so those that were never written are not touched.
 class MemoryStore final : public BackingStore {
 public:
-    explicit MemoryStore(uint64_t seed) : wwid_(Wwid::derived_from(bytes_of(Be64(seed)))) {}
+    MemoryStore(FileDescriptor pages, const Wwid& wwid) : pages_(std::move(pages)), wwid_(wwid) {}
 
     std::string name() const override { return "memory"; }
     Wwid wwid() const override { return wwid_; }
     uint64_t size() const override { return size_; }
     bool is_read_only() const override { return false; }
-    Bytes contents() override { return extents_.front().bytes(); }
+    Bytes contents() override { return {first_.get(), first_.get_deleter().size}; }
     void abandon_requests() override {}
+
+    bool is_in_place(ByteRange range) const override {
+        return written_.end_of_run(range, true) == range.end;
+    }
 
     void submit(StoreRequest& request) override {
         assert(fits_within(request.offset, request.length, size_));
         const ByteRange range{request.offset, request.offset + request.length};
-        if (request.operation == StoreOperation::map) {
-            written_.find_holes(request);
-        } else if (request.operation == StoreOperation::discard) {
-            written_.remove(range);
-        } else if (request.operation != StoreOperation::read) {
-            written_.add(range);
-        }
-        uint64_t offset = request.offset;
-        uint64_t done = 0;
-        for (auto extent = extents_.begin(); done < request.length; ++extent) {
-            const Bytes bytes = extent->bytes();
-            if (offset >= bytes.size()) {
-                offset -= bytes.size();
-                continue;
-            }
-            const size_t length = std::min(request.length - done, bytes.size() - offset);
-            apply(request, done, bytes, offset, length);
-            done += length;
-            offset = 0;
+        switch (request.operation) {
+            case StoreOperation::read:
+                read(range, request.data);
+                break;
+            case StoreOperation::write:
+                written_.add(range);
+                copy_bytes(request.data, bytes_in(range));
+                break;
+            case StoreOperation::discard:
+                clear(range);
+                written_.remove(range);
+                break;
+            case StoreOperation::zero:
+                clear(range);
+                written_.add(range);
+                break;
+            case StoreOperation::map:
+                written_.find_holes(request);
+                break;
+            case StoreOperation::flush:
+                break;
         }
         request.on_store_done(StoreResult::ok);
     }
@@ -72,41 +63,59 @@ public:
         if (size <= size_) {
             return {};
         }
-        auto extent = PageBuffer::allocate(size - size_);
-        TWINPATH_TRY(extent);
-        if (size > kMaxSizeWithHugePages) {
-            madvise(extent->bytes().data(), extent->bytes().size(), MADV_NOHUGEPAGE);
+        void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, pages_.get(), 0);
+        MappedPages mapping(start == MAP_FAILED ? nullptr : static_cast<std::byte*>(start), {size});
+        if (!mapping || ftruncate(pages_.get(), static_cast<off_t>(size)) != 0) {
+            const int cause = errno;
+            return system_error(cause, "cannot allocate " + std::to_string(size) + " bytes",
+                                "ask for less, or raise the limits on memory and file size");
         }
-        extents_.push_back(*std::move(extent));
+        // A core dump would read every page.
+        madvise(start, size, MADV_DONTDUMP);
+        (first_ ? grown_ : first_) = std::move(mapping);
         written_.grow(size);
         size_ = size;
         return {};
     }
 
+    bool load_written_pages(ConstBytes saved) { return written_.load(saved); }
+
+    std::optional<MemoryImage> release_memory() override {
+        return MemoryImage{std::move(pages_), size_, wwid_, written_.save()};
+    }
+
 private:
-    static void apply(const StoreRequest& request, size_t done, Bytes extent, size_t offset,
-                      size_t length) {
-        switch (request.operation) {
-            case StoreOperation::read:
-                copy_bytes(extent.subspan(offset, length), request.data.subspan(done));
-                break;
-            case StoreOperation::write:
-                copy_bytes(request.data.subspan(done, length), extent.subspan(offset));
-                break;
-            case StoreOperation::discard:
-            case StoreOperation::zero:
-                release(extent, offset, length);
-                break;
-            case StoreOperation::flush:
-            case StoreOperation::map:
-                break;
+    Bytes bytes_in(ByteRange range) const {
+        return {(grown_ ? grown_ : first_).get() + range.start, range.end - range.start};
+    }
+
+    void read(ByteRange range, Bytes data) const {
+        for (bool is_written = true; range.start < range.end; is_written = !is_written) {
+            const Bytes run = bytes_in({range.start, written_.end_of_run(range, is_written)});
+            if (is_written) {
+                copy_bytes(run, data);
+            } else {
+                std::memset(data.data(), 0, run.size());
+            }
+            data = data.subspan(run.size());
+            range.start += run.size();
         }
     }
 
+    void clear(ByteRange range) {
+        const Bytes bytes = bytes_in(range);
+        if (fallocate(pages_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      static_cast<off_t>(range.start), static_cast<off_t>(bytes.size())) != 0) {
+            std::memset(bytes.data(), 0, bytes.size());
+        }
+    }
+
+    FileDescriptor pages_;
     Wwid wwid_;
     uint64_t size_ = 0;
-    // Growing adds an extent, because an HCA may be reading the earlier ones.
-    std::vector<PageBuffer> extents_;
+    // Both start at offset 0. The first stays when the store grows, as an HCA may be reading it.
+    MappedPages first_;
+    MappedPages grown_;
     WrittenPages written_;
 };
 
@@ -117,8 +126,21 @@ Result<std::shared_ptr<BackingStore>> open_memory_store(uint64_t size, uint64_t 
         return Error{Errc::invalid_argument,
                      "a memory LUN cannot be empty; give it a size, as in mem:1G"};
     }
-    auto store = std::make_shared<MemoryStore>(wwid_seed);
-    TWINPATH_TRY(store->grow(size));
+    FileDescriptor pages(memfd_create("twinpath-lun", MFD_CLOEXEC));
+    if (!pages) {
+        return system_error(errno, "cannot create a memory LUN", "raise the limit on open files");
+    }
+    return adopt_memory_store({.pages = std::move(pages),
+                               .size = size,
+                               .wwid = Wwid::derived_from(bytes_of(Be64(wwid_seed)))});
+}
+
+Result<std::shared_ptr<BackingStore>> adopt_memory_store(MemoryImage image) {
+    auto store = std::make_shared<MemoryStore>(std::move(image.pages), image.wwid);
+    TWINPATH_TRY(store->grow(image.size));
+    if (image.size == 0 || !store->load_written_pages(image.written_pages)) {
+        return Error{Errc::malformed, "its memory is damaged; write its data again"};
+    }
     return store;
 }
 

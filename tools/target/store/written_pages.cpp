@@ -59,4 +59,33 @@ void WrittenPages::find_holes(StoreRequest& map) const {
     }
 }
 
+uint64_t WrittenPages::end_of_run(ByteRange range, bool is_written) const {
+    const uint64_t end_page = (range.end + kPageSize - 1) / kPageSize;
+    return std::clamp(find(range.start / kPageSize, end_page, !is_written) * kPageSize, range.start,
+                      range.end);
+}
+
+std::vector<std::byte> WrittenPages::save() const {
+    std::vector<std::byte> saved;
+    for (uint64_t index = 0; index < chunks_.size(); ++index) {
+        if (chunks_[index]) {
+            const SavedChunk chunk{index, *chunks_[index]};
+            saved.resize(saved.size() + sizeof(chunk));
+            std::memcpy(&saved[saved.size() - sizeof(chunk)], &chunk, sizeof(chunk));
+        }
+    }
+    return saved;
+}
+
+bool WrittenPages::load(ConstBytes saved) {
+    for (SavedChunk chunk{}; saved.size() >= sizeof(chunk); saved = saved.subspan(sizeof(chunk))) {
+        std::memcpy(&chunk, saved.data(), sizeof(chunk));
+        if (chunk.index >= chunks_.size()) {
+            return false;
+        }
+        chunks_[chunk.index] = std::make_unique<Chunk>(chunk.words);
+    }
+    return saved.empty();
+}
+
 }  // namespace twinpath::target
