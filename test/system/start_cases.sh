@@ -18,16 +18,41 @@ a_living_holder_is_named() {
     start_both
     refuses 1 "UDP port 4791 of $net.21 is in use by process $target_pid (twinpath)" \
         twinpath target --listen "$net.21" --lun mem:1M
-    refuses 1 "in use by process $attach_pid (twinpath)" twinpath discover "${both_paths[@]}"
+    refuses 1 "in use by process $target_pid (twinpath)" twinpath discover --path "$net.22,$net.21"
     refuses 1 "in use by process $target_pid (twinpath)" twinpath path add "$net.22,$net.21"
     refuses 1 "in use by process $target_pid (twinpath)" \
         twinpath target --listen "$net.23" --lun mem:1M --control target.control
-    twinpath doctor "${both_paths[@]}" >findings || true
-    grep "process $attach_pid" findings
+    twinpath doctor --path "$net.22,$net.21" >findings || true
+    grep "in use by process $target_pid" findings
     serve shm twinpath target --link shm --listen "$net.21" --lun mem:1M --control shm.control
     refuses 1 "in use by process $served (twinpath)" twinpath target --link shm --listen "$net.21" --lun mem:1M
 }
 run_case a_living_holder_is_named
+
+discover_and_doctor_ask_the_attach_that_has_the_address() {
+    prepare
+    start_target --lun mem:1M "$@"
+    serve other twinpath target --listen "$net.23" --lun mem:2M,number=4 --control other.control "$@"
+    local mixed=(--path "$net.13,$net.21" --path "$net.12,$net.23" "${both_paths[@]}" "$@") alone ids
+    local summary='[(.hcas[] | [.name, .address]), ([.controllers[].location] | sort),
+        ([.disks[] | [.wwid, .lun, .size, ([.paths[].id] | sort)]] | sort)]'
+    alone=$(twinpath discover --json "${mixed[@]}" | jq -c "$summary")
+    ids=$(twinpath discover --print-ids "${mixed[@]}")
+    start_attach "${both_paths[@]}" "$@"
+    await_status '.disks[0].state == "healthy"'
+
+    [ "$(twinpath discover --json "${mixed[@]}" | jq -c "$summary")" = "$alone" ]
+    [ "$(twinpath discover --print-ids "${mixed[@]}")" = "$ids" ]
+    twinpath doctor --json "${mixed[@]}" >doctor.json
+    json_is "[.checks[] | select(.result == \"ok\" and (.detail | contains(\"process $attach_pid\")))] | length == 3" doctor.json
+    refuses 1 "path $net.11,$net.24:5555" twinpath discover --path "$net.11,$net.24" --connect-timeout 100ms "$@"
+    expect_status '(.disks | length) == 1 and all(.disks[0].paths[]; .logins == 1)'
+    twinpath path fail hca0
+    twinpath doctor "${both_paths[@]}" "$@" >findings && fail "a disabled path passed"
+    twinpath discover --json "${both_paths[@]}" "$@" | json_is '[.disks[].paths[].hca] == ["hca1"]'
+}
+run_case discover_and_doctor_ask_the_attach_that_has_the_address
+run_case discover_and_doctor_ask_the_attach_that_has_the_address --link shm
 
 a_port_that_outlasts_its_process_is_waited_for() {
     need_root

@@ -7,6 +7,7 @@
 #include "tools/monitor/machine_checks.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
+#include "tools/stack/survey_client.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::cli {
@@ -42,6 +43,16 @@ Finding mtu_finding(const std::string& name, uint32_t works, std::optional<uint3
             is_largest ? "" : "for more speed, give the whole route an MTU of 4200 or more"};
 }
 
+std::vector<Finding> findings_of(const std::string& name, const stack::PathSurvey& survey) {
+    if (survey.problem) {
+        return {Finding::of("path " + name, Health::failure, *survey.problem)};
+    }
+    return {{"path " + name, Health::ok,
+             fmt::format("logged in through the attach in process {}; disks: {}", survey.process,
+                         survey.disks)},
+            mtu_finding(name, survey.mtu.value_or(0), survey.expected_mtu)};
+}
+
 // Logs in through this path alone, as discover does.
 std::vector<Finding> check_path(Foreground& foreground, stack::InitiatorOptions options,
                                 stack::PathSpec path, Duration timeout) {
@@ -53,13 +64,12 @@ std::vector<Finding> check_path(Foreground& foreground, stack::InitiatorOptions 
         path.local = *local;
     }
     const std::string name = path.local.to_string() + "," + path.portal.to_string();
+    if (const auto survey = stack::ask_attach_to_survey(path, options.hcas, timeout)) {
+        return findings_of(name, *survey);
+    }
     const auto failure = [&](const Error& error) -> std::vector<Finding> {
-        if (error.code == Errc::in_use) {
-            Finding busy = Finding::of("path " + name, Health::warning, error);
-            busy.advice = "if it is attached, see 'twinpath status'; otherwise " + busy.advice;
-            return {busy};
-        }
-        return {Finding::of("path " + name, Health::failure, error)};
+        const Health health = error.code == Errc::in_use ? Health::warning : Health::failure;
+        return {Finding::of("path " + name, health, error)};
     };
     std::optional<uint32_t> expected_mtu;
     if (options.hcas.provider == host::Provider::emulated &&

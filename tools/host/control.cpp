@@ -1,12 +1,15 @@
 #include "tools/host/control.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
 #include "tools/host/directories.hpp"
 #include "tools/host/reexec.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -34,9 +37,10 @@ Result<std::unique_ptr<ControlServer>> ControlServer::create(EventLoop& loop,
             log::warning("the control socket stays at {} until this process is stopped",
                          quoted_text(server->path()));
         }
-        return server;
+    } else {
+        TWINPATH_ASSIGN(server->listener_, tools::UnixListener::create(loop, path, admit));
     }
-    TWINPATH_ASSIGN(server->listener_, tools::UnixListener::create(loop, path, admit));
+    server->signpost_ = FileDescriptor(open(server->path().c_str(), O_PATH | O_CLOEXEC));
     return server;
 }
 
@@ -106,6 +110,26 @@ Result<std::string> find_control_path(const std::string& role) {
         message += " " + printable(path);
     }
     return Error{Errc::in_use, message};
+}
+
+// The server keeps the socket's file open with O_PATH, and connect() follows the link in /proc. So
+// it needs no registry that a kill would leave behind.
+std::optional<std::string> control_path_of(pid_t process) {
+    const std::string directory = fmt::format("/proc/{}", process);
+    if (!read_first_line(directory + "/comm").starts_with("twinpath")) {
+        return std::nullopt;
+    }
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(directory + "/fd", error);
+         !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+        const char* link = entry->path().c_str();
+        // Only a link that is open for nothing is followed, as a look at a disk's file can hang.
+        if (struct stat status{}; lstat(link, &status) == 0 && (status.st_mode & S_IRWXU) == 0 &&
+                                  stat(link, &status) == 0 && S_ISSOCK(status.st_mode)) {
+            return link;
+        }
+    }
+    return std::nullopt;
 }
 
 Result<std::string> send_control_request(const std::string& path, const Words& words,

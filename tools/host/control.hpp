@@ -15,6 +15,9 @@ Result<std::string> default_control_path(std::string_view role);
 // such instances count, and for "target" $TWINPATH_TARGET_CONTROL comes first.
 Result<std::string> find_control_path(const std::string& role = {});
 
+// A way to the control socket of that process, whatever its name, if this user may look into it.
+std::optional<std::string> control_path_of(pid_t process);
+
 // An error of the kind Errc::invalid_argument is wrong usage.
 Result<std::string> send_control_request(const std::string& path, const Words& words,
                                          Duration timeout);
@@ -42,6 +45,7 @@ private:
     Handler handler_;
     tools::RequestServer requests_;
     std::unique_ptr<tools::UnixListener> listener_;
+    FileDescriptor signpost_;  // for control_path_of()
 };
 
 // The reply to a request that has nothing to print.

@@ -53,6 +53,8 @@ public:
     // Opens those that a process starts with. It waits for a killed process to let go of them. An
     // emulated HCA whose address is not on the host yet is down until it is, but one must be there.
     Result<void> start(std::span<const IpAddress> addresses);
+    // Shares one that another set has opened, under the same name.
+    void borrow(const Hca& hca) { hcas_.push_back(hca); }
     void close(std::string_view name);
 
     // Keeps a name from being given out, for an HCA whose address is not known yet.

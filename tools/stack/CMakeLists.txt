@@ -14,5 +14,7 @@ twinpath_library(twinpath_stack FOLDER tools/stack
     specs.cpp
     state_file.cpp
     status_json.cpp
+    survey_client.cpp
+    surveys.cpp
   USES twinpath_mpio twinpath_host
   PRIVATELY_USES nlohmann_json::nlohmann_json)

@@ -44,7 +44,11 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     host->logs_in_ = options.logs_in;
     std::vector<PathSpec> paths = options.paths;
     follow_routes(paths, options.hcas);
-    const Result<std::vector<std::string>> hca_names = host->start_hcas(paths);
+    for (const host::HcaSet::Hca& hca : options.borrowed_hcas) {
+        host->hcas_.borrow(hca);
+    }
+    const Result<std::vector<std::string>> hca_names = host->start_hcas(
+        paths, options.borrowed_hcas.empty() ? host::Phase::starting : host::Phase::running);
     TWINPATH_TRY(hca_names);
     if (options.state_directory) {
         TWINPATH_ASSIGN(host->ledger_, FileLedger::open(*options.state_directory));
@@ -73,11 +77,13 @@ InitiatorHost::InitiatorHost(EventLoop& loop, const host::HcaSetOptions& options
       hcas_(loop, options),
       discovery_(loop, tree_),
       routes_(loop, hcas_, *this),
-      long_replies_(loop) {}
+      long_replies_(loop),
+      surveys_(loop, *this, long_replies_) {}
 
 // Gives the name of each path's HCA. The ledger passes over what a process still holds, so it is
 // read only after this has waited for a killed predecessor to go.
-Result<std::vector<std::string>> InitiatorHost::start_hcas(std::span<const PathSpec> paths) {
+Result<std::vector<std::string>> InitiatorHost::start_hcas(std::span<const PathSpec> paths,
+                                                           host::Phase phase) {
     std::vector<std::string> names;
     std::map<IpAddress, std::string> named;
     std::vector<IpAddress> addresses;
@@ -98,7 +104,7 @@ Result<std::vector<std::string>> InitiatorHost::start_hcas(std::span<const PathS
         if (logs_in_ && hca != hcas_.all().end()) {
             const srp::PortId id = path.settings.initiator_id.value_or(
                 initiator::default_initiator_id(hca->device->attributes().ca_guid, path.portal));
-            TWINPATH_TRY(claim_initiator_id(id, host::Phase::starting));
+            TWINPATH_TRY(claim_initiator_id(id, phase));
         }
     }
     return names;
@@ -281,6 +287,10 @@ void InitiatorHost::handle(const host::Words& words, const host::ControlServer::
         long_replies_.send(status_slices(*this), reply);
     } else if (command == "events") {
         host::send_events(events_, arguments, long_replies_, reply);
+    } else if (command == "survey") {
+        surveys_.survey(arguments, reply);
+    } else if (command == "initiator-id") {
+        reply(surveys_.initiator_id(arguments));
     } else if (command == "fault") {
         reply(host::silent_reply(hcas_.apply_fault(arguments, events_)));
     } else if (command == "path") {

@@ -7,11 +7,14 @@
 #include "tools/stack/disk_finder.hpp"
 #include "tools/stack/file_ledger.hpp"
 #include "tools/stack/route_follower.hpp"
+#include "tools/stack/surveys.hpp"
 
 namespace twinpath::stack {
 
 struct InitiatorOptions {
     host::HcaSetOptions hcas;
+    // Of another host on the same loop, which is serving I/O: so this one waits for nothing.
+    std::vector<host::HcaSet::Hca> borrowed_hcas;
     std::vector<PathSpec> paths;
     mpio::Options multipath;
     // Without one, writes in doubt are forgotten when the process is killed.
@@ -53,7 +56,7 @@ public:
 private:
     InitiatorHost(EventLoop& loop, const host::HcaSetOptions& options);
 
-    Result<std::vector<std::string>> start_hcas(std::span<const PathSpec> paths);
+    Result<std::vector<std::string>> start_hcas(std::span<const PathSpec> paths, host::Phase phase);
     Result<void> start_path(PathSpec path, const std::string& hca);
     Result<void> open_path(const PathSpec& path);
     Result<std::string> reopen(const PathSpec& path, const std::string& former_id) override;
@@ -80,6 +83,7 @@ private:
     std::optional<std::string> claimant_file_;  // if local addresses follow from routes
     size_t paths_added_ = 0;
     host::SlicedReplies long_replies_;
+    Surveys surveys_;
 };
 
 }  // namespace twinpath::stack

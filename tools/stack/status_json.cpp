@@ -83,6 +83,7 @@ host::Json disk_path_json(const InitiatorHost& host, const mpio::Disk& disk,
         fields["reason"] = "held out after failing; 'twinpath path reinstate' ends that";
     }
     fields["lun"] = srp::number_of(path.lun.lun).value_or(0);
+    fields["listed"] = path.lists_disk;
     fields["access"] = describe(path.lun.access);
     fields["reads"] = path.reads;
     fields["writes"] = path.writes;
@@ -164,7 +165,7 @@ host::Json controllers_json(const verbs::DeviceTree& tree) {
 
 }  // namespace
 
-host::Slicer status_slices(const InitiatorHost& host) {
+host::Slicer status_slices(const InitiatorHost& host, std::optional<uint32_t> expected_mtu) {
     // So that a slice has about this many paths, however many each disk has.
     constexpr size_t kPathsPerSlice = 8;
     const host::Json pending_paths = pending_paths_json(host);
@@ -177,12 +178,16 @@ host::Slicer status_slices(const InitiatorHost& host) {
         }
         return std::make_optional(disk_json(host, *disks[index++], pending_paths));
     };
-    return host::slices_of({{"role", "initiator"},
-                            {"events", host::event_counts_json(host.events())},
-                            {"disks", nullptr},
-                            {"pending_paths", pending_paths},
-                            {"controllers", controllers_json(host.tree())},
-                            {"hcas", host::hcas_json(host.hcas())}},
+    host::Json outline{{"role", "initiator"},
+                       {"events", host::event_counts_json(host.events())},
+                       {"disks", nullptr},
+                       {"pending_paths", pending_paths},
+                       {"controllers", controllers_json(host.tree())},
+                       {"hcas", host::hcas_json(host.hcas())}};
+    if (expected_mtu) {
+        outline["expected_mtu"] = *expected_mtu;
+    }
+    return host::slices_of(std::move(outline),
                            {{"disks", {std::max<size_t>(kPathsPerSlice / paths, 1), next_disk}}});
 }
 
