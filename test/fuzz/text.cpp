@@ -18,7 +18,9 @@
 #include "tools/target/fault.hpp"
 #include "tools/target/host/lun_files.hpp"
 #include "tools/target/host/lun_spec.hpp"
+#include "tools/target/host/memory_bequest.hpp"
 #include "transport/io/file_descriptor.hpp"
+#include "transport/io/files.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::fuzz {
@@ -250,14 +252,30 @@ Seeds state_seeds() {
          stack::state_file_text({login, {"36025450", "20011"}})});
 }
 
+// What another version of the target may leave of a memory LUN.
+void run_memory(ConstBytes input) {
+    FileDescriptor file(memfd_create("memory", MFD_CLOEXEC));
+    check(write_all(file.get(), input), "the input fits in memory");
+    if (const auto store = target::inherit_memory(std::move(file)); accepts(store)) {
+        const Bytes contents = (*store)->contents();
+        check(contents.size() == (*store)->size() && contents.size() < input.size() &&
+                  std::ranges::equal(contents, input.first(contents.size())),
+              "an inherited LUN has the start of its file");
+    }
+}
+
+Seeds memory_seeds() {
+    target::MemoryImage image = *(*target::open_memory_store(512, 1))->release_memory();
+    const FileDescriptor file = *target::bequeath_memory(std::move(image), {});
+    return seeds_of({*read_file("/proc/self/fd/" + std::to_string(file.get()), kMiB, "")});
+}
+
 }  // namespace
 
 std::vector<Fuzzer> text_fuzzers() {
-    return {{"control", run_control, control_seeds},
-            {"config", run_config, config_seeds},
-            {"state", run_state, state_seeds},
-            {"words", run_words, words_seeds},
-            {"scenario", run_scenario, scenario_seeds}};
+    return {{"control", run_control, control_seeds}, {"config", run_config, config_seeds},
+            {"state", run_state, state_seeds},       {"memory", run_memory, memory_seeds},
+            {"words", run_words, words_seeds},       {"scenario", run_scenario, scenario_seeds}};
 }
 
 }  // namespace twinpath::fuzz

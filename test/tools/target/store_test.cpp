@@ -10,6 +10,7 @@
 #include <deque>
 
 #include "test/tools/target/store_fixture.hpp"
+#include "tools/target/host/memory_bequest.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::test {
@@ -39,6 +40,29 @@ TEST_F(Store, MemoryGrowsWithoutMovingAndClearsAcrossTheJoin) {
     EXPECT_EQ(store->contents().data(), before);
     EXPECT_EQ(store->size(), 2 * kMiB);
     expect_clears_exactly(*store, StoreOperation::discard);
+}
+
+TEST_F(Store, MemoryPassesToASuccessorAndReadingItTakesNoSpace) {
+    const Pointer before = must(target::open_memory_store(kMiB + 512, 1));
+    must(before->grow(kThreeTiB + 512));
+    Buffer expected(kMiB + 512);
+    copy_bytes(pattern(1024, 3), std::span(expected).last(1024));
+    ASSERT_EQ(write(*before, kThreeTiB - 512, pattern(1024, 3)), StoreResult::ok);
+    const target::ReservationState reservations{.keys = {{{{}, IpAddress::from_v4(3)}, 0xa1}}};
+    FileDescriptor file = must(target::bequeath_memory(*before->release_memory(), reservations));
+    const int fd = file.get();
+
+    const Pointer after = must(target::inherit_memory(std::move(file)));
+    EXPECT_EQ(after->wwid(), before->wwid());
+    EXPECT_EQ(after->size(), kThreeTiB + 512);
+    EXPECT_TRUE(after->reservations().state() == reservations);
+    EXPECT_TRUE(same_bytes(read(*after, kThreeTiB - kMiB, expected.size()), expected));
+    EXPECT_TRUE(after->is_in_place({kThreeTiB - 512, kThreeTiB + 512}));
+    EXPECT_FALSE(after->is_in_place({kThreeTiB - 8 * kKiB, kThreeTiB}));
+    EXPECT_EQ(lseek(fd, 0, SEEK_DATA), kThreeTiB - 4 * kKiB);
+    // What followed the data must not show in a larger LUN.
+    must(after->grow(kThreeTiB + kMiB));
+    EXPECT_EQ(read(*after, kThreeTiB + 512, 8 * kKiB), Buffer(8 * kKiB));
 }
 
 TEST_F(Store, MemoryWwidFollowsTheSeed) {
