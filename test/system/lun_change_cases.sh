@@ -34,6 +34,8 @@ a_lun_may_have_any_number() {
     start_target --config target.conf
     expect_luns '[[0,2],[1,1],[2,3],[300,4]]'
     refuses 2 "two LUNs have the number 3" twinpath target --listen "$net.23" --lun mem:1M,number=3 --lun mem:1M,number=3
+    refuses 2 "less than one block" twinpath lun add 5 "$work/small.img,size=100" --control target.control
+    [ ! -e small.img ]
     refuses 2 "two numbers" twinpath lun add 5 mem:1M,number=6 --control target.control
     # The checker may destroy only memory, whatever its place.
     twinpath lab --lun mem:8M,number=1 --lun disk.img,size=8M,number=0 --run '! twinpath check --duration 100ms'

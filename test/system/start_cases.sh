@@ -24,6 +24,8 @@ a_living_holder_is_named() {
         twinpath target --listen "$net.23" --lun mem:1M --control target.control
     twinpath doctor --path "$net.22,$net.21" >findings || true
     grep "in use by process $target_pid" findings
+    serve metrics twinpath metrics --listen "$net.30"
+    refuses 1 "$net.30:9791 is in use by process $served (twinpath)" twinpath metrics --listen "$net.30"
     serve shm twinpath target --link shm --listen "$net.21" --lun mem:1M --control shm.control
     refuses 1 "in use by process $served (twinpath)" twinpath target --link shm --listen "$net.21" --lun mem:1M
 }

@@ -50,9 +50,9 @@ stop() {
     wait "$1"
 }
 
-# await COMMAND...: repeats it until it succeeds, for up to 10 s.
+# await COMMAND...: repeats it until it succeeds, for up to $patience seconds, by default 10.
 await() {
-    local deadline=$((SECONDS + 10))
+    local deadline=$((SECONDS + ${patience:-10}))
     until "$@" >/dev/null 2>&1; do
         ((SECONDS < deadline)) || die "gave up waiting for: $*"$'\n'"$(tail "$work/log")"
         sleep 0.01

@@ -6,6 +6,7 @@
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"
+#include "tools/host/socket_holder.hpp"
 #include "tools/host/value_parsers.hpp"
 #include "tools/monitor/event_text.hpp"
 #include "tools/monitor/metrics.hpp"
@@ -166,6 +167,12 @@ Result<int> run_metrics(const Arguments& arguments) {
     TWINPATH_TRY(foreground);
     const auto server = monitor::MetricsServer::create((*foreground)->loop(), *endpoint,
                                                        [&] { return current_metrics(arguments); });
+    if (!server && server.error().code == Errc::in_use) {
+        return Error{Errc::in_use,
+                     fmt::format("{} is in use by {}; stop that, or choose another port",
+                                 endpoint->to_string(),
+                                 host::SocketHolder::of_tcp_listener(*endpoint).description)};
+    }
     TWINPATH_TRY(server);
     announce(stdout, fmt::format("ready url=http://{}/metrics", endpoint->to_string()));
     (*foreground)->loop().run_until([&] { return (*foreground)->stop_requested(); });

@@ -43,6 +43,18 @@ SocketHolder SocketHolder::of_udp(const Endpoint& local) {
     return {};
 }
 
+SocketHolder SocketHolder::of_tcp_listener(const Endpoint& local) {
+    // These tables have the columns of UDP's, and the listeners first.
+    const std::string table = read_socket_tables({"tcp", "tcp6"});
+    for (const IpAddress& address : {local.address, IpAddress::from_v4(0), IpAddress{}}) {
+        if (const auto sockets = sockets_in_udp_table(table, {address, local.port});
+            !sockets.empty()) {
+            return visible_holder(sockets.front().inode).value_or(SocketHolder{});
+        }
+    }
+    return {};
+}
+
 SocketHolder SocketHolder::of_abstract(std::string_view name) {
     const std::optional<uint64_t> inode = inode_in_unix_table(read_socket_tables({"unix"}), name);
     return (inode ? visible_holder(*inode) : std::nullopt).value_or(SocketHolder{});

@@ -13,6 +13,7 @@ enum class Phase { starting, running };
 // Who has a socket that we cannot bind.
 struct SocketHolder {
     static SocketHolder of_udp(const Endpoint& local);
+    static SocketHolder of_tcp_listener(const Endpoint& local);
     // `name` is without its leading NUL.
     static SocketHolder of_abstract(std::string_view name);
 

@@ -68,6 +68,11 @@ Result<BackingFile> LunStores::open_image(const LunSpec& lun) {
     if (!is_there) {
         TWINPATH_TRY(known_->check_never_existed(*lun.file, lun.wwid));
     }
+    if (!is_there && lun.size && *lun.size < lun.options.block_size) {
+        return Error{Errc::invalid_argument,
+                     fmt::format("{} would have {} bytes, less than one block; give a larger size",
+                                 quoted_text(*lun.file), *lun.size)};
+    }
     Result<BackingFile> file = BackingFile::open(
         *lun.file, {is_there ? std::nullopt : lun.size, lun.options.read_only}, events_);
     TWINPATH_TRY(file);
