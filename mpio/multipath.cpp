@@ -21,11 +21,13 @@ srp::PortId target_port_of(const verbs::PnpEvent& event) {
 Result<std::unique_ptr<Multipath>> Multipath::create(Scheduler& scheduler, events::Sink& events,
                                                      verbs::DeviceTree& tree,
                                                      initiator::Discovery& discovery,
-                                                     const Options& options, Ledger* ledger) {
+                                                     const Options& options, Ledger* ledger,
+                                                     DiskMemories* memories) {
     Result<PageBuffer> zeros = PageBuffer::allocate(kMaxTransfer);
     TWINPATH_TRY(zeros);
     std::unique_ptr<Multipath> multipath(
         new Multipath(scheduler, events, discovery, options, ledger, *std::move(zeros)));
+    multipath->memories_ = memories;
     multipath->subscription_ =
         tree.subscribe([self = multipath.get()](const verbs::PnpEvent& event,
                                                 verbs::ConsumerContext&) { self->on_pnp(event); });
@@ -265,7 +267,8 @@ void Multipath::add_disks_of(const initiator::Path& path) {
                 lun.wwid, name);
         }
         if (find_disk(name) == nullptr) {
-            const Disk::Services services{scheduler_, events_, relogins_, ledger_, zeros_.bytes()};
+            const Disk::Services services{scheduler_, events_,        relogins_,
+                                          ledger_,    zeros_.bytes(), memories_};
             disks_.push_back(std::make_unique<Disk>(services, options_, name, lun));
             // Its founder comes first, since the others are compared with that.
             disks_.back()->take_scan(monitored(path));

@@ -12,11 +12,13 @@ namespace twinpath::mpio {
 // A request's completion may call anything but the destructor.
 class Multipath final : initiator::PathObserver, Pinned {
 public:
-    // The ledger may be null. Then doubt does not survive a crash.
+    // The ledger may be null. Then doubt does not survive a crash. Without `memories` a
+    // successor knows nothing of unflushed writes.
     static Result<std::unique_ptr<Multipath>> create(Scheduler& scheduler, events::Sink& events,
                                                      verbs::DeviceTree& tree,
                                                      initiator::Discovery& discovery,
-                                                     const Options& options, Ledger* ledger);
+                                                     const Options& options, Ledger* ledger,
+                                                     DiskMemories* memories = nullptr);
     ~Multipath() { shut_down(); }
 
     const std::vector<std::unique_ptr<Disk>>& disks() const { return disks_; }
@@ -71,6 +73,7 @@ private:
     Options options_;
     PageBuffer zeros_;
     LedgerKeeper ledger_;
+    DiskMemories* memories_ = nullptr;
     MonitoredPaths paths_;
     HealthMonitor health_;
     Relogins relogins_;

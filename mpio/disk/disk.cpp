@@ -8,20 +8,22 @@ Disk::Disk(const Services& services, const Options& options, const std::string& 
            const scsi::LunInfo& lun)
     : scheduler_(services.scheduler),
       options_(options.for_disk(name, lun)),
+      memory_(find_memory(services.memories, name, lun.block_size)),
       roster_(scheduler_, services.events, options_, name, lun,
               {.on_arrival = [this](DiskPath& path) { cache_.note_arrival(path); },
                .on_admitted = [this](DiskPath& path) { reservations_.note_scan(path); },
                .on_leaving = [this](const DiskPath& path) { fence_.forget(path); },
                .on_changed = [this] { on_roster_changed(); }}),
       port_poll_(scheduler_, roster_),
-      cache_(scheduler_, services.events, *this, lun.block_size,
+      cache_(scheduler_, services.events, *this, memory_.cache, lun.block_size,
              {.on_flush_judged = std::bind_front(&Backlog::finish, &backlog_),
               .on_room = [this] { on_room(); }}),
       fence_(scheduler_, services.events, options_, name, paths(), services.relogins,
              std::bind_front(&Disk::on_fenced, this)),
       ledger_(services.ledger, roster_, fence_),
-      reservations_(scheduler_, services.events, paths(), fence_, [this] { on_paths_changed(); }),
-      claim_(reservations_, fence_),
+      reservations_(scheduler_, services.events, paths(), fence_, memory_.registration,
+                    [this] { on_paths_changed(); }),
+      claim_(reservations_, fence_, memory_.claim),
       completions_(scheduler_),
       backlog_(scheduler_, cache_, fence_, completions_,
                {.on_work = [this] { dispatcher_.dispatch_soon(); },
@@ -32,6 +34,16 @@ Disk::Disk(const Services& services, const Options& options, const std::string& 
 DiskParts Disk::parts() {
     return {scheduler_, options_,      roster_,      cache_,  fence_,
             ledger_,    reservations_, completions_, backlog_};
+}
+
+DiskMemory& Disk::find_memory(DiskMemories* memories, const std::string& name,
+                              uint32_t block_size) {
+    if (DiskMemory* shared =
+            memories != nullptr ? memories->memory_of(name, block_size) : nullptr) {
+        return *shared;
+    }
+    own_memory_ = std::make_unique_for_overwrite<DiskMemory>();
+    return *own_memory_;
 }
 
 Geometry Disk::geometry() const {

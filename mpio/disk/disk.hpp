@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mpio/disk/disk_memory.hpp"
 #include "mpio/disk/outcome_handler.hpp"
 #include "mpio/disk/port_poll.hpp"
 #include "mpio/reservations/claim.hpp"
@@ -16,7 +17,8 @@ public:
         events::Sink& events;
         Relogins& relogins;
         LedgerKeeper& ledger;
-        Bytes zeros;  // kMaxTransfer bytes of them
+        Bytes zeros;             // kMaxTransfer bytes of them
+        DiskMemories* memories;  // may be null
     };
 
     // `name` is the LUN's WWID, made unique if need be.
@@ -70,6 +72,7 @@ public:
     void shut_down();
 
 private:
+    DiskMemory& find_memory(DiskMemories* memories, const std::string& name, uint32_t block_size);
     DiskParts parts();
     IoStatus validate(const Request& request) const;
     void on_roster_changed();
@@ -77,6 +80,8 @@ private:
 
     Scheduler& scheduler_;
     Options options_;
+    std::unique_ptr<DiskMemory> own_memory_;
+    DiskMemory& memory_;
     PathRoster roster_;
     PortPoll port_poll_;
     CacheWatch cache_;

@@ -26,14 +26,23 @@ WriteJournal::Contents contents_of(const Fragment& fragment) {
 }  // namespace
 
 CacheWatch::CacheWatch(Scheduler& scheduler, events::Sink& events, BlockDevice& disk,
-                       uint32_t block_size, Handlers handlers)
+                       Record& record, uint32_t block_size, Handlers handlers)
     : scheduler_(scheduler),
       events_(events),
       disk_(disk),
       handlers_(std::move(handlers)),
-      journal_(block_size),
+      record_(record),
+      own_cursor_{.losses_known = record.losses.reported},
+      journal_(record.journal, block_size),
       read_back_(scheduler, disk, journal_, std::bind_front(&CacheWatch::on_read_back, this)),
-      own_flush_pause_(scheduler, [this] { flush_if_due(); }) {}
+      own_flush_pause_(scheduler, [this] { flush_if_due(); }) {
+    static_assert(kMaxTransfer <= WriteJournal::kMaxChangeSize);
+    journal_.retire(record_.flushed);
+    // A predecessor may have left the journal full.
+    if (journal_.wants_flush()) {
+        own_flush_pause_.arm_after(0s);
+    }
+}
 
 uint64_t CacheWatch::losses_known_to(const Request& request) const {
     return (request.loss_cursor != nullptr ? *request.loss_cursor : own_cursor_).losses_known;
@@ -42,15 +51,17 @@ uint64_t CacheWatch::losses_known_to(const Request& request) const {
 void CacheWatch::note_arrival(DiskPath& path) {
     path.witness_since = scheduler_.now();
     const std::optional<uint64_t> incarnation = incarnation_behind(path);
-    if (std::exchange(incarnation_, incarnation) != incarnation) {
+    if (record_.incarnation != incarnation) {
         note_loss();
+        keep_stores_in_order();
+        record_.incarnation = incarnation;
     }
 }
 
 void CacheWatch::note_sent(Fragment& fragment) {
-    fragment.writes_before = writes_;
+    fragment.writes_before = record_.writes;
     fragment.cache_generation = generation_;
-    const bool is_cached_unseen = !incarnation_ && fragment.path->lun.caches_writes;
+    const bool is_cached_unseen = !record_.incarnation && fragment.path->lun.caches_writes;
     if (modifies_disk(fragment.request->operation) && (is_cached_unseen || !journal_.is_empty())) {
         fragment.journal_entry =
             journal_.note_sent({fragment.offset, fragment.covered}, contents_of(fragment),
@@ -63,9 +74,10 @@ bool CacheWatch::note_acknowledged(Fragment& fragment) {
         note_unacknowledged(fragment);
         return false;
     }
-    writes_ += fragment.is_durable ? 0 : 1;
+    record_.writes += fragment.is_durable ? 0 : 1;
+    keep_stores_in_order();
     if (const auto entry = std::exchange(fragment.journal_entry, std::nullopt)) {
-        journal_.note_acknowledged(*entry, writes_);
+        journal_.note_acknowledged(*entry, record_.writes);
         flush_if_due();
     }
     return true;
@@ -93,8 +105,8 @@ void CacheWatch::judge_held_flushes() {
             return read_back_.start(flush.writes_before, flush.witness_since);
         }
         flush.unlink();
-        flushed_ = std::max(flushed_, flush.writes_before);
-        journal_.retire(flushed_);
+        record_.flushed = std::max(record_.flushed, flush.writes_before);
+        journal_.retire(record_.flushed);
         handlers_.on_flush_judged(
             flush, tell_client(*flush.request) ? IoStatus::device_error : IoStatus::ok);
         handlers_.on_room();
@@ -123,18 +135,20 @@ void CacheWatch::note_failed_flush(const Request& request) {
 bool CacheWatch::tell_client(const Request& flush) {
     LossCursor& cursor = flush.loss_cursor != nullptr ? *flush.loss_cursor : own_cursor_;
     if (!cursor.is_sticky) {
-        cursor.losses_known = losses_.reported = losses_.count;
+        cursor.losses_known = record_.losses.reported = record_.losses.count;
     }
-    return flush.progress.losses_known != losses_.count;
+    return flush.progress.losses_known != record_.losses.count;
 }
 
 void CacheWatch::note_loss() {
     ++generation_;
-    if (std::exchange(flushed_, writes_) == writes_) {
+    if (record_.flushed == record_.writes) {
         return;
     }
-    ++losses_.count;
-    journal_.retire(flushed_);
+    ++record_.losses.count;
+    keep_stores_in_order();
+    record_.flushed = record_.writes;
+    journal_.retire(record_.flushed);
     handlers_.on_room();
     events_.record(kCacheLostEvent, {.disk = disk_.wwid()},
                    fmt::format("disk {}: {}", disk_.wwid(), kLossNote));
@@ -146,7 +160,7 @@ void CacheWatch::flush_if_due() {
     }
     own_flush_.is_out = true;
     own_flush_.operation = Operation::flush;
-    own_flush_.cursor.losses_known = losses_.count;
+    own_flush_.cursor.losses_known = record_.losses.count;
     own_flush_.loss_cursor = &own_flush_.cursor;
     disk_.submit(own_flush_);
 }

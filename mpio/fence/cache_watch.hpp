@@ -22,12 +22,23 @@ public:
         std::function<void()> on_room;
     };
 
-    CacheWatch(Scheduler& scheduler, events::Sink& events, BlockDevice& disk, uint32_t block_size,
-               Handlers handlers);
+    // All that a successor needs.
+    struct Record {
+        bool needs_flush() const { return writes > flushed || losses.count > losses.reported; }
 
-    CacheLosses losses() const { return losses_; }
+        uint64_t writes = 0;  // that were acknowledged, and are not durable by themselves
+        uint64_t flushed = 0;
+        CacheLosses losses;
+        std::optional<uint64_t> incarnation;
+        WriteJournal::Record journal;
+    };
+
+    CacheWatch(Scheduler& scheduler, events::Sink& events, BlockDevice& disk, Record& record,
+               uint32_t block_size, Handlers handlers);
+
+    CacheLosses losses() const { return record_.losses; }
     uint64_t losses_known_to(const Request& request) const;
-    bool needs_flush() const { return writes_ > flushed_ || losses_.count > losses_.reported; }
+    bool needs_flush() const { return record_.needs_flush(); }
     bool holds_flushes() const { return !held_flushes_.empty(); }
     std::vector<const Request*> own_reads() const { return read_back_.reads_in_flight(); }
     // Until a flush of its own has made room in the journal.
@@ -68,12 +79,9 @@ private:
     BlockDevice& disk_;
     Handlers handlers_;
 
-    uint64_t writes_ = 0;  // that were acknowledged, and are not durable by themselves
-    uint64_t flushed_ = 0;
+    Record& record_;
     uint64_t generation_ = 0;  // rises with each loss, even of a cache that held nothing of ours
-    CacheLosses losses_;
     LossCursor own_cursor_;
-    std::optional<uint64_t> incarnation_;
 
     WriteJournal journal_;
     ReadBack read_back_;

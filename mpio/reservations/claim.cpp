@@ -26,10 +26,10 @@ bool is_users(const ReservationStatus& status) {
 }  // namespace
 
 void Claim::stake(const ClaimKey& key, bool takes_over, Handler on_done) {
-    state_ = State::staking;
-    key_ = key;
+    record_.state = State::staking;
+    record_.key = key;
     takes_over_ = takes_over;
-    owns_reservation_ = false;
+    record_.owns_reservation = false;
     tried_keys_.clear();
     steps_left_ = kMaxClaimSteps;
     on_done_ = std::move(on_done);
@@ -39,7 +39,7 @@ void Claim::stake(const ClaimKey& key, bool takes_over, Handler on_done) {
 // Other hosts may act at any time, so each step follows from a fresh look at the disk.
 void Claim::look() {
     reservations_.read([this](const Result<ReservationStatus>& status) {
-        if (state_ != State::staking) {
+        if (record_.state != State::staking) {
             return;
         }
         if (status && steps_left_-- == 0) {
@@ -51,7 +51,7 @@ void Claim::look() {
 
 Claim::Handler Claim::then_look() {
     return [this](const Result<void>& result) {
-        if (state_ == State::staking) {
+        if (record_.state == State::staking) {
             // Both errors may mean only that another host has removed our key meanwhile.
             const bool may_pass = result || result.error().code == Errc::permission_denied ||
                                   result.error().code == Errc::invalid_state;
@@ -76,34 +76,34 @@ void Claim::take_next_step(const ReservationStatus& status) {
     const std::optional<ReservationKey> victim = rival ? rival : find_earlier_claim(status);
     if (victim && own != kNoKey) {
         // Until there is a reservation, the target would admit new writes of a preempted host.
-        if (!key_.is_shared && !status.reservation) {
-            owns_reservation_ = true;
+        if (!record_.key.is_shared && !status.reservation) {
+            record_.owns_reservation = true;
             return reservations_.reserve(kType, then_look());
         }
         if (rival) {
             log::warning("taking the disk over from {}", ClaimKey::decode(*rival)->holder());
         }
-        owns_reservation_ |= is_held_by(*victim);
+        record_.owns_reservation |= is_held_by(*victim);
         return reservations_.preempt(*victim, kType, true, then_look());
     }
-    if (is_users(status) && !(owns_reservation_ && is_held_by(own))) {
-        owns_reservation_ = false;
+    if (is_users(status) && !(record_.owns_reservation && is_held_by(own))) {
+        record_.owns_reservation = false;
         return yield_to_users_reservation(status);
     }
     if (own == kNoKey) {
-        return reservations_.register_key(key_.encode(), then_look());
+        return reservations_.register_key(record_.key.encode(), then_look());
     }
-    owns_reservation_ = !key_.is_shared;
-    if (key_.is_shared && status.reservation) {
+    record_.owns_reservation = !record_.key.is_shared;
+    if (record_.key.is_shared && status.reservation) {
         return reservations_.release(kType, then_look());
     }
-    if (!key_.is_shared && !status.reservation) {
+    if (!record_.key.is_shared && !status.reservation) {
         return reservations_.reserve(kType, then_look());
     }
     const auto stranger = std::ranges::find_if(status.keys, [own](ReservationKey listed) {
         return listed != own && !ClaimKey::decode(listed);
     });
-    if (stranger != status.keys.end() && !key_.is_shared) {
+    if (stranger != status.keys.end() && !record_.key.is_shared) {
         log::warning(
             "the host with reservation key {:#x} can still write to the disk, though not "
             "mount it; 'twinpath reserve preempt' ends that",
@@ -114,7 +114,8 @@ void Claim::take_next_step(const ReservationStatus& status) {
 
 std::optional<ReservationKey> Claim::find_rival(const ReservationStatus& status) const {
     // Of two that have registered at once, the one that gets the reservation wins.
-    const bool is_racing = !key_.is_shared && !takes_over_ && reservations_.key() == key_.encode();
+    const bool is_racing =
+        !record_.key.is_shared && !takes_over_ && reservations_.key() == record_.key.encode();
     // The keys are read first, and the holder may have registered since.
     std::vector<ReservationKey> keys = status.keys;
     if (status.reservation) {
@@ -122,7 +123,8 @@ std::optional<ReservationKey> Claim::find_rival(const ReservationStatus& status)
     }
     for (const ReservationKey listed : keys) {
         const std::optional<ClaimKey> other = ClaimKey::decode(listed);
-        if (!other || other->is_of_same_host_as(key_) || (other->is_shared && key_.is_shared)) {
+        if (!other || other->is_of_same_host_as(record_.key) ||
+            (other->is_shared && record_.key.is_shared)) {
             continue;
         }
         const bool is_holder = status.reservation && status.reservation->holder == listed;
@@ -137,7 +139,7 @@ std::optional<ReservationKey> Claim::find_rival(const ReservationStatus& status)
 std::optional<ReservationKey> Claim::find_earlier_claim(const ReservationStatus& status) const {
     const auto found = std::ranges::find_if(status.keys, [this](ReservationKey listed) {
         const std::optional<ClaimKey> other = ClaimKey::decode(listed);
-        return other && other->is_of_same_host_as(key_) && listed != reservations_.key();
+        return other && other->is_of_same_host_as(record_.key) && listed != reservations_.key();
     });
     return found == status.keys.end() ? std::nullopt : std::optional(*found);
 }
@@ -158,7 +160,7 @@ void Claim::yield_to_users_reservation(const ReservationStatus& status) {
     const auto other = std::ranges::find_if(status.keys, [&](ReservationKey listed) {
         return listed != own && (holder == kNoKey || listed == holder);
     });
-    if (other != status.keys.end() && !key_.is_shared) {
+    if (other != status.keys.end() && !record_.key.is_shared) {
         return finish(Error{
             Errc::in_use,
             fmt::format("another host has reserved it with key {0:#x}; detach or release it there, "
@@ -175,15 +177,15 @@ void Claim::yield_to_users_reservation(const ReservationStatus& status) {
 
 void Claim::finish(const Result<void>& result) {
     const Handler on_done = std::move(on_done_);
-    state_ = result ? State::held : State::none;
-    if (result || reservations_.key() != key_.encode()) {
+    record_.state = result ? State::held : State::none;
+    if (result || reservations_.key() != record_.key.encode()) {
         return on_done(result);
     }
     reservations_.withdraw([on_done, result](const Result<void>&) { on_done(result); });
 }
 
 void Claim::give_up(const Handler& on_done) {
-    if (std::exchange(state_, State::none) == State::none) {
+    if (std::exchange(record_.state, State::none) == State::none) {
         return on_done({});
     }
     // The next host would not know to fence it.
@@ -194,9 +196,9 @@ void Claim::give_up(const Handler& on_done) {
     reservations_.read([this, on_done](const Result<ReservationStatus>& status) {
         if (!status) {
             on_done(status.error());
-        } else if (reservations_.key() == key_.encode()) {
+        } else if (reservations_.key() == record_.key.encode()) {
             reservations_.withdraw(on_done);
-        } else if (owns_reservation_ && reservations_.key() != kNoKey) {
+        } else if (record_.owns_reservation && reservations_.key() != kNoKey) {
             reservations_.release(kType, on_done);
         } else {
             on_done({});
@@ -205,12 +207,13 @@ void Claim::give_up(const Handler& on_done) {
 }
 
 void Claim::hand_over(ReservationType type, Handler on_done) {
-    const bool was_ours = state_ == State::held && std::exchange(owns_reservation_, false);
+    const bool was_ours =
+        record_.state == State::held && std::exchange(record_.owns_reservation, false);
     was_ours&& type != kType ? reservations_.release(kType, std::move(on_done)) : on_done({});
 }
 
 void Claim::check_not_taken(Handler on_done) {
-    if (state_ != State::held || !reservations_.has_lost_key()) {
+    if (record_.state != State::held || !reservations_.has_lost_key()) {
         return on_done({});
     }
     reservations_.read(
@@ -226,7 +229,7 @@ void Claim::check_not_taken(Handler on_done) {
 }
 
 void Claim::renew(Handler on_done) {
-    state_ == State::held ? stake(key_, false, std::move(on_done)) : on_done({});
+    record_.state == State::held ? stake(record_.key, false, std::move(on_done)) : on_done({});
 }
 
 }  // namespace twinpath::mpio

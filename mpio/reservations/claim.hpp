@@ -18,8 +18,20 @@ public:
 
     static constexpr ReservationType kType = ReservationType::write_exclusive_registrants_only;
 
-    Claim(Reservations& reservations, const DiskFence& fence)
-        : reservations_(reservations), fence_(fence) {}
+    enum class State { none, staking, held };
+
+    // All that a successor needs.
+    struct Record {
+        State state = State::none;
+        ClaimKey key;
+        bool owns_reservation = false;
+    };
+
+    Claim(Reservations& reservations, const DiskFence& fence, Record& record)
+        : reservations_(reservations), fence_(fence), record_(record) {}
+
+    // Even if another host has taken the disk since: to stake it again would undo that.
+    bool is_held() const { return record_.state == State::held; }
 
     // Errc::in_use if another host has the disk, and Errc::unsupported if the disk has no
     // persistent reservations. `takes_over` fences the hosts whose claims are in the way.
@@ -36,8 +48,6 @@ public:
     void renew(Handler on_done);
 
 private:
-    enum class State { none, staking, held };
-
     void look();
     void take_next_step(const ReservationStatus& status);
     std::optional<ReservationKey> find_rival(const ReservationStatus& status) const;
@@ -49,10 +59,8 @@ private:
 
     Reservations& reservations_;
     const DiskFence& fence_;
-    State state_ = State::none;
-    ClaimKey key_;
+    Record& record_;
     bool takes_over_ = false;
-    bool owns_reservation_ = false;
     std::set<ReservationKey> tried_keys_;
     unsigned steps_left_ = 0;
     Handler on_done_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "mpio/event_kinds.hpp"
+#include "mpio/fence/write_journal.hpp"
 
 namespace twinpath::mpio {
 namespace {
@@ -15,17 +16,24 @@ constexpr Duration kPauseAfterRefusal = 200ms;
 }  // namespace
 
 Registrar::Registrar(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
-                     ReservationPort& port, std::function<void()> on_settled)
+                     ReservationPort& port, Record& record, std::function<void()> on_settled)
     : scheduler_(scheduler),
       events_(events),
       paths_(paths),
       port_(port),
-      on_settled_(std::move(on_settled)) {}
+      on_settled_(std::move(on_settled)),
+      record_(record) {}
 
 void Registrar::adopt(scsi::ReservationKey key) {
-    key_ = key;
-    is_in_use_ = true;
-    has_lost_key_ = false;
+    record_.is_in_use = true;
+    keep_stores_in_order();
+    record_.key = key;
+    keep_stores_in_order();
+    record_.has_lost_key = false;
+    mark_paths_stale();
+}
+
+void Registrar::mark_paths_stale() const {
     for (const auto& path : paths_) {
         path->registration.is_stale = true;
         path->registration.is_unverified = false;
@@ -34,18 +42,18 @@ void Registrar::adopt(scsi::ReservationKey key) {
 
 void Registrar::note_scan(DiskPath& path) const {
     const srp::Epoch epoch = path.path().login().epoch;
-    if (std::exchange(path.registration.epoch, epoch) != epoch && is_in_use_) {
+    if (std::exchange(path.registration.epoch, epoch) != epoch && record_.is_in_use) {
         path.registration.is_stale = path.registration.bars_io = true;
     }
 }
 
 void Registrar::recheck(DiskPath& path) const {
-    path.registration.is_stale |= key_ != kNoKey;
+    path.registration.is_stale |= record_.key != kNoKey;
 }
 
 void Registrar::bar_stale_paths() const {
     for (const auto& path : paths_) {
-        path->registration.bars_io |= path->registration.is_stale && key_ != kNoKey;
+        path->registration.bars_io |= path->registration.is_stale && record_.key != kNoKey;
     }
     on_settled_();
 }
@@ -55,7 +63,7 @@ bool Registrar::is_due(const DiskPath& path) const {
 }
 
 void Registrar::settle(DiskPath& path) {
-    if (key_ == kNoKey) {
+    if (record_.key == kNoKey) {
         return unregister(path);
     }
     confirm(path);
@@ -70,7 +78,8 @@ void Registrar::unregister(DiskPath& path) {
 // Replacing the key with itself works only on a path that still has it.
 void Registrar::confirm(DiskPath& path) {
     port_.change(
-        path, {ServiceAction::register_key, key_, key_}, [this, &path](const Answer& answer) {
+        path, {ServiceAction::register_key, record_.key, record_.key},
+        [this, &path](const Answer& answer) {
             if (answer.kind == Answer::Kind::conflict) {
                 read_count(path, [this, &path](size_t registrations) {
                     registrations > 0 ? copy_key(path) : lose_key(path);
@@ -85,7 +94,7 @@ void Registrar::confirm(DiskPath& path) {
 
 void Registrar::copy_key(DiskPath& path) {
     path.registration.is_unverified = true;
-    port_.change(path, {ServiceAction::register_and_ignore, kNoKey, key_},
+    port_.change(path, {ServiceAction::register_and_ignore, kNoKey, record_.key},
                  [this, &path](const Answer& answer) {
                      answer.kind == Answer::Kind::done ? verify(path) : finish(path, false);
                  });
@@ -100,16 +109,18 @@ void Registrar::verify(DiskPath& path) {
 
 void Registrar::read_count(DiskPath& path, std::function<void(size_t)> on_count) {
     port_.read(path, [this, &path, on_count = std::move(on_count)](const auto& status) {
-        status ? on_count(std::ranges::count(status->keys, key_)) : finish(path, false);
+        status ? on_count(std::ranges::count(status->keys, record_.key)) : finish(path, false);
     });
 }
 
 void Registrar::lose_key(DiskPath& path) {
     events_.record(kKeyLostEvent, {.disk = path.lun.wwid},
                    fmt::format("disk {} no longer has this host's reservation key {:#x}",
-                               path.lun.wwid, to_underlying(key_)));
-    adopt(kNoKey);
-    has_lost_key_ = true;
+                               path.lun.wwid, to_underlying(record_.key)));
+    record_.has_lost_key = true;
+    keep_stores_in_order();
+    record_.key = kNoKey;
+    mark_paths_stale();
     unregister(path);
 }
 

@@ -11,13 +11,20 @@ constexpr scsi::ReservationKey kNoKey{};
 // while the disk still lists it, so a host that has been preempted does not come back by itself.
 class Registrar : Pinned {
 public:
+    // All that a successor needs. To it, each path is one that has logged in again.
+    struct Record {
+        scsi::ReservationKey key{};
+        bool is_in_use = false;  // until then no path is touched
+        bool has_lost_key = false;
+    };
+
     // `on_settled` is called when a path has been dealt with, whether or not that worked.
     Registrar(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
-              ReservationPort& port, std::function<void()> on_settled);
+              ReservationPort& port, Record& record, std::function<void()> on_settled);
 
-    scsi::ReservationKey key() const { return key_; }
+    scsi::ReservationKey key() const { return record_.key; }
     // Whether the key vanished from the disk without our asking.
-    bool has_lost_key() const { return has_lost_key_; }
+    bool has_lost_key() const { return record_.has_lost_key; }
 
     // Has all paths brought in step with this key, which the disk must list already unless it is 0.
     void adopt(scsi::ReservationKey key);
@@ -31,6 +38,7 @@ public:
     void settle(DiskPath& path);
 
 private:
+    void mark_paths_stale() const;
     void unregister(DiskPath& path);
     void confirm(DiskPath& path);
     void copy_key(DiskPath& path);
@@ -44,9 +52,7 @@ private:
     const DiskPaths& paths_;
     ReservationPort& port_;
     std::function<void()> on_settled_;
-    scsi::ReservationKey key_{};
-    bool is_in_use_ = false;  // until then no path is touched
-    bool has_lost_key_ = false;
+    Record& record_;
 };
 
 }  // namespace twinpath::mpio

@@ -80,11 +80,12 @@ Result<ReservationType> parse_reservation_type(std::string_view name) {
 }
 
 Reservations::Reservations(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
-                           DiskFence& fence, std::function<void()> on_paths_changed)
+                           DiskFence& fence, Registrar::Record& record,
+                           std::function<void()> on_paths_changed)
     : scheduler_(scheduler),
       paths_(paths),
       port_(fence),
-      registrar_(scheduler, events, paths, port_,
+      registrar_(scheduler, events, paths, port_, record,
                  [this, on_paths_changed = std::move(on_paths_changed)] {
                      on_paths_changed();
                      advance_.arm_after(0s);

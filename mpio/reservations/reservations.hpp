@@ -29,7 +29,8 @@ public:
     static constexpr Duration kPatience = 10s;
 
     Reservations(Scheduler& scheduler, events::Sink& events, const DiskPaths& paths,
-                 DiskFence& fence, std::function<void()> on_paths_changed);
+                 DiskFence& fence, Registrar::Record& record,
+                 std::function<void()> on_paths_changed);
 
     // 0 if this process has none. A key that an earlier process left must be registered again.
     ReservationKey key() const { return registrar_.key(); }

@@ -13,5 +13,6 @@ twinpath_test(mpio_test
     reservations_test.cpp
     retry_test.cpp
     sense_test.cpp
+    succession_test.cpp
     write_journal_test.cpp
   USES twinpath_test_stack twinpath_export)

@@ -21,8 +21,10 @@ public:
 
     void step() {
         const uint64_t choice = random_.below(10);
-        if (choice == 0) {
-            journal.retire(random_.below(acknowledged + 1));
+        if (random_.below(25) == 0) {
+            pass_to_successor();
+        } else if (choice == 0) {
+            journal->retire(random_.below(acknowledged + 1));
         } else if (choice < 5 || in_flight_.empty()) {
             send();
         } else {
@@ -37,11 +39,11 @@ public:
     }
 
     bool finds_all() const {
-        for (auto serial = journal.next_unseen(0, acknowledged, Instant::max()); serial;
-             serial = journal.next_unseen(*serial + 1, acknowledged, Instant::max())) {
-            const WriteJournal::Extent extent = *journal.extent_of(*serial);
-            if (!journal.matches(*serial, extent.offset,
-                                 ConstBytes(disk).subspan(extent.offset, extent.length))) {
+        for (auto serial = journal->next_unseen(0, acknowledged, Instant::max()); serial;
+             serial = journal->next_unseen(*serial + 1, acknowledged, Instant::max())) {
+            const WriteJournal::Extent extent = *journal->extent_of(*serial);
+            if (!journal->matches(*serial, extent.offset,
+                                  ConstBytes(disk).subspan(extent.offset, extent.length))) {
                 return false;
             }
         }
@@ -56,7 +58,8 @@ public:
         return extent;
     }
 
-    WriteJournal journal{kBlock};
+    std::unique_ptr<WriteJournal::Record> record{new WriteJournal::Record};
+    std::optional<WriteJournal> journal{std::in_place, *record, kBlock};
     Buffer disk = Buffer(kBlocks * kBlock);
     uint64_t acknowledged = 0;
 
@@ -74,7 +77,17 @@ private:
         Buffer data =
             contents == Contents::zeros ? Buffer(length) : pattern(length, random_.next());
         in_flight_.push_back(
-            {journal.note_sent({offset, length}, contents, data, {}), offset, data});
+            {journal->note_sent({offset, length}, contents, data, {}), offset, data});
+    }
+
+    // What was in flight may have landed.
+    void pass_to_successor() {
+        for (const Sent& sent : std::exchange(in_flight_, {})) {
+            if (random_.below(2) == 0) {
+                copy_bytes(sent.data, Bytes(disk).subspan(sent.offset));
+            }
+        }
+        journal.emplace(*record, kBlock);
     }
 
     // A change that fails may have landed all the same.
@@ -85,8 +98,8 @@ private:
         if (succeeds || random_.below(2) == 0) {
             copy_bytes(sent.data, Bytes(disk).subspan(sent.offset));
         }
-        succeeds ? journal.note_acknowledged(sent.serial, ++acknowledged)
-                 : journal.note_failed(sent.serial);
+        succeeds ? journal->note_acknowledged(sent.serial, ++acknowledged)
+                 : journal->note_failed(sent.serial);
         in_flight_.pop_back();
     }
 
@@ -104,8 +117,8 @@ TEST(Journal, NeverMissesWhatIsThereAndAlwaysMissesABlockThatIsNot) {
         const WriteJournal::Extent last = model.write_last();
         model.disk[last.offset + last.length - 1] ^= std::byte{1};
         EXPECT_FALSE(model.finds_all()) << "seed " << seed;
-        model.journal.retire(model.acknowledged);
-        EXPECT_TRUE(model.journal.is_empty()) << "seed " << seed;
+        model.journal->retire(model.acknowledged);
+        EXPECT_TRUE(model.journal->is_empty()) << "seed " << seed;
     }
 }
 
@@ -115,10 +128,10 @@ TEST(Journal, AsksForAFlushAtHalfItsLimitsAndIsFullAtThem) {
         const uint64_t limit =
             std::min(WriteJournal::kMaxChanges, WriteJournal::kMaxBytes / length);
         for (uint64_t count = 1; count <= limit; ++count) {
-            journal.note_acknowledged(journal.note_sent({0, length}, Contents::zeros, {}, {}),
-                                      count);
-            ASSERT_EQ(journal.wants_flush(), count >= limit / 2);
-            ASSERT_EQ(journal.is_full(), count == limit);
+            journal->note_acknowledged(journal->note_sent({0, length}, Contents::zeros, {}, {}),
+                                       count);
+            ASSERT_EQ(journal->wants_flush(), count >= limit / 2);
+            ASSERT_EQ(journal->is_full(), count == limit);
         }
     }
 }

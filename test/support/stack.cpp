@@ -57,7 +57,7 @@ void Stack::serve(SimTarget& which) {
 
 std::unique_ptr<SimHost> Stack::make_host(uint8_t number) {
     auto made = World::make_host(make_hcas(kPortsPerHost, number), options,
-                                 number == 1 ? &ledger : nullptr);
+                                 number == 1 ? &ledger : nullptr, number == 1 ? memories : nullptr);
     for (size_t hca = 0; hca < kPortsPerHost; ++hca) {
         plug_in(*made, hca);
     }

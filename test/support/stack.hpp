@@ -64,6 +64,7 @@ public:
 
     mpio::Options options;
     sim::MemoryLedger ledger;
+    mpio::DiskMemories* memories = nullptr;
     std::deque<Io> ios;
     SimTarget target;
     std::unique_ptr<SimHost> host;

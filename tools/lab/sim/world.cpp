@@ -142,11 +142,11 @@ std::vector<SimHca> World::make_hcas(size_t count, uint8_t number) {
 }
 
 std::unique_ptr<SimHost> World::make_host(std::vector<SimHca> hcas, const mpio::Options& options,
-                                          mpio::Ledger* ledger) {
+                                          mpio::Ledger* ledger, mpio::DiskMemories* memories) {
     auto host = std::make_unique<SimHost>(scheduler);
     host->hcas = std::move(hcas);
-    host->multipath = unwrap(
-        mpio::Multipath::create(scheduler, events, host->tree, host->discovery, options, ledger));
+    host->multipath = unwrap(mpio::Multipath::create(scheduler, events, host->tree, host->discovery,
+                                                     options, ledger, memories));
     return host;
 }
 

@@ -92,7 +92,8 @@ public:
     std::vector<SimHca> make_hcas(size_t count, uint8_t number);
     // Its HCAs are not plugged in yet.
     std::unique_ptr<SimHost> make_host(std::vector<SimHca> hcas, const mpio::Options& options,
-                                       mpio::Ledger* ledger);
+                                       mpio::Ledger* ledger,
+                                       mpio::DiskMemories* memories = nullptr);
 
     SimScheduler scheduler;
     events::Sink events;
