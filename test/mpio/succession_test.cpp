@@ -55,6 +55,7 @@ TEST_P(Succession, FlushFailsForAPredecessorsWritesThatTheTargetHasLost) {
     ASSERT_EQ(write(0, older), IoStatus::ok);
     kill();
     store().lose_cache();
+    ++target.options.cache_incarnation;
     serve(target);
     start();
     kill();
@@ -67,6 +68,7 @@ TEST_P(Succession, CacheThatIsLostAfterAFlushCostsNothing) {
     ASSERT_EQ(flush(), IoStatus::ok);
     kill();
     store().lose_cache();
+    ++target.options.cache_incarnation;
     serve(target);
     start();
     EXPECT_EQ(flush(), IoStatus::ok);

@@ -124,7 +124,8 @@ TEST(Journal, NeverMissesWhatIsThereAndAlwaysMissesABlockThatIsNot) {
 
 TEST(Journal, AsksForAFlushAtHalfItsLimitsAndIsFullAtThem) {
     for (const uint64_t length : {uint64_t{512}, kMiB}) {
-        WriteJournal journal(512);
+        const auto record = std::make_unique<WriteJournal::Record>();
+        const auto journal = std::make_unique<WriteJournal>(*record, 512);
         const uint64_t limit =
             std::min(WriteJournal::kMaxChanges, WriteJournal::kMaxBytes / length);
         for (uint64_t count = 1; count <= limit; ++count) {

@@ -92,17 +92,7 @@ detach_refuses_while_the_target_is_frozen() {
 }
 run_case detach_refuses_while_the_target_is_frozen
 
-keeper_of_attach() { pgrep -P "$attach_pid" -x twinpath-disk; }
-keeper_is_not() { keeper_of_attach | grep -qvx "$1"; }
-
-kill_the_keeper() {
-    local keeper
-    keeper=$(keeper_of_attach)
-    kill -KILL "$keeper"
-    wait_until 10 keeper_is_not "$keeper"
-}
-
-detach_works_after_the_helper_was_killed() {
+detach_works_after_the_keeper_was_killed() {
     start_dirty_mount
     kill_the_keeper
     exec 9<mnt
@@ -110,7 +100,7 @@ detach_works_after_the_helper_was_killed() {
     exec 9<&-
     detaches_with_its_data
 }
-run_case detach_works_after_the_helper_was_killed
+run_case detach_works_after_the_keeper_was_killed
 
 detach_keeps_a_devices_dirty_pages_until_a_path_returns() {
     need_mounting
@@ -176,13 +166,17 @@ a_signal_waits_for_a_slow_disk() {
 run_case a_signal_waits_for_a_slow_disk
 
 # Restarts the target as after a reboot of its host.
-lose_the_targets_cache() {
+reboot_the_target() {
     kill -KILL "$target_pid"
     wait_until 5 has_ended "$target_pid"
     cat /proc/sys/kernel/random/uuid >boot_id
     serve target unshare --mount sh -ec \
         'mount --bind boot_id /proc/sys/kernel/random/boot_id; exec twinpath target "$@"' sh \
         --listen "$net.21" --listen "$net.22" --control "$work/target.control" --lun disk.img
+}
+
+lose_the_targets_cache() {
+    reboot_the_target
     twinpath fault all qp-error
     wait_until 15 sh -c 'twinpath status | grep "lost its cache"'
 }

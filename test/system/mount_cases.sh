@@ -75,36 +75,6 @@ detach_refuses_a_busy_mount() {
 }
 run_case detach_refuses_a_busy_mount
 
-a_killed_attach_is_cleared_by_the_same_command() {
-    prepare_mount
-    start_target --lun mem:64M
-    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
-    echo flushed >mnt/file
-    sync -f mnt
-    kill -KILL "$attach_pid"
-    wait_until 5 has_ended "$attach_pid"
-    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
-    grep flushed mnt/file
-    [ "$(grep -c " $work/mnt " /proc/mounts)" = 1 ]
-}
-run_case a_killed_attach_is_cleared_by_the_same_command
-
-the_link_named_after_the_wwid_does_not_outlive_a_kill() {
-    prepare_mount
-    start_target --lun mem:64M
-    start_attach "${both_paths[@]}" --block
-    local link
-    link=/dev/disk/by-id/twinpath-$(twinpath status --json | jq -r '.disks[0].wwid')
-    grep -F "device=$(readlink "$link") " attach.out
-    kill -KILL "$attach_pid"
-    wait_until 15 test ! -L "$link"
-    start_attach "${both_paths[@]}" --block
-    [ -b "$link" ]
-    twinpath detach
-    [ ! -L "$link" ]
-}
-run_case the_link_named_after_the_wwid_does_not_outlive_a_kill
-
 device_has_size() { [ "$(blockdev --getsize64 "$1")" = "$2" ]; }
 
 a_block_device_follows_a_lun_that_grows() {

@@ -46,6 +46,17 @@ start_both() {
     start_attach "${both_paths[@]}" "$@"
 }
 
+keeper_of_attach() { pgrep -P "$attach_pid" -x twinpath-keeper; }
+keeper_is_not() { keeper_of_attach | grep -qvx "$1"; }
+
+kill_the_keeper() {
+    local keeper
+    wait_until 10 keeper_is_not none
+    keeper=$(keeper_of_attach)
+    kill -KILL "$keeper"
+    wait_until 10 keeper_is_not "$keeper"
+}
+
 on_target() { twinpath "$@" --control "$work/target.control"; }
 
 # json_is JQ_CONDITION [FILE]. A plain `jq -e` of version 1.6 succeeds on empty input.

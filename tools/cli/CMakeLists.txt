@@ -8,6 +8,7 @@ add_executable(twinpath
   control_commands.cpp
   discover_command.cpp
   doctor_command.cpp
+  export_command.cpp
   hca_command.cpp
   lab_command.cpp
   main.cpp

@@ -11,21 +11,19 @@ Result<int> run_attach(const Arguments& arguments) {
     TWINPATH_TRY(paths);
     Result<AttachmentOptions> options = AttachmentOptions::read(arguments);
     TWINPATH_TRY(options);
-    if (!options->exports.nbd_socket && !options->exports.needs_kernel_disk()) {
-        return wrong_usage("say how to export the disk: --nbd SOCKET, --block or --mount DIR");
+    if (!options->daemon.nbd_socket && options->daemon.all_exports().empty()) {
+        return wrong_usage(
+            "say how to export the disk: --nbd SOCKET, --block, --mount DIR or --file PATH");
     }
-    options->initiator.paths = *paths;
+    options->daemon.initiator.paths = *paths;
     const std::optional<std::string> state_dir = arguments.value("state-dir");
-    TWINPATH_ASSIGN(options->initiator.state_directory,
+    TWINPATH_ASSIGN(options->daemon.initiator.state_directory,
                     state_dir ? host::private_directory(*state_dir) : host::state_directory());
-    TWINPATH_TRY(daemon::check_outside_mount(options->exports, options->control_path));
-    TWINPATH_TRY(
-        daemon::check_outside_mount(options->exports, *options->initiator.state_directory));
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
     std::set<IpAddress> hcas;
-    stack::follow_routes(options->initiator.paths, (*foreground)->hca_options());
-    for (const stack::PathSpec& path : options->initiator.paths) {
+    stack::follow_routes(options->daemon.initiator.paths, (*foreground)->hca_options());
+    for (const stack::PathSpec& path : options->daemon.initiator.paths) {
         if (!path.lacks_route()) {
             hcas.insert(path.local);
         }
@@ -48,7 +46,9 @@ Command attach_command() {
         control_option()};
     return {.name = "attach",
             .summary = "Attach a target's disks through one or more paths",
-            .usage = "--path [LOCAL_IP,]TARGET_IP... --nbd SOCKET|--block|--mount DIR [OPTION]...",
+            .usage =
+                "--path [LOCAL_IP,]TARGET_IP... --nbd SOCKET|--block|--mount DIR|--file PATH "
+                "[OPTION]...",
             .example =
                 "twinpath attach --path 127.0.0.11,127.0.0.12 --path 127.0.1.11,127.0.1.12 "
                 "--nbd disk.sock",

@@ -1,8 +1,11 @@
 #include "tools/cli/attachment.hpp"
 
+#include <sys/signalfd.h>
+
 #include <csignal>
 
 #include "tools/common/service_manager.hpp"
+#include "tools/daemon/daemon.hpp"
 #include "tools/host/directories.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/units.hpp"
@@ -10,20 +13,119 @@
 namespace twinpath::cli {
 namespace {
 
+using daemon::Daemon;
+
 // For the command to end after SIGTERM.
 constexpr Duration kCommandPatience = 2s;
 
-class Attachment : Pinned {
+// Runs the loop for a Daemon, and adds what only the program has: signals, the ready line, the
+// command of --run, and experiments.
+class AttachRun : Pinned {
 public:
-    Attachment(Foreground& foreground, AttachmentOptions options)
+    AttachRun(Foreground& foreground, AttachmentOptions options)
         : foreground_(foreground), loop_(foreground.loop()), options_(std::move(options)) {}
 
     Result<int> run() {
-        const Result<void> started = start();
-        const Result<void> stopped = started ? serve() : stop(true);
-        if (!started && !foreground_.stop_requested()) {
-            return started.error();
+        TWINPATH_TRY(watch_for_hand_over());
+        TWINPATH_ASSIGN(
+            daemon_,
+            Daemon::create(loop_, options_.daemon,
+                           {.on_request = std::bind_front(&AttachRun::handle, this),
+                            .on_unmounting = std::bind_front(&AttachRun::note_unmounting, this)}));
+        run_daemon_until([this] { return daemon_->has_started(); });
+        const Result<void> started = daemon_->has_started() ? begin_service() : daemon_->outcome();
+        started ? serve() : stop();
+        if (daemon_->ending() == Daemon::Ending::restarting) {
+            return restart();
         }
+        return started ? conclude() : started.error();
+    }
+
+private:
+    Result<void> watch_for_hand_over() {
+        sigset_t wanted;
+        sigemptyset(&wanted);
+        sigaddset(&wanted, SIGUSR2);
+        pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+        hand_over_signal_ = FileDescriptor(signalfd(-1, &wanted, SFD_CLOEXEC | SFD_NONBLOCK));
+        if (!hand_over_signal_) {
+            return system_error(errno, "cannot watch for signals", "raise the limit on open files");
+        }
+        hand_over_watcher_.emplace(loop_, hand_over_signal_.get(), [this] {
+            if (signalfd_siginfo signal{};
+                read(hand_over_signal_.get(), &signal, sizeof(signal)) > 0) {
+                daemon_->hand_over();
+            }
+        });
+        return {};
+    }
+
+    // Or until it has ended.
+    void run_daemon_until(const std::function<bool()>& done) {
+        const auto has_new_signal = [this] {
+            return foreground_.signals_received() > signals_seen_;
+        };
+        while (!daemon_->ending() && !done()) {
+            if (has_new_signal()) {
+                ++signals_seen_;
+                end_command();
+                daemon_->stop();
+            }
+            loop_.run_until([&] {
+                if (experiment_ && !is_unmounting_) {
+                    experiment_->observe();
+                }
+                return has_new_signal() || daemon_->ending() || done();
+            });
+        }
+    }
+
+    Result<void> begin_service() {
+        if (mpio::Disk* disk = daemon_->default_disk();
+            disk != nullptr && options_.experiment.is_recorded()) {
+            experiment().start(*disk);
+        }
+        log::flush();
+        announce(own_output(), ready_line());
+        tools::notify_service_manager("READY=1");
+        return options_.command ? start_command() : Result<void>{};
+    }
+
+    void serve() {
+        run_daemon_until([this] { return command_status_ && !is_unmounting_; });
+        if (daemon_->ending()) {
+            // The command may itself have asked for that, so it gets to finish.
+            loop_.run_until(
+                [this] { return !command_ || command_status_ || foreground_.stop_requested(); });
+            return end_command();
+        }
+        if (command_status_ == 0 && experiment_) {
+            experiment_->wind_down(
+                [this] { return foreground_.stop_requested() || is_unmounting_; });
+        }
+        stop();
+    }
+
+    void stop() {
+        run_daemon_until([this] { return !is_unmounting_; });
+        if (!daemon_->ending()) {
+            daemon_->stop();
+        }
+        run_daemon_until([] { return false; });
+    }
+
+    // Destroying the daemon frees its addresses at once.
+    Error restart() {
+        const host::Bequest bequest = daemon_->bequest();
+        loop_.run_once();  // for the reply
+        experiment_.reset();
+        daemon_.reset();
+        return host::exec_installed_program(bequest);
+    }
+
+    Result<int> conclude() {
+        loop_.run_once();  // for the reply
+        const Result<void> stopped = daemon_->outcome();
         Result<int> verdict = report(stopped);
         const Result<void> outcome = stopped && !verdict ? verdict.error() : stopped;
         if (command_status_.value_or(0) == 0) {
@@ -36,48 +138,20 @@ public:
         return *command_status_;
     }
 
-private:
-    struct DetachRequest {
-        bool force = false;
-        host::ControlServer::Reply reply;
-    };
-
-    Result<void> start() {
-        const auto is_cancelled = [this] { return foreground_.stop_requested(); };
-        TWINPATH_ASSIGN(control_,
-                        host::ControlServer::create(loop_, options_.control_path,
-                                                    std::bind_front(&Attachment::handle, this)));
-        TWINPATH_ASSIGN(host_, stack::InitiatorHost::create(loop_, options_.initiator));
-        experiment_.emplace(loop_, *host_, options_.initiator.paths, options_.experiment);
-        mpio::Disk* disk = nullptr;
-        TWINPATH_ASSIGN(disk, wait_for_disk(is_cancelled));
-        front_ends_.emplace(loop_, host_->multipath(), options_.exports);
-        TWINPATH_TRY(
-            front_ends_->start(disk, host_->claim_key(options_.exports.is_shared), is_cancelled));
-        if (disk != nullptr) {
-            const std::optional<uint32_t> lun = srp::number_of(disk->identity().lun);
-            is_scratch_ =
-                lun && options_.scratch_luns.contains(*lun) && !options_.exports.mount_dir;
-            experiment_->start(*disk);
+    lab::Experiment& experiment() {
+        if (!experiment_) {
+            experiment_.emplace(loop_, daemon_->host(), options_.daemon.initiator.paths,
+                                options_.experiment);
         }
-        log::flush();
-        announce(own_output(), ready_line(disk));
-        tools::notify_service_manager("READY=1");
-        return options_.command ? start_command() : Result<void>{};
+        return *experiment_;
     }
 
-    // Null if several disks could be the default, and nothing needs one.
-    Result<mpio::Disk*> wait_for_disk(const stack::DiskFinder::Cancelled& is_cancelled) {
-        Result<mpio::Disk*> disk = host_->disks().wait_for(
-            {options_.disk, options_.exports.overwrite}, options_.connect_timeout, is_cancelled);
-        const bool needs_one = !options_.disk.empty() || options_.exports.needs_kernel_disk() ||
-                               options_.command || options_.experiment.is_recorded();
-        if (disk || disk.error().code != Errc::in_use || needs_one) {
-            return disk;
+    void note_unmounting(bool is_unmounting) {
+        is_unmounting_ = is_unmounting;
+        intermission_.reset();
+        if (is_unmounting) {
+            intermission_.emplace(experiment_);
         }
-        log::warning("there is no default export, so NBD clients must name a WWID: {}",
-                     disk.error().message);
-        return nullptr;
     }
 
     std::FILE* own_output() const { return options_.command ? stderr : stdout; }
@@ -107,16 +181,19 @@ private:
 
     // Name and value of each place where the disk can be reached.
     std::vector<std::pair<std::string, std::string>> places() const {
-        const auto& mount_dir = options_.exports.mount_dir;
-        return {{"NBD", front_ends_->nbd_uri()},
-                {"DEVICE", front_ends_->device_path()},
-                {"MOUNT", mount_dir ? host::absolute_path(*mount_dir) : ""},
-                {"CONTROL", host::absolute_path(options_.control_path)}};
+        const daemon::Export* exported = daemon_->default_export();
+        const daemon::ExportSpec spec =
+            exported != nullptr ? exported->spec() : daemon::ExportSpec{};
+        return {{"NBD", daemon_->nbd_uri()},
+                {"DEVICE", exported != nullptr ? exported->device_path() : ""},
+                {"MOUNT", spec.mount_dir ? host::absolute_path(*spec.mount_dir) : ""},
+                {"FILE", spec.file ? host::absolute_path(*spec.file) : ""},
+                {"CONTROL", host::absolute_path(daemon_->control_path())}};
     }
 
-    std::string ready_line(const mpio::Disk* disk) const {
+    std::string ready_line() const {
         std::string line = "ready";
-        if (disk != nullptr) {
+        if (const mpio::Disk* disk = daemon_->default_disk()) {
             line += fmt::format(" wwid={} size={}", disk->wwid(), disk->geometry().size);
         }
         for (const auto& [name, value] : places()) {
@@ -147,51 +224,27 @@ private:
         return {};
     }
 
-    void handle(const host::Words& words, const host::ControlServer::Reply& reply) {
-        if (words.front() == "exports" && front_ends_) {
-            return reply(fmt::format("{}\n{}\n{}\n", front_ends_->nbd_uri(),
-                                     front_ends_->device_path(), is_scratch_ ? "scratch" : "kept"));
+    bool handle(const host::Words& words, const Daemon::Reply& reply) {
+        const std::string& request = words.front();
+        if (request == "exports" && daemon_->has_started()) {
+            reply(places_for_check());
+            return true;
         }
-        if (experiment_->handle(words, reply)) {
-            return;
-        }
-        if (words.front() != "detach") {
-            return host_->handle(words, reply);
-        }
-        if (detach_ || is_stopping_) {
-            return reply(Error{Errc::in_use, "it is stopping already; wait for that"});
-        }
-        detach_ = {words.back() == "force", reply};
+        return (request == "fault" || request == "settle" || request == "note") &&
+               experiment().handle(words, reply);
     }
 
-    Result<void> serve() {
-        for (;;) {
-            const auto must_stop = [this] { return foreground_.stop_requested() || detach_; };
-            loop_.run_until([&] {
-                experiment_->observe();
-                return must_stop() || command_status_;
-            });
-            if (command_status_ == 0) {
-                experiment_->wind_down(must_stop);
-            }
-            if (!detach_) {
-                end_command();
-                return stop(true);
-            }
-            const DetachRequest request = *std::exchange(detach_, std::nullopt);
-            Result<void> stopped = stop(request.force);
-            const bool refused = !request.force && !stopped && stopped.error().code == Errc::in_use;
-            request.reply(host::silent_reply(stopped));
-            if (!refused) {
-                // The command may itself have asked for this, so it gets to finish.
-                loop_.run_until([this] {
-                    return !command_ || command_status_ || foreground_.stop_requested();
-                });
-                end_command();
-                return stopped;
-            }
-            is_stopping_ = false;
-        }
+    std::string places_for_check() const {
+        const daemon::Export* exported = daemon_->default_export();
+        const mpio::Disk* disk = daemon_->default_disk();
+        const std::optional<uint32_t> lun =
+            disk != nullptr ? srp::number_of(disk->identity().lun) : std::nullopt;
+        const bool is_scratch = lun && options_.scratch_luns.contains(*lun) &&
+                                (exported == nullptr || !exported->spec().mount_dir);
+        return fmt::format(
+            "{}\n{}\n{}\n", daemon_->nbd_uri(),
+            exported != nullptr ? exported->spec().file.value_or(exported->device_path()) : "",
+            is_scratch ? "scratch" : "kept");
     }
 
     void end_command() {
@@ -203,38 +256,28 @@ private:
         }
     }
 
-    Result<void> stop(bool force) {
-        is_stopping_ = true;
-        const lab::Experiment::Intermission unmounting(experiment_);
-        // A gentle stop may be refused, and then the service goes on.
-        if (force) {
-            tools::notify_service_manager("STOPPING=1");
-        }
-        const unsigned signals_before = foreground_.signals_received();
-        const auto interrupted = [&] { return foreground_.signals_received() > signals_before; };
-        return front_ends_ ? front_ends_->stop(force, interrupted) : Result<void>{};
-    }
-
     Foreground& foreground_;
     EventLoop& loop_;
     AttachmentOptions options_;
-    std::optional<DetachRequest> detach_;
-    bool is_stopping_ = false;
-    bool is_scratch_ = false;
+    unsigned signals_seen_ = 0;
+    bool is_unmounting_ = false;
     std::optional<int> command_status_;
+    FileDescriptor hand_over_signal_;
+    std::optional<ReadableWatcher> hand_over_watcher_;
     // The command goes last: one that waits on the disk ends only once the disk has gone.
     std::unique_ptr<tools::ChildProcess> command_;
-    std::unique_ptr<host::ControlServer> control_;
-    std::unique_ptr<stack::InitiatorHost> host_;
-    std::optional<daemon::FrontEnds> front_ends_;
+    std::unique_ptr<Daemon> daemon_;
     std::optional<lab::Experiment> experiment_;
+    std::optional<lab::Experiment::Intermission> intermission_;
 };
 
 }  // namespace
 
 Result<int> run_attachment(Foreground& foreground, AttachmentOptions options) {
-    options.initiator.hcas = foreground.hca_options();
-    return Attachment(foreground, std::move(options)).run();
+    options.daemon.initiator.hcas = foreground.hca_options();
+    options.daemon.waits_for_target = tools::has_service_manager() && !options.daemon.is_transient;
+    options.daemon.command_line = host::command_line();
+    return AttachRun(foreground, std::move(options)).run();
 }
 
 }  // namespace twinpath::cli

@@ -5,7 +5,8 @@
 
 namespace twinpath::cli {
 
-// The life of attach, and of lab's initiator: connect, export, serve, stop. Gives the exit status.
+// The life of attach, and of lab's initiator: connect, export, serve, and stop or restart. Gives
+// the exit status.
 Result<int> run_attachment(Foreground& foreground, AttachmentOptions options);
 
 }  // namespace twinpath::cli

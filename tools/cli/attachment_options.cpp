@@ -1,6 +1,8 @@
 #include "tools/cli/attachment_options.hpp"
 
+#include "tools/export/nbd/server.hpp"
 #include "tools/lab/scenario_files.hpp"
+#include "tools/options/export_options.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
 #include "transport/io/log.hpp"
@@ -8,16 +10,21 @@
 namespace twinpath::cli {
 
 Result<AttachmentOptions> AttachmentOptions::read(const Arguments& arguments) {
-    AttachmentOptions options{.disk = arguments.value("disk").value_or(""),
-                              .command = arguments.value("run")};
-    TWINPATH_ASSIGN(options.initiator.multipath, read_tuning(arguments));
-    TWINPATH_ASSIGN(options.connect_timeout, read_connect_timeout(arguments));
-    TWINPATH_ASSIGN(options.exports, read_exports(arguments));
-    TWINPATH_ASSIGN(options.control_path, own_control_path(arguments, "attach"));
+    AttachmentOptions options{.command = arguments.value("run")};
+    TWINPATH_ASSIGN(options.daemon.initiator.multipath, read_tuning(arguments));
+    TWINPATH_ASSIGN(options.daemon.connect_timeout, read_connect_timeout(arguments));
+    TWINPATH_ASSIGN(options.daemon.chosen, read_export_spec(arguments));
+    TWINPATH_ASSIGN(options.daemon.listed, read_listed_exports(arguments));
+    options.daemon.nbd_socket = arguments.value("nbd");
+    if (options.daemon.nbd_socket) {
+        TWINPATH_TRY(exports::check_nbd_socket_name(*options.daemon.nbd_socket));
+    }
+    TWINPATH_ASSIGN(options.daemon.control_path, own_control_path(arguments, "attach"));
     TWINPATH_ASSIGN(options.experiment, read_scenario_options(arguments));
     TWINPATH_TRY(arguments.for_each("report", lab::ReportFile::prepare, [&](lab::ReportFile file) {
         options.experiment.reports.push_back(std::move(file));
     }));
+    options.daemon.is_transient = options.command || options.experiment.is_recorded();
     return options;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/daemon/front_ends.hpp"
+#include "tools/daemon/options.hpp"
 #include "tools/lab/experiment.hpp"
 #include "tools/lab/rig.hpp"
 #include "tools/options/arguments.hpp"
@@ -17,11 +17,7 @@ struct AttachmentOptions {
     // All but the paths and the state directory.
     static Result<AttachmentOptions> read(const Arguments& arguments);
 
-    stack::InitiatorOptions initiator;
-    daemon::ExportOptions exports;
-    Duration connect_timeout{};
-    std::string disk;
-    std::string control_path;
+    daemon::Options daemon;
     std::optional<std::string> command;
     std::vector<std::string> environment;  // for the command, beyond what every attach gives it
     lab::ExperimentOptions experiment;

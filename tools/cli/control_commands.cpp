@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "tools/cli/commands.hpp"
+#include "tools/daemon/requests.hpp"
 #include "tools/monitor/status_text.hpp"
 
 namespace twinpath::cli {
@@ -18,8 +19,8 @@ std::string role_for(const std::string& request) {
     if (request == "lun") {
         return "target";
     }
-    const bool is_initiators =
-        request == "path" || request == "policy" || request == "reserve" || request == "detach";
+    const bool is_initiators = request == "path" || request == "policy" || request == "reserve" ||
+                               request == "detach" || request == "export";
     return is_initiators ? "attach" : "";
 }
 
@@ -52,7 +53,7 @@ Result<int> run_status(const Arguments& arguments) {
 }
 
 Result<int> run_detach(const Arguments& arguments) {
-    const host::Words request{"detach", arguments.has("force") ? "force" : "gently"};
+    const host::Words request = daemon::encode(daemon::Detach{arguments.has("force")});
     return print(ask_running_process(arguments, request, kDetachTimeout));
 }
 

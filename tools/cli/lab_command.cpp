@@ -99,7 +99,7 @@ std::vector<std::string> target_command_line(const Arguments& arguments,
         host::own_program(), "target", "--control=" + *options.experiment.target.control_path,
         "--scratch-dir=" + scratch.path(),
         "--log-level=" + arguments.value("log-level").value_or("warning")};
-    for (const stack::PathSpec& path : options.initiator.paths) {
+    for (const stack::PathSpec& path : options.daemon.initiator.paths) {
         words.push_back("--listen=" + path.portal.address.to_string());
         words.push_back("--allow=" + path.local.to_string());
     }
@@ -158,11 +158,12 @@ Result<int> run_lab(const Arguments& arguments) {
     TWINPATH_TRY(directory);
     const std::string socket_stem = fmt::format("{}/lab-{}", *directory, getpid());
     const std::string target_control = socket_stem + ".target";
-    options->exports.nbd_socket = options->exports.nbd_socket.value_or(socket_stem + ".nbd");
-    options->initiator.paths = free_loopback_paths();
+    options->daemon.nbd_socket = options->daemon.nbd_socket.value_or(socket_stem + ".nbd");
+    options->daemon.initiator.paths = free_loopback_paths();
+    options->daemon.is_transient = true;
     options->scratch_luns = luns->in_memory;
     options->experiment.target.control_path = target_control;
-    const size_t paths = options->initiator.paths.size();
+    const size_t paths = options->daemon.initiator.paths.size();
     TWINPATH_TRY(fit_scenario(*options, {.hcas = paths,
                                          .has_target_control = true,
                                          .has_target_process = true,

@@ -6,6 +6,7 @@
 #include "tools/cli/configurable.hpp"
 #include "tools/cli/report_guard.hpp"
 #include "tools/common/service_manager.hpp"
+#include "tools/export/roles.hpp"
 #include "tools/host/reexec.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/spelling.hpp"
@@ -26,6 +27,7 @@ std::vector<Command> all_commands() {
                                   hca_command(),
                                   check_command(),
                                   sim_command()};
+    commands.push_back(export_command());
     std::ranges::move(control_commands(), std::back_inserter(commands));
     commands.push_back(restart_command());
     std::ranges::move(monitor_commands(), std::back_inserter(commands));
@@ -96,6 +98,9 @@ int main(int argc, char** argv) try {
     // Both then show as errors of the call that caused them.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
+    if (const std::optional<int> status = exports::play_role(argc > 0 ? argv[0] : "")) {
+        return *status;
+    }
     host::remember_invocation(argc, argv);
     tools::adopt_service_manager();
     const Result<int> status = cli::run({argv + 1, argv + argc});

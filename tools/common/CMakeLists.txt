@@ -5,8 +5,10 @@ twinpath_library(twinpath_common FOLDER tools/common
     config_file.cpp
     lingering.cpp
     memory_pressure.cpp
+    parcel.cpp
     request_server.cpp
     service_manager.cpp
+    shared_memory.cpp
     text_file.cpp
     unix_socket.cpp
   USES twinpath_transport)

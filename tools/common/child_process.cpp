@@ -12,6 +12,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
 
 #include "tools/common/memory_pressure.hpp"
 #include "transport/io/text.hpp"
@@ -22,6 +24,7 @@ namespace {
 constexpr int kCannotRun = 127;
 constexpr int kKilledBySignal = 128;
 constexpr int kStandardDescriptors = 3;
+constexpr Duration kReapInterval = 200ms;
 
 Error start_error(int cause) {
     return system_error(cause, "cannot start a process",
@@ -73,10 +76,15 @@ bool redirect_standard_descriptors(const SpawnOptions& options) {
     return true;
 }
 
-// Runs just after fork(). Sets errno if it returns false.
+// Runs in the parent's memory, so it allocates nothing. Sets errno if it returns false.
 bool prepare_child(const SpawnOptions& options, pid_t parent) {
-    if (options.own_process_group) {
+    if (options.own_session) {
+        setsid();
+    } else if (options.own_process_group) {
         setpgid(0, 0);
+    }
+    if (options.kept_fd) {
+        fcntl(*options.kept_fd, F_SETFD, 0);
     }
     if (options.parent_death_signal) {
         prctl(PR_SET_PDEATHSIG, *options.parent_death_signal);
@@ -93,14 +101,45 @@ bool prepare_child(const SpawnOptions& options, pid_t parent) {
     return redirect_standard_descriptors(options);
 }
 
-// The errno of a failed exec, or nothing if the pipe closes because the exec worked.
-std::optional<int> read_exec_failure(const FileDescriptor& pipe) {
-    int cause = 0;
-    ssize_t count = 0;
-    do {
-        count = read(pipe.get(), &cause, sizeof(cause));
-    } while (count < 0 && errno == EINTR);
-    return count > 0 ? std::optional(cause) : std::nullopt;
+int wait_for_status(pid_t pid) {
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) {
+        return kCannotRun;
+    }
+    return WIFSIGNALED(status) ? kKilledBySignal + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+// posix_spawn() cannot set the signal for a parent's death, and fork() would stop the loop for as
+// long as it takes to copy all our page tables.
+Result<pid_t> start_process(const SpawnOptions& options) {
+    assert(!options.argv.empty());
+    const Result<std::string> program =
+        find_program(options.program.value_or(options.argv.front()));
+    TWINPATH_TRY(program);
+    const std::vector<std::string> environment = merged_environment(options.environment);
+    const std::vector<char*> argv = c_strings(options.argv);
+    const std::vector<char*> envp = c_strings(environment);
+    const pid_t parent = getpid();
+    volatile int failure = 0;
+    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    const pid_t pid = vfork();
+    if (pid == 0) {
+        if (prepare_child(options, parent)) {
+            execve(program->c_str(), argv.data(), envp.data());
+        }
+        failure = errno;
+        _exit(kCannotRun);
+    }
+    // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    if (pid < 0) {
+        return start_error(errno);
+    }
+    if (failure != 0) {
+        wait_for_status(pid);
+        return system_error(failure, "cannot run " + quoted_text(*program),
+                            "check that it is an executable program");
+    }
+    return pid;
 }
 
 }  // namespace
@@ -124,75 +163,19 @@ Result<std::string> find_program(const std::string& name, std::string_view more_
                  "cannot find the program " + quoted_text(name) + "; install it, or check PATH"};
 }
 
+Result<int> run_to_its_end(const SpawnOptions& options) {
+    const Result<pid_t> pid = start_process(options);
+    TWINPATH_TRY(pid);
+    return wait_for_status(*pid);
+}
+
 Result<std::unique_ptr<ChildProcess>> ChildProcess::spawn(EventLoop& loop,
                                                           const SpawnOptions& options,
                                                           ExitHandler on_exit) {
-    assert(!options.argv.empty());
-    const Result<std::string> program = find_program(options.argv.front());
-    TWINPATH_TRY(program);
-    const std::vector<std::string> environment = merged_environment(options.environment);
-    const std::vector<char*> argv = c_strings(options.argv);
-    const std::vector<char*> envp = c_strings(environment);
-
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) < 0) {
-        return start_error(errno);
-    }
-    const FileDescriptor failure_reader(ends[0]);
-    FileDescriptor failure_writer(ends[1]);
-
-    const pid_t parent = getpid();
-    const pid_t pid = ::fork();
-    if (pid < 0) {
-        return start_error(errno);
-    }
-    if (pid == 0) {
-        if (prepare_child(options, parent)) {
-            execve(program->c_str(), argv.data(), envp.data());
-        }
-        const int cause = errno;
-        std::ignore = write(failure_writer.get(), &cause, sizeof(cause));
-        _exit(kCannotRun);
-    }
-    failure_writer.close();
-    auto child = watch(loop, pid, options.own_process_group, std::move(on_exit));
-    if (const std::optional<int> cause = read_exec_failure(failure_reader)) {
-        return system_error(*cause, "cannot run " + quoted_text(*program),
-                            "check that it is an executable program");
-    }
-    return child;
-}
-
-Result<std::unique_ptr<ChildProcess>> ChildProcess::fork(EventLoop& loop,
-                                                         const SpawnOptions& options,
-                                                         const std::function<int()>& body,
-                                                         ExitHandler on_exit) {
-    // A mapping of the ring would keep it, and every file that it waits on, open after we die.
-    if (const int result = io_uring_ring_dontfork(&UringLoop::of(loop).ring()); result < 0) {
-        return start_error(-result);
-    }
-    const pid_t parent = getpid();
-    const pid_t pid = ::fork();
-    if (pid < 0) {
-        return start_error(errno);
-    }
-    if (pid == 0) {
-        // An exception must not unwind into the copy of the parent's stack.
-        const auto run = [&]() noexcept { return body(); };
-        const bool prepared =
-            prepare_child(options, parent) && close_range(kStandardDescriptors, ~0U, 0) == 0;
-        _exit(prepared ? run() : kCannotRun);
-    }
-    return watch(loop, pid, options.own_process_group, std::move(on_exit));
-}
-
-Result<std::unique_ptr<ChildProcess>> ChildProcess::watch(EventLoop& loop, pid_t pid,
-                                                          bool leads_group, ExitHandler on_exit) {
-    if (leads_group) {
-        setpgid(pid, pid);  // the child does so too, but may not have run yet
-    }
+    pid_t pid = 0;
+    TWINPATH_ASSIGN(pid, start_process(options));
     std::unique_ptr<ChildProcess> child(
-        new ChildProcess(loop, pid, leads_group, std::move(on_exit)));
+        new ChildProcess(loop, pid, options.own_process_group, std::move(on_exit)));
     child->pidfd_ = FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
     if (!child->pidfd_) {
         return start_error(errno);
@@ -225,15 +208,27 @@ void ChildProcess::send_signal(int signal) const {
     }
 }
 
+void ChildProcess::let_go() {
+    exit_poll_.cancel();
+    running_ = false;
+}
+
 int ChildProcess::reap() {
     running_ = false;
-    int status = 0;
-    while (waitpid(pid_, &status, 0) < 0) {
-        if (errno != EINTR) {
-            return kCannotRun;
-        }
+    return wait_for_status(pid_);
+}
+
+InheritedChildren::InheritedChildren(EventLoop& loop) : timer_(loop, [this] { reap(); }) {
+    std::ifstream list("/proc/thread-self/children");
+    children_.assign(std::istream_iterator<pid_t>(list), {});
+    reap();
+}
+
+void InheritedChildren::reap() {
+    std::erase_if(children_, [](pid_t child) { return waitpid(child, nullptr, WNOHANG) != 0; });
+    if (!children_.empty()) {
+        timer_.arm_after(kReapInterval);
     }
-    return WIFSIGNALED(status) ? kKilledBySignal + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
 }  // namespace twinpath::tools

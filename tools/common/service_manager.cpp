@@ -26,6 +26,10 @@ void adopt_service_manager() {
     }
 }
 
+bool has_service_manager() {
+    return !notify_socket.empty();
+}
+
 void notify_service_manager(std::string_view state) {
     if (notify_socket.empty()) {
         return;

@@ -9,6 +9,8 @@ namespace twinpath::tools {
 // it before there are threads.
 void adopt_service_manager();
 
+bool has_service_manager();
+
 // "READY=1" or "STOPPING=1".
 void notify_service_manager(std::string_view state);
 

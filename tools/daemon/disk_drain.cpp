@@ -39,10 +39,10 @@ std::optional<std::string> DiskDrain::stall(const Patience& patience) {
     return std::nullopt;
 }
 
-void DiskDrain::start_flush() {
+void DiskDrain::start_flush(bool user_knows_of_loss) {
     assert(!is_flushing());
     flush_status_.reset();
-    cursor_ = {.losses_known = disk_.cache_losses().count, .is_sticky = true};
+    cursor_ = {.losses_known = disk_.cache_losses().count, .is_sticky = !user_knows_of_loss};
     disk_.submit(*this);
 }
 

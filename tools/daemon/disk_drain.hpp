@@ -16,15 +16,16 @@ class DiskDrain final : mpio::Request {
 public:
     DiskDrain(Scheduler& scheduler, mpio::Disk& disk);
 
-    const mpio::Disk& disk() const { return disk_; }
+    mpio::Disk& disk() const { return disk_; }
     bool has_path() const;
 
     void restart_clocks();
     // To be polled. Once patience has run out, says with what.
     std::optional<std::string> stall(const Patience& patience);
 
-    // It may outlast the stop that asked for it. It uses up no client's news of a lost cache.
-    void start_flush();
+    // It may outlast the stop that asked for it. It uses up the news of a lost cache only if
+    // `user_knows_of_loss`.
+    void start_flush(bool user_knows_of_loss = false);
     bool is_flushing() const { return !flush_status_; }
     // Whether the latest flush has emptied the target's cache.
     Result<void> flush_outcome() const;

@@ -25,13 +25,13 @@ void WriteClaim::stake(const mpio::ClaimKey& key, bool takes_over, Handler on_do
 }
 
 Result<void> WriteClaim::conclude(bool is_shared, const Result<void>& staked) {
-    const bool lacks_reservations = !staked && staked.error().code == Errc::unsupported;
-    const Result<void> outcome = lacks_reservations ? lock(disk_.wwid(), is_shared) : staked;
+    lacks_reservations_ = !staked && staked.error().code == Errc::unsupported;
+    const Result<void> outcome = lacks_reservations_ ? lock(disk_.wwid(), is_shared) : staked;
     if (!outcome) {
         return Error{outcome.error().code, fmt::format("cannot have disk {} for writing: {}",
                                                        disk_.wwid(), outcome.error().message)};
     }
-    if (lacks_reservations && !is_shared) {
+    if (lacks_reservations_ && !is_shared) {
         log::warning(
             "disk {} has no persistent reservations, so other hosts cannot see that it is "
             "in use; let the target admit only this one",
@@ -46,14 +46,14 @@ Result<void> WriteClaim::lock(const std::string& name, bool is_shared) {
     TWINPATH_TRY(directory);
     const std::string path = *directory + "/disks.lock";
     if (!locks_) {
-        locks_ =
-            FileDescriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+        locks_ = tools::share(
+            FileDescriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)));
     }
     struct flock range{.l_type = static_cast<short>(is_shared ? F_RDLCK : F_WRLCK),
                        .l_whence = SEEK_SET,
                        .l_start = static_cast<off_t>(stable_hash(text_bytes(name)) >> 2),
                        .l_len = 1};
-    if (locks_ && fcntl(locks_.get(), F_OFD_SETLK, &range) == 0) {
+    if (locks_ && fcntl(locks_->get(), F_OFD_SETLK, &range) == 0) {
         return {};
     }
     const int cause = errno;
@@ -62,6 +62,23 @@ Result<void> WriteClaim::lock(const std::string& name, bool is_shared) {
                      "another attach on this host has it; detach that, or give each --shared"};
     }
     return system_error(cause, "cannot lock " + quoted_text(path), "check that directory");
+}
+
+// A keeper may hold the descriptor a moment longer.
+void WriteClaim::unlock() {
+    const struct flock all{.l_type = F_UNLCK, .l_whence = SEEK_SET};
+    if (const tools::SharedDescriptor locks = std::exchange(locks_, nullptr)) {
+        fcntl(locks->get(), F_OFD_SETLK, &all);
+    }
+}
+
+void WriteClaim::pack(tools::Parcel& parcel) const {
+    parcel.set_descriptor("claim", locks_).set_flag("lacks_reservations", lacks_reservations_);
+}
+
+void WriteClaim::inherit(const tools::Parcel& parcel) {
+    locks_ = parcel.descriptor("claim");
+    lacks_reservations_ = parcel.flag("lacks_reservations");
 }
 
 void WriteClaim::give_up() {
@@ -76,6 +93,9 @@ void WriteClaim::give_up() {
             log::debug("giving up disk {}: {}", disk_.wwid(), result.error().message);
         }
     };
+    if (!locks_) {
+        return on_done({});
+    }
     // The next host would not know to fence them.
     if (disk_.requests_in_flight() > 0) {
         return on_done(Error{Errc::in_use, "requests are still in flight"});

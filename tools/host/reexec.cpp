@@ -1,12 +1,14 @@
 #include "tools/host/reexec.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -79,8 +81,16 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 Error exec(const std::string& program, std::vector<std::string> environment) {
     log::flush();
     std::fflush(nullptr);
-    execve(program.c_str(), pointers_to(invocation.argv).data(), pointers_to(environment).data());
-    const int cause = errno;
+    int on_parents_death = 0;
+    prctl(PR_GET_PDEATHSIG, &on_parents_death);
+    int cause = 0;
+    // From another thread, since ublk hands a device over only once its serving thread has ended.
+    std::thread([&] {
+        prctl(PR_SET_PDEATHSIG, on_parents_death);
+        execve(program.c_str(), pointers_to(invocation.argv).data(),
+               pointers_to(environment).data());
+        cause = errno;
+    }).join();
     return system_error(cause, "cannot run " + quoted_text(program), "install it again");
 }
 
@@ -108,6 +118,10 @@ void remember_invocation(int argc, char** argv) {
     if (invocation.is_check) {
         fmt::print("{}", kGreeting);
     }
+}
+
+std::string command_line() {
+    return fmt::format("{}", fmt::join(invocation.argv.begin() + 1, invocation.argv.end(), "\n"));
 }
 
 bool is_program_check() {

@@ -19,6 +19,9 @@ struct Bequest {
 // child process gets any of it.
 void remember_invocation(int argc, char** argv);
 
+// The arguments, one on each line.
+std::string command_line();
+
 // This process runs only to tell a ProgramCheck whether it would start.
 bool is_program_check();
 // Each gives its part of the predecessor's bequest once.

@@ -51,24 +51,4 @@ Options export_options() {
                     "run a shell command once the disk is ready, then stop with its status"}};
 }
 
-Result<daemon::ExportOptions> read_exports(const Arguments& arguments) {
-    const Result<daemon::ExportSpec> spec = read_export_spec(arguments);
-    TWINPATH_TRY(spec);
-    if (spec->file || !spec->mount_options.empty() || !arguments.listed_exports().empty()) {
-        return Error{Errc::unsupported,
-                     "this version has no --file, --mount-options or exports in sections; use "
-                     "--block or --mount"};
-    }
-    daemon::ExportOptions options{.nbd_socket = arguments.value("nbd"),
-                                  .block = spec->block,
-                                  .mount_dir = arguments.value("mount"),
-                                  .mkfs = spec->mkfs,
-                                  .overwrite = spec->overwrite,
-                                  .is_shared = spec->is_shared,
-                                  .takes_over = spec->takes_over,
-                                  .block_driver = spec->block_driver};
-    TWINPATH_TRY(daemon::check_exports(options));
-    return options;
-}
-
 }  // namespace twinpath::cli

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "tools/daemon/front_ends.hpp"
 #include "tools/options/arguments.hpp"
 #include "tools/stack/option_table.hpp"
 
@@ -20,7 +19,5 @@ Result<mpio::Options> read_tuning(const Arguments& arguments);
 Result<Duration> read_connect_timeout(const Arguments& arguments);
 
 Options export_options();
-// Also checks that this machine can provide them.
-Result<daemon::ExportOptions> read_exports(const Arguments& arguments);
 
 }  // namespace twinpath::cli

@@ -15,15 +15,44 @@ constexpr Duration kGraceForRefusals = 500ms;
 
 }  // namespace
 
+std::optional<Result<mpio::Disk*>> DiskFinder::look_for(const DiskQuery& query, Duration waited,
+                                                        Duration timeout) {
+    DiskChoice choice;
+    const Look look = look_into(query, choice);
+    if (waited < timeout && !is_decided(look, waited)) {
+        return std::nullopt;
+    }
+    const Result<void> found = conclude(look, true);
+    return found ? disk_of(choice) : found.error();
+}
+
+bool DiskFinder::shows(const DiskQuery& query) const {
+    return static_cast<bool>(choose_disk(progress(), {query.name, query.destroys_data, true}));
+}
+
 Result<mpio::Disk*> DiskFinder::wait_for(const DiskQuery& query, Duration timeout,
                                          const Cancelled& is_cancelled) {
     DiskChoice choice;
-    const auto look = [&](bool has_waited) -> Result<void> {
+    TWINPATH_TRY(wait(look_into(query, choice), timeout, is_cancelled));
+    TWINPATH_ASSIGN(chosen_, disk_of(choice));
+    return chosen_;
+}
+
+DiskFinder::Look DiskFinder::look_into(const DiskQuery& query, DiskChoice& choice) const {
+    return [this, &query, &choice](bool has_waited) -> Result<void> {
         TWINPATH_ASSIGN(choice,
                         choose_disk(progress(), {query.name, query.destroys_data, has_waited}));
         return {};
     };
-    TWINPATH_TRY(wait(look, timeout, is_cancelled));
+}
+
+void DiskFinder::warn_once(const std::string& message) {
+    if (warnings_given_.insert(message).second) {
+        log::write(log::Level::warning, message);
+    }
+}
+
+Result<mpio::Disk*> DiskFinder::disk_of(const DiskChoice& choice) {
     for (const auto& disk : multipath_.disks()) {
         for (const auto& path : disk->paths()) {
             if (&path->path() != choice.path || !path->lists_disk ||
@@ -35,14 +64,14 @@ Result<mpio::Disk*> DiskFinder::wait_for(const DiskQuery& query, Duration timeou
             }
             TWINPATH_TRY(check_fence_is_in_reach(*disk));
             warn_of_unused_settings();
-            return chosen_ = disk.get();
+            return disk.get();
         }
     }
     return Error{Errc::exhausted, "the targets show too many disks; give fewer paths"};
 }
 
 // Otherwise the first write would wait in silence, and then fail.
-Result<void> DiskFinder::check_fence_is_in_reach(const mpio::Disk& disk) const {
+Result<void> DiskFinder::check_fence_is_in_reach(const mpio::Disk& disk) {
     if (!disk.fence().is_out_of_reach() || disk.geometry().read_only ||
         disk.fence().method() == mpio::FenceMethod::none) {
         return {};
@@ -51,7 +80,7 @@ Result<void> DiskFinder::check_fence_is_in_reach(const mpio::Disk& disk) const {
     if (path_problems().empty()) {
         return Error{Errc::unreachable, trouble};
     }
-    log::warning("{}", trouble);
+    warn_once(trouble);
     return {};
 }
 
@@ -68,29 +97,33 @@ Result<void> DiskFinder::wait_for_any(Duration timeout, const Cancelled& is_canc
     return wait(look, timeout, is_cancelled);
 }
 
+bool DiskFinder::is_decided(const Look& look, Duration waited) const {
+    const std::vector<PathProblem> problems = path_problems();
+    const Result<void> found = look(false);
+    if (found || found.error().code == Errc::in_use) {
+        const bool is_slow = std::ranges::any_of(problems, &PathProblem::is_under_way);
+        return problems.empty() || waited >= (is_slow ? kGraceForSlowPaths : kGraceForSilentPaths);
+    }
+    const bool is_unread = std::ranges::any_of(multipath_.paths(), [](const auto& monitored) {
+        return !monitored->path->inventory().unread_luns.empty() ||
+               std::ranges::count(monitored->path->luns(), 0, &scsi::LunInfo::blocks) > 0;
+    });
+    return !is_unread && waited >= kGraceForRefusals &&
+           std::ranges::all_of(problems, [](const PathProblem& problem) {
+               return problem.error.code == Errc::rejected;
+           });
+}
+
 Result<void> DiskFinder::wait(const Look& look, Duration timeout, const Cancelled& is_cancelled) {
-    const auto is_refusal = [](const PathProblem& problem) {
-        return problem.error.code == Errc::rejected;
-    };
-    const auto is_decided = [&](Duration waited) {
-        const std::vector<PathProblem> problems = path_problems();
-        const Result<void> found = look(false);
-        if (found || found.error().code == Errc::in_use) {
-            const bool is_slow = std::ranges::any_of(problems, &PathProblem::is_under_way);
-            return problems.empty() ||
-                   waited >= (is_slow ? kGraceForSlowPaths : kGraceForSilentPaths);
-        }
-        const bool is_unread = std::ranges::any_of(multipath_.paths(), [](const auto& monitored) {
-            return !monitored->path->inventory().unread_luns.empty() ||
-                   std::ranges::count(monitored->path->luns(), 0, &scsi::LunInfo::blocks) > 0;
-        });
-        return !is_unread && waited >= kGraceForRefusals &&
-               std::ranges::all_of(problems, is_refusal);
-    };
     const Instant start = loop_.now();
-    while (!is_cancelled() && loop_.now() - start < timeout && !is_decided(loop_.now() - start)) {
+    while (!is_cancelled() && loop_.now() - start < timeout &&
+           !is_decided(look, loop_.now() - start)) {
         loop_.run_for(2ms);
     }
+    return conclude(look, !is_cancelled());
+}
+
+Result<void> DiskFinder::conclude(const Look& look, bool has_waited) {
     multipath_.form_disks();
 
     const std::vector<PathProblem> problems = path_problems();
@@ -104,10 +137,10 @@ Result<void> DiskFinder::wait(const Look& look, Duration timeout, const Cancelle
         }
         return Error{Errc::unreachable, message};
     }
-    Result<void> found = look(!is_cancelled());
+    Result<void> found = look(has_waited);
     for (const PathProblem& problem : problems) {
-        log::warning("{}path {}{}: {}", found ? "going on without " : "", problem.id,
-                     found ? " for now" : "", problem.error.message);
+        warn_once(fmt::format("{}path {}{}: {}", found ? "going on without " : "", problem.id,
+                              found ? " for now" : "", problem.error.message));
     }
     return found;
 }
@@ -176,12 +209,12 @@ Result<mpio::Disk*> DiskFinder::find(const std::string& name) const {
     return found;
 }
 
-void DiskFinder::warn_of_unused_settings() const {
+void DiskFinder::warn_of_unused_settings() {
     for (const mpio::DiskSettings& settings : multipath_.options().disks) {
         if (std::ranges::none_of(multipath_.disks(), [&](const auto& disk) {
                 return settings.apply_to(disk->wwid(), disk->identity());
             })) {
-            log::warning("there are settings for disk {}, but no such disk yet", settings.name);
+            warn_once("there are settings for disk " + settings.name + ", but no such disk yet");
         }
     }
 }

@@ -62,7 +62,7 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     multipath.defers_disks = true;
     TWINPATH_ASSIGN(host->multipath_,
                     mpio::Multipath::create(loop, host->events_, host->tree_, host->discovery_,
-                                            multipath, host->ledger_.get()));
+                                            multipath, host->ledger_.get(), options.memories));
     host->finder_.emplace(loop, std::bind_front(&InitiatorHost::portals, host.get()),
                           *host->multipath_);
     for (size_t index = 0; index < paths.size(); ++index) {

@@ -19,6 +19,7 @@ struct InitiatorOptions {
     mpio::Options multipath;
     // Without one, writes in doubt are forgotten when the process is killed.
     std::optional<std::string> state_directory;
+    mpio::DiskMemories* memories = nullptr;  // for a successor; they outlive the host
     // False for a caller that never runs the loop, and so need not claim initiator port IDs.
     bool logs_in = true;
 };

@@ -235,12 +235,16 @@ io_uring_sqe* UringLoop::next_sqe() {
     return sqe;
 }
 
-void UringLoop::cancel_and_wait(IoOperation& operation) {
+void UringLoop::ask_to_cancel(IoOperation& operation) {
     if (operation.in_kernel_ > 0) {
         io_uring_sqe* sqe = next_sqe();
         io_uring_prep_cancel(sqe, &operation, IORING_ASYNC_CANCEL_ALL);
         io_uring_sqe_set_data(sqe, nullptr);
     }
+}
+
+void UringLoop::cancel_and_wait(IoOperation& operation) {
+    ask_to_cancel(operation);
     while (operation.in_kernel_ > 0) {
         io_uring_submit_and_wait(&ring_, 1);
         reap();
@@ -250,6 +254,10 @@ void UringLoop::cancel_and_wait(IoOperation& operation) {
             finished.operation = nullptr;
         }
     }
+}
+
+void IoOperation::interrupt() {
+    loop_.ask_to_cancel(*this);
 }
 
 void IoOperation::cancel() {

@@ -68,6 +68,7 @@ private:
     void reap();
     void dispatch_finished();
     io_uring_sqe* next_sqe();
+    void ask_to_cancel(IoOperation& operation);
     void cancel_and_wait(IoOperation& operation);
 
     io_uring ring_{};
@@ -108,6 +109,8 @@ public:
     // Blocks until the kernel has let go of the buffers. The handler is not called. Declare an
     // operation after its buffers and its descriptor, so that it is destroyed before them.
     void cancel();
+    // Asks the kernel to end it early. The handler gets -ECANCELED, unless it has a result by then.
+    void interrupt();
 
 private:
     friend class UringLoop;

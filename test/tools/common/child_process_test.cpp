@@ -1,6 +1,8 @@
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <array>
+#include <thread>
 
 #include "test/tools/common/workspace.hpp"
 
@@ -102,28 +104,27 @@ TEST_F(Child, HandlerMayDestroyASignalledChild) {
     EXPECT_EQ(status, 128 + SIGTERM);
 }
 
-TEST_F(Child, GetsItsSignalWhenItsParentDies) {
-    const auto spawn_and_die = [] {
+TEST_F(Child, GetsItsSignalWhenTheThreadThatStartedItEnds) {
+    int status = 0;
+    std::thread([&] {
         const auto own_loop = must(EventLoop::create());
         const auto sleeper = must(ChildProcess::spawn(
             *own_loop, {.argv = {"sleep", "100"}, .parent_death_signal = SIGTERM}, {}));
-        return raise(SIGKILL);
-    };
-    int status = 0;
-    const auto parent = must(ChildProcess::fork(*loop, {.stdout_fd = writer.get()}, spawn_and_die,
-                                                [&](int result) { status = result; }));
-    writer.close();
-    wait_until([&] { return !parent->running() && read_pipe() == 0; });
-    EXPECT_EQ(status, 128 + SIGKILL);
+        status = sleeper->pid();
+        sleeper->let_go();
+    }).join();
+    ASSERT_GT(waitpid(status, &status, 0), 0);
+    EXPECT_EQ(WTERMSIG(status), SIGTERM);
 }
 
-TEST_F(Child, ForkedCopyHoldsNoneOfOurDescriptors) {
-    int status = 0;
-    const auto child = must(ChildProcess::fork(
-        *loop, {}, [&] { return fcntl(reader.get(), F_GETFD) < 0 ? 5 : 6; },
-        [&](int result) { status = result; }));
-    wait_until([&] { return !child->running(); });
-    EXPECT_EQ(status, 5);
+TEST_F(Child, HoldsOnlyTheDescriptorThatItIsGiven) {
+    const auto holds = [](int fd, std::optional<int> kept) {
+        return must(tools::run_to_its_end(
+                   {.argv = {"test", "-p", "/proc/self/fd/" + std::to_string(fd)},
+                    .kept_fd = kept})) == 0;
+    };
+    EXPECT_TRUE(holds(reader.get(), reader.get()));
+    EXPECT_FALSE(holds(writer.get(), reader.get()));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "tools/export/block/data_search.hpp"
+#include "tools/export/helper/data_search.hpp"
 
 #include <gtest/gtest.h>
 

@@ -3,47 +3,46 @@
 #include <csignal>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 
 #include "tools/common/child_process.hpp"
+#include "tools/common/parcel.hpp"
 #include "transport/io/readable_watcher.hpp"
 
 namespace twinpath::exports {
 
-// A copy of this process for work that blocks on our own disk. It shares none of our descriptors,
-// and is killed when we die.
+// What a helper can be asked. Each request also holds the KernelDiskOptions.
+enum class HelperJob {
+    set_up,     // replies once a server can start, and again once the export is ready
+    mount,      // unless it is mounted
+    grow,       // to the size in the options
+    write_out,  // as Releasable. The helper then stays for one of the next two.
+    resume,
+    release,
+    remove,  // replies with the kernel's complaint about cached data, and then with the outcome
+};
+
+// This program, run again for work that blocks on our own disk or on a path that the user gave. It
+// holds none of our descriptors.
 class HelperProcess : Pinned {
 public:
-    struct Request {
-        enum class Kind : uint64_t { write_out, resume, release, grow };
+    // argv[0], by which the program knows to call run_helper().
+    static constexpr const char* kName = "twinpath-disk";
 
-        Kind kind = Kind::write_out;
-        uint64_t size = 0;  // to grow to
-    };
-    using ReplyHandler = std::function<void(const Result<std::string>& reply)>;
+    using ReplyHandler = std::function<void(const Result<tools::Parcel>& reply)>;
 
-    // All replies are delivered before `on_exit`, which alone may destroy the helper.
-    static Result<std::unique_ptr<HelperProcess>> start(EventLoop& loop,
-                                                        const std::function<void()>& body,
+    // All replies are delivered before `on_exit`, which alone may destroy the helper. The helper is
+    // killed when we die, but one that writes out first puts the mount back.
+    static Result<std::unique_ptr<HelperProcess>> start(EventLoop& loop, HelperJob job,
+                                                        tools::Parcel details,
                                                         ReplyHandler on_reply,
                                                         std::function<void()> on_exit);
 
-    // Ends the body's wait_for_request().
-    void request(const Request& request);
-    void kill() { process_->send_signal(SIGKILL); }
+    // Does not wait for it, since it may be waiting for a disk that only we can serve.
+    ~HelperProcess();
 
-    // For the body.
-    static void reply(const Result<std::string>& result);
-    static void reply(const Result<void>& result);
-    static void warn(const std::string& message);
-    static void inform(const std::string& message);
-    // Whether wait_for_request() would return at once.
-    static bool has_request();
-    // Empty once the parent has died.
-    static std::optional<Request> wait_for_request();
-    // From now on the parent's death does not kill the helper, which gets to clean up.
-    static void outlive_parent();
+    void request(HelperJob job, tools::Parcel details = {});
+    void kill() { process_->send_signal(SIGKILL); }
+    bool is_running() const { return process_->running(); }
 
 private:
     HelperProcess(EventLoop& loop, FileDescriptor channel, ReplyHandler on_reply);
@@ -54,5 +53,8 @@ private:
     ReadableWatcher watcher_;
     std::unique_ptr<tools::ChildProcess> process_;
 };
+
+// How to run this program under another name, with `channel` as its standard input.
+tools::SpawnOptions own_program_as(const char* name, const FileDescriptor& channel);
 
 }  // namespace twinpath::exports

@@ -1,23 +1,15 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
 #include <vector>
 
-#include "tools/export/block/block_server.hpp"
-#include "tools/export/block/options.hpp"
-#include "tools/export/exported_disk.hpp"
-#include "transport/io/event_loop.hpp"
-#include "transport/io/file_descriptor.hpp"
+#include "tools/export/block/device_record.hpp"
+#include "tools/export/block/helpers.hpp"
+#include "tools/export/block/loss_account.hpp"
 
 namespace twinpath::exports {
 
-class HeldDevice;
-class HelperProcess;
-
-// A kernel block device that the event loop serves, mounted if the options say so: a ublk device,
-// or a loop device over a FUSE file.
+// A disk that the event loop serves to the kernel: a ublk device or a loop device over a FUSE
+// file, mounted if the options say so, or else just the FUSE file.
 //
 // Only helper processes touch the device and the mount. A thread of ours that waited on them would
 // survive SIGKILL, keep the server's descriptor open and so wait for ever. For the same reason the
@@ -25,100 +17,117 @@ class HelperProcess;
 class KernelDisk : Pinned {
 public:
     using Options = KernelDiskOptions;
-    // Never called from inside start() or stop(). It may destroy a KernelDisk that has stopped.
+    // Never called from inside the call that it is given to. It may destroy a KernelDisk that has
+    // stopped.
     using Completion = std::function<void(Result<void>)>;
+    // Called whenever record(), is_established() or has_stopped() has changed.
+    using Observer = std::function<void()>;
 
-    // Checks the options and locks the runtime directory. The disk outlives the KernelDisk.
-    static Result<std::unique_ptr<KernelDisk>> create(EventLoop& loop, ExportedDisk& disk,
-                                                      const Options& options);
+    // Locks the runtime directory.
+    static Result<std::unique_ptr<KernelDisk>> create(EventLoop& loop, Options options,
+                                                      Observer observer);
+    // The kernel's requests wait until start().
+    static std::unique_ptr<KernelDisk> inherit(EventLoop& loop, DeviceRecord record,
+                                               Observer observer);
 
-    // Without stop() this runs the loop to remove everything, and what the kernel has cached is
-    // lost.
+    // Without a stop, it leaves everything to whoever holds the record.
     ~KernelDisk();
 
-    // Call it once. A start that fails leaves nothing behind.
-    void start(Completion on_done);
+    // Call it once. The disk outlives the KernelDisk. A start that fails leaves nothing behind.
+    void start(ExportedDisk& disk, Completion on_done);
 
+    const DeviceRecord& record() const { return record_; }
+    // Whether a successor could go on with it.
+    bool is_established() const { return is_established_; }
+    bool has_stopped() const { return state_ == State::stopped; }
     // "/dev/ublkbN" or "/dev/loopN" from a successful start until it is removed, else empty.
-    const std::string& device_path() const { return device_path_; }
+    const std::string& device_path() const { return record_.device; }
 
-    // Writes out cached data, unmounts and removes the device. It waits for the disk until
-    // give_up().
-    //
-    // Without `force` it refuses, with Errc::in_use, unless nobody uses the disk and all cached
-    // data has been written; all then stays in service. With `force` it overtakes a start or a stop
-    // in progress. Any other error comes once all is removed, and says what may be lost.
+    // For a mount that somebody has taken away. It formats nothing.
+    void mount_again(Completion on_done);
+
+    // The first half of a gentle stop. It refuses, with Errc::in_use, unless nobody uses the disk
+    // and all cached data has been written; all then stays in service. Otherwise a mount is hidden
+    // until stop() or resume(). It waits for the disk until give_up().
+    void write_out(Completion on_done);
+    void resume(Completion on_done);
+
+    // Writes out cached data, unmounts and removes the device. Without `force` it refuses as
+    // write_out() does. With `force` it overtakes a start or a stop in progress. Any other error
+    // comes once all is removed, and says what may be lost.
     void stop(bool force, Completion on_done);
 
     // Whether the stop in progress can still be called off.
-    bool can_refuse() const { return state_ == State::replacing || state_ == State::writing_out; }
+    bool can_refuse() const { return state_ == State::writing_out; }
     // Ends a stop's wait for the disk: by a refusal if it can, and else by failing all I/O.
     void give_up(const std::string& reason);
+
+    // Before a hand-over: takes no more of the kernel's requests, for good.
+    void wind_up();
+    bool is_idle() const { return helpers_.empty() && (!server_ || server_->is_idle()); }
 
 private:
     enum class State {
         created,
-        clearing,   // a helper removes what a killed process left
-        attaching,  // the keeper, a helper that then holds the device open, sets it up
+        inherited,
+        recovering,  // ublk has yet to notice that the last server has gone
+        preparing,   // a helper clears what killed processes left, and gets what a server needs
+        attaching,   // it sets the device up
         running,
-        replacing,     // a new keeper takes over from one that was killed
-        writing_out,   // the keeper writes out cached data, or refuses
+        writing_out,   // a helper writes out cached data, or refuses
         interrupting,  // it has been told to resume, and has yet to leave off writing out
         resuming,      // it puts the mount back
+        written_out,   // it waits to be told what comes next
         releasing,     // it unmounts and closes the device, or finds one more user
-        dismissing,    // the helper has been killed
+        dismissing,    // all helpers have been killed
         removing,      // a last helper removes whatever remains
         stopped,
     };
 
-    // Called in the keeper.
-    using DeviceMaker = std::function<Result<std::unique_ptr<HeldDevice>>()>;
+    KernelDisk(EventLoop& loop, State state, DeviceRecord record, Observer observer);
 
-    KernelDisk(EventLoop& loop, ExportedDisk& disk, Options options, FileDescriptor lock);
+    void take_over();
+    void on_prepared(const tools::Parcel& reply);
+    void on_ready();
+    void follow_size();
 
     void stop_gently();
-    void stop_by_force();
-    void on_written_out(const Result<std::string>& reply);
+    void start_write_out();
+    void on_written_out(const Result<tools::Parcel>& reply);
+    void release();
     void call_off_stop(State state, const std::string& reason);
-    void refuse_stops(const std::string& reason);
-    bool is_data_safe() const;
-    std::optional<Error> find_data_loss() const;
-    void run_helper(State state, const std::function<void()>& body);
-    void on_helper_reply(const Result<std::string>& reply);
-    void on_helper_exit();
-    Result<DeviceMaker> start_server();
-    void start_keeper();
-    void replace_keeper();
-    void run_keeper(State state, const DeviceMaker& make_device);
-    void on_keeper_ready(const std::string& device);
-    bool is_serving() const;
-    void follow_size();
+    void return_to_service(const std::string& refusal);
+
+    void on_helper_reply(const Result<tools::Parcel>& reply);
+    void on_step_ended();
+    bool is_serving() const { return server_ && server_->is_connected(); }
+    void set_established(bool is_established);
+    void fail(const Error& error);
     void tear_down();
     void remove_remains();
     void finish();
-    void record_failure(const Error& error);
     void complete(Completion on_done, const Result<void>& result);
     void complete_stops(const Result<void>& result);
 
     EventLoop& loop_;
-    ExportedDisk& disk_;
-    Options options_;
-    FileDescriptor lock_;
-    State state_ = State::created;
-    std::string device_path_;
-    uint64_t device_size_ = 0;
-    Result<void> outcome_;     // the first failure of a start or of the removal
-    DeviceMaker hold_device_;  // for a new keeper
-    BlockServer::Tally before_write_out_;
-    std::optional<BlockServer::Tally> after_write_out_;  // once a gentle stop has passed that
+    State state_;
+    DeviceRecord record_;
+    Observer observer_;
+    bool is_established_;
+    bool has_had_users_;
+    ExportedDisk* disk_ = nullptr;
+    Result<void> outcome_;  // the first failure of a start or of the removal
+    LossAccount losses_;
+    bool releases_at_once_ = false;  // once it is written out
+    unsigned helpers_lost_ = 0;      // by the stop in progress
     std::string refusal_;
-    std::string kernel_complaint_;  // about writing out
-    std::string gave_up_because_;
+    Instant recovery_deadline_;
     Completion on_started_;
     std::vector<Completion> on_stopped_;
     std::vector<std::function<void()>> due_completions_;
     std::unique_ptr<BlockServer> server_;
-    std::unique_ptr<HelperProcess> helper_;
+    Helpers helpers_;
+    Timer recovery_timer_;
     Timer resume_timer_;
     Timer size_timer_;
     Deferred deliver_completions_;

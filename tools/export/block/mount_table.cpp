@@ -120,7 +120,7 @@ std::optional<std::string> find_opener(const std::string& device) {
     for (const std::string& process : other_processes()) {
         for (const std::string& descriptor : paths_matching("/proc/" + process + "/fd/*")) {
             const std::string path = read_link(descriptor);
-            if (path == device || path.starts_with(device + 'p')) {
+            if (path == device || (device.starts_with("/dev/") && path.starts_with(device + 'p'))) {
                 return process;
             }
         }
@@ -150,6 +150,14 @@ std::string read_link(const std::string& path) {
     std::array<char, PATH_MAX> target{};
     const ssize_t size = readlink(path.c_str(), target.data(), target.size());
     return {target.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+Result<std::string> path_of(const FileDescriptor& file) {
+    std::string path = read_link(fmt::format("/proc/self/fd/{}", file.get()));
+    if (path.empty()) {
+        return Error{Errc::not_found, "cannot read /proc/self/fd; mount /proc"};
+    }
+    return path;
 }
 
 std::vector<std::string> paths_matching(const std::string& pattern) {

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "transport/io/file_descriptor.hpp"
+#include "transport/io/result.hpp"
+
 // What is mounted where, learnt from /proc and /sys alone: asking the mounts themselves would
 // fail on a stale one and wait on a stalled one.
 namespace twinpath::exports {
@@ -29,7 +32,7 @@ std::optional<MountEntry> top_mount_at(const std::string& path);
 // visible process's namespace.
 std::optional<std::string> find_mount_anywhere(dev_t device);
 
-// The ID of another process that has the device, or a partition of it, open under that name.
+// The ID of another process that has the file, or a partition of the device, open under that name.
 std::optional<std::string> find_opener(const std::string& device);
 
 // The file behind a loop device or its partition. Empty for an unused one and for any other device.
@@ -37,6 +40,9 @@ std::string loop_backing_file(dev_t device);
 
 // Where a symbolic link points, or nothing if it is not one.
 std::string read_link(const std::string& path);
+
+// As the mount table spells it.
+Result<std::string> path_of(const FileDescriptor& file);
 
 std::vector<std::string> paths_matching(const std::string& pattern);
 

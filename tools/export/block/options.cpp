@@ -1,158 +1,105 @@
 #include "tools/export/block/options.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <linux/capability.h>
 #include <sys/file.h>
-#include <sys/syscall.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
 
-#include "tools/export/block/file_system.hpp"
-#include "tools/export/block/footprint.hpp"
-#include "transport/io/files.hpp"
+#include "tools/export/block/mount_table.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::exports {
 namespace {
 
-// Unlike realpath() this asks the directory itself nothing, so it works on a stale mount.
-Result<std::string> resolve_directory(const std::string& path, std::string_view role) {
-    const FileDescriptor directory(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-    if (!directory) {
-        const int cause = errno;
-        return system_error(cause, fmt::format("cannot use {} as {}", quoted_text(path), role),
-                            "create that directory, or name another");
-    }
-    std::string resolved = read_link(fmt::format("/proc/self/fd/{}", directory.get()));
-    if (resolved.empty()) {
-        return Error{Errc::not_found, "cannot read /proc/self/fd; mount /proc"};
-    }
-    return resolved;
-}
+constexpr std::array<std::string_view, 3> kDriverNames{"auto", "ublk", "fuse"};
 
-Result<void> check_privilege() {
-    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-    if (syscall(SYS_capget, &header, sets.data()) < 0 ||
-        (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN)) == 0) {
-        return Error{Errc::permission_denied,
-                     "a block device or a mount needs root (CAP_SYS_ADMIN); use sudo, or --nbd, "
-                     "which needs no privilege"};
-    }
-    return {};
-}
-
-Result<void> check_driver(const char* node, std::string_view module) {
-    if (!FileDescriptor(open(node, O_RDWR | O_CLOEXEC))) {
-        const int cause = errno;
-        return system_error(
-            cause, fmt::format("cannot open {}", node),
-            fmt::format("run 'modprobe {}', give the container that device, or use --nbd", module));
-    }
-    return {};
-}
-
-// From Linux 6.14 these end a FUSE connection that is slow to answer. Nothing else on the way
-// from a file system to us has a timeout.
-Result<void> check_no_fuse_timeout() {
-    for (const std::string name : {"default_request_timeout", "max_request_timeout"}) {
-        const std::string seconds = read_first_line("/proc/sys/fs/fuse/" + name);
-        if (!seconds.empty() && seconds != "0") {
-            return Error{Errc::unsupported,
-                         fmt::format("the kernel would fail I/O that waits {}s for a path; set the "
-                                     "sysctl fs.fuse.{} to 0",
-                                     seconds, name)};
-        }
-    }
-    return {};
-}
-
-Result<BlockDriver> choose_driver(BlockDriver wanted) {
-    if (wanted != BlockDriver::fuse) {
-        const Result<void> support = ublk::check_support();
-        if (support) {
-            return BlockDriver::ublk;
-        }
-        if (wanted == BlockDriver::ublk) {
-            return Error{Errc::unsupported, support.error().message};
-        }
-    }
-    TWINPATH_TRY(check_driver("/dev/fuse", "fuse"));
-    TWINPATH_TRY(check_driver("/dev/loop-control", "loop"));
-    TWINPATH_TRY(check_no_fuse_timeout());
-    return BlockDriver::fuse;
-}
-
-Result<void> check_mount_dir(const KernelDiskOptions& options) {
-    const std::string& directory = *options.mount_dir;
-    if (directory == "/" || (options.runtime_dir + '/').starts_with(directory + '/')) {
-        return Error{Errc::invalid_argument,
-                     fmt::format("a mount on {} would hide the runtime directory {}; mount "
-                                 "somewhere else",
-                                 quoted_text(directory), quoted_text(options.runtime_dir))};
-    }
-    const std::optional<MountEntry> mounted = top_mount_at(directory);
-    if (mounted && !Footprint(options).includes(*mounted)) {
-        return Error{Errc::in_use, fmt::format("something else is mounted on {}; unmount it, or "
-                                               "name another directory",
-                                               quoted_text(directory))};
-    }
-    return {};
+bool has_been_removed(const FileDescriptor& directory) {
+    struct stat status{};
+    return fstat(directory.get(), &status) == 0 && status.st_nlink == 0;
 }
 
 }  // namespace
 
 Result<BlockDriver> parse_block_driver(std::string_view name) {
-    constexpr std::array<std::string_view, 3> kNames{"auto", "ublk", "fuse"};
-    return parse_choice<BlockDriver>(name, kNames, "a block driver");
+    return parse_choice<BlockDriver>(name, kDriverNames, "a block driver");
 }
 
-Result<void> check_kernel_disk_support(const KernelDiskOptions& options) {
-    const Result<KernelDiskOptions> resolved = resolve_options(options);
-    TWINPATH_TRY(resolved);
-    TWINPATH_TRY(lock_runtime_dir(*resolved));
-    return {};
+std::string name_of(BlockDriver driver) {
+    return std::string(kDriverNames.at(to_underlying(driver)));
 }
 
-Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options) {
-    if (options.mkfs) {
-        TWINPATH_TRY(mkfs_command(*options.mkfs));
-    }
-    TWINPATH_TRY(check_privilege());
-
-    KernelDiskOptions resolved = options;
-    TWINPATH_ASSIGN(resolved.driver, choose_driver(options.driver));
-    const auto runtime_dir = resolve_directory(options.runtime_dir, "the runtime directory");
-    TWINPATH_TRY(runtime_dir);
-    resolved.runtime_dir = *runtime_dir;
-    if (options.mount_dir) {
-        const auto mount_dir = resolve_directory(*options.mount_dir, "the mount point");
-        TWINPATH_TRY(mount_dir);
-        resolved.mount_dir = *mount_dir;
-        TWINPATH_TRY(check_mount_dir(resolved));
-    }
-    return resolved;
+KernelDiskOptions KernelDiskOptions::unpack(const tools::Parcel& parcel) {
+    const Result<BlockDriver> driver = parse_block_driver(parcel.text("driver"));
+    return {.runtime_dir = parcel.text("runtime_dir"),
+            .mount_dir = parcel.find("mount_dir"),
+            .mkfs = parcel.find("mkfs"),
+            .overwrite = parcel.flag("overwrite"),
+            .mount_options = parcel.text("mount_options"),
+            .file = parcel.find("file"),
+            .driver = driver ? *driver : BlockDriver::automatic,
+            .link_dir = parcel.find("link_dir"),
+            .needed_paths = parcel.list("needed_paths"),
+            .waits_for_successor = parcel.flag("waits_for_successor"),
+            .disk_name = parcel.text("disk_name"),
+            .wwid = parcel.text("wwid"),
+            .geometry = {.size = parcel.number("size"),
+                         .block_size = static_cast<uint32_t>(parcel.number("block_size")),
+                         .read_only = parcel.flag("read_only"),
+                         .can_trim = parcel.flag("can_trim")}};
 }
 
-Result<FileDescriptor> lock_runtime_dir(const KernelDiskOptions& options) {
-    const std::string& path = options.runtime_dir;
-    FileDescriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (directory && flock(directory.get(), LOCK_EX | LOCK_NB) == 0) {
-        return directory;
+void KernelDiskOptions::pack(tools::Parcel& parcel) const {
+    parcel.set("runtime_dir", runtime_dir)
+        .set("mount_dir", mount_dir)
+        .set("mkfs", mkfs)
+        .set_flag("overwrite", overwrite)
+        .set("mount_options", mount_options)
+        .set("file", file)
+        .set("driver", name_of(driver))
+        .set("link_dir", link_dir)
+        .set_list("needed_paths", needed_paths)
+        .set_flag("waits_for_successor", waits_for_successor)
+        .set("disk_name", disk_name)
+        .set("wwid", wwid)
+        .set_number("size", geometry.size)
+        .set_number("block_size", geometry.block_size)
+        .set_flag("read_only", geometry.read_only)
+        .set_flag("can_trim", geometry.can_trim);
+}
+
+Result<FileDescriptor> lock_runtime_dir(KernelDiskOptions& options) {
+    const std::string path = options.runtime_dir;
+    for (;;) {
+        mkdir(path.c_str(), S_IRWXU);
+        FileDescriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+        if (!directory || flock(directory.get(), LOCK_EX | LOCK_NB) < 0) {
+            break;
+        }
+        if (!has_been_removed(directory)) {
+            TWINPATH_ASSIGN(options.runtime_dir, path_of(directory));
+            return directory;
+        }
     }
     const int cause = errno;
     if (cause == EWOULDBLOCK) {
-        return Error{Errc::in_use, "another process already serves this block device, from " +
+        return Error{Errc::in_use, "another process already serves this export, from " +
                                        quoted_text(path) + "; stop it first"};
     }
-    return system_error(cause, "cannot lock " + quoted_text(path), "name another directory");
+    return system_error(cause, "cannot use " + quoted_text(path) + " as the runtime directory",
+                        "check the directory above it");
 }
 
-std::string fuse_file_path(const KernelDiskOptions& options) {
-    return options.runtime_dir + (options.runtime_dir.ends_with('/') ? "disk" : "/disk");
+// A keeper may hold the descriptor a moment longer.
+void release_runtime_dir(const KernelDiskOptions& options, const FileDescriptor& lock) {
+    rmdir(options.runtime_dir.c_str());
+    flock(lock.get(), LOCK_UN);
+}
+
+std::string backing_file_path(const KernelDiskOptions& options) {
+    return options.runtime_dir + "/disk";
 }
 
 }  // namespace twinpath::exports

@@ -3,36 +3,46 @@
 #include <optional>
 #include <string>
 
-#include "transport/io/file_descriptor.hpp"
-#include "transport/io/result.hpp"
+#include "mpio/disk/block_device.hpp"
+#include "tools/common/parcel.hpp"
 
 namespace twinpath::exports {
 
 // `fuse` is a loop device over a FUSE file. `automatic` is ublk where the kernel has it.
 enum class BlockDriver { automatic, ublk, fuse };
 Result<BlockDriver> parse_block_driver(std::string_view name);
+std::string name_of(BlockDriver driver);
 
 struct KernelDiskOptions {
-    // An existing directory for this disk alone. It is locked, and holds one file, "disk".
-    // What a killed process left behind is recognised by it, so use the same one on a restart.
+    static KernelDiskOptions unpack(const tools::Parcel& parcel);
+    void pack(tools::Parcel& parcel) const;
+
+    // A directory for this disk alone. It is made if need be, is locked, and holds one file,
+    // "disk". What killed processes left behind is recognised by it, so use the same one again.
     std::string runtime_dir;
     std::optional<std::string> mount_dir;
     std::optional<std::string> mkfs;  // "ext4" or "xfs"
     bool overwrite = false;           // mkfs formats the disk whatever it holds
+    std::string mount_options;
+    std::optional<std::string> file;  // in place of a block device
     BlockDriver driver = BlockDriver::automatic;
-    std::optional<std::string> link_dir;  // gets a link to the device, named after the WWID
-    std::string disk_name = "the disk";   // for messages
+    std::optional<std::string> link_dir;    // gets a link to the device, named after the WWID
+    std::vector<std::string> needed_paths;  // which a mount must not hide
+    bool waits_for_successor = false;
+    std::string disk_name = "the disk";  // for messages
+
+    // KernelDisk fills these in.
+    std::string wwid;
+    mpio::Geometry geometry;
 };
 
-// Finds what can be found wrong before a disk is at hand, and changes nothing.
-Result<void> check_kernel_disk_support(const KernelDiskOptions& options);
+// Makes the directory, and spells it in `options` as the mount table does. The lock lasts as long
+// as any process has the descriptor open.
+Result<FileDescriptor> lock_runtime_dir(KernelDiskOptions& options);
+// The directory stays if something is left to be found by it.
+void release_runtime_dir(const KernelDiskOptions& options, const FileDescriptor& lock);
 
-// The options once checked, with a driver chosen, and directories as the mount table spells them.
-Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options);
-
-// The lock lasts as long as the descriptor is open.
-Result<FileDescriptor> lock_runtime_dir(const KernelDiskOptions& options);
-
-std::string fuse_file_path(const KernelDiskOptions& options);
+// The FUSE file behind a loop device.
+std::string backing_file_path(const KernelDiskOptions& options);
 
 }  // namespace twinpath::exports

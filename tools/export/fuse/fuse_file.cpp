@@ -1,18 +1,13 @@
 #include "tools/export/fuse/fuse_file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <poll.h>
-#include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 
 #include <cerrno>
 #include <cstring>
-
-#include "transport/io/file_descriptor.hpp"
-#include "transport/io/text.hpp"
 
 namespace twinpath::exports {
 namespace {
@@ -20,13 +15,16 @@ namespace {
 using mpio::IoStatus;
 using mpio::Operation;
 
-// A request is read to where the data of a write comes to lie page-aligned.
+// A request is read to where the data of a write comes to lie page-aligned. The data of a read
+// then leaves its request whole.
 constexpr size_t kWriteHeaders = sizeof(fuse_in_header) + sizeof(fuse_write_in);
+static_assert(sizeof(fuse_read_in) <= sizeof(fuse_write_in));
 
-constexpr mode_t kFileMode = S_IFREG | S_IRUSR | S_IWUSR;
-constexpr double kAttributeLifetimeSeconds = 1;
+constexpr uint32_t kProtocolMinor = 31;
+constexpr uint64_t kAttributeLifetimeSeconds = 1;
 constexpr int kMaxRequestsPerPass = 64;
-constexpr auto kPlainMemory = static_cast<fuse_buf_flags>(0);
+// Set in the name of a request, it names the interruption of that request.
+constexpr uint64_t kInterruptionBit = 1;
 
 template <typename T>
 T fuse_field(ConstBytes message, size_t offset = sizeof(fuse_in_header)) {
@@ -35,231 +33,225 @@ T fuse_field(ConstBytes message, size_t offset = sizeof(fuse_in_header)) {
     return field;
 }
 
+fuse_in_header header_of(ConstBytes message) {
+    return fuse_field<fuse_in_header>(message, 0);
+}
+
+bool needs_answer(uint32_t opcode) {
+    // A request to the disk cannot be withdrawn, and the only inode is never forgotten.
+    return opcode != FUSE_INTERRUPT && opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET;
+}
+
+fuse_init_out terms_for(const fuse_init_in& offer) {
+    return {.major = FUSE_KERNEL_VERSION,
+            .minor = kProtocolMinor,
+            .max_readahead = offer.max_readahead,
+            .flags =
+                offer.flags & (FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES | FUSE_MAX_PAGES),
+            .max_background = BlockServer::kQueueDepth,
+            .congestion_threshold = BlockServer::kQueueDepth,
+            .max_write = BlockServer::kMaxTransfer,
+            .max_pages = static_cast<uint16_t>(BlockServer::kMaxTransfer / getpagesize())};
+}
+
+fuse_attr_out attributes_of(const mpio::Geometry& geometry) {
+    return {.attr_valid = kAttributeLifetimeSeconds,
+            .attr = {.ino = FUSE_ROOT_ID,
+                     .size = geometry.size,
+                     .blocks = geometry.size / S_BLKSIZE,  // or it is taken for one large hole
+                     .mode = S_IFREG | S_IRUSR | (geometry.read_only ? 0U : S_IWUSR),
+                     .nlink = 1,
+                     .uid = geteuid(),
+                     .gid = getegid(),
+                     .blksize = geometry.block_size}};
+}
+
 }  // namespace
 
-// What libfuse calls from inside read_requests().
-struct FuseFile::Handlers {
-    static FuseFile& file_of(fuse_req_t request) {
-        return *static_cast<FuseFile*>(fuse_req_userdata(request));
-    }
-
-    static void init(void* /*file*/, fuse_conn_info* connection) {
-        connection->want = connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO);
-        connection->max_write = kMaxTransfer;
-        connection->max_read = kMaxTransfer;
-        connection->max_background = kQueueDepth;
-        connection->congestion_threshold = kQueueDepth;
-    }
-
-    static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*info*/) {
-        const mpio::Geometry geometry = file_of(request).geometry();
-        struct stat attributes{};
-        attributes.st_ino = inode;
-        attributes.st_mode = kFileMode;
-        attributes.st_nlink = 1;
-        attributes.st_uid = geteuid();
-        attributes.st_gid = getegid();
-        attributes.st_size = static_cast<off_t>(geometry.size);
-        attributes.st_blksize = geometry.block_size;
-        fuse_reply_attr(request, &attributes, kAttributeLifetimeSeconds);
-    }
-
-    // The loop device takes its discard granularity from here.
-    static void statfs(fuse_req_t request, fuse_ino_t /*inode*/) {
-        struct statvfs status{};
-        status.f_bsize = file_of(request).geometry().block_size;
-        status.f_frsize = status.f_bsize;
-        fuse_reply_statfs(request, &status);
-    }
-
-    static void open(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* info) {
-        info->direct_io = 1;
-        fuse_reply_open(request, info);
-    }
-
-    static fuse_session* new_session(FuseFile& file) {
-        const fuse_lowlevel_ops operations{
-            .init = init, .getattr = getattr, .open = open, .statfs = statfs};
-        std::string program = "twinpath";
-        std::string option = fmt::format("-omax_read={}", kMaxTransfer);
-        std::array argv{program.data(), option.data()};
-        fuse_args arguments{.argc = static_cast<int>(argv.size()), .argv = argv.data()};
-        fuse_session* session =
-            fuse_session_new(&arguments, &operations, sizeof(operations), &file);
-        fuse_opt_free_args(&arguments);
-        return session;
-    }
-};
-
-void FuseFile::Slot::on_complete(IoStatus status) {
-    file->finish(*this, status);
+bool FuseFile::is_alive(const FileDescriptor& connection) {
+    pollfd query{.fd = connection.get()};
+    return poll(&query, 1, 0) == 0;
 }
 
-Result<std::unique_ptr<FuseFile>> FuseFile::mount(EventLoop& loop, ExportedDisk& disk,
-                                                  const std::string& path) {
-    Result<PageBuffer> memory = allocate_slots(kQueueDepth + kSpareSlots);
-    TWINPATH_TRY(memory);
-    std::unique_ptr<FuseFile> file(new FuseFile(loop, disk, *std::move(memory)));
-    TWINPATH_TRY(file->connect(path));
-    return file;
-}
-
-FuseFile::FuseFile(EventLoop& loop, ExportedDisk& disk, PageBuffer memory)
+FuseFile::FuseFile(EventLoop& loop, ExportedDisk& disk, tools::SharedMemory memory,
+                   tools::SharedDescriptor connection)
     : BlockServer(disk, std::move(memory)),
+      connection_(std::move(connection)),
       poll_(loop, [this](int, uint32_t) { read_requests(); }) {
     for (size_t index = 0; index < slots_.size(); ++index) {
         Slot& slot = slots_[index];
         slot.file = this;
-        slot.memory = slot_memory(index);
-        slot.buffer = slot.memory.subspan(kHeaderRoom).data();
-        free_slots_.push_back(slot);
-    }
-}
-
-FuseFile::~FuseFile() {
-    disconnect();
-}
-
-// libfuse's own mounting may run other programs and prints its errors, so it gets a descriptor.
-Result<void> FuseFile::connect(const std::string& path) {
-    const FileDescriptor device(::open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC));
-    if (!device) {
-        return system_error(errno, "cannot open /dev/fuse", "load the fuse module");
-    }
-    const int session_fd = fcntl(device.get(), F_DUPFD_CLOEXEC, 0);
-    session_ = Handlers::new_session(*this);
-    if (session_ == nullptr ||
-        fuse_session_mount(session_, fmt::format("/dev/fd/{}", session_fd).c_str()) != 0) {
-        ::close(session_fd);
-        return Error{Errc::exhausted,
-                     "cannot start a FUSE session; check the limits on open files and memory"};
-    }
-    const std::string settings =
-        fmt::format("fd={},rootmode={:o},user_id={},group_id={},max_read={}", device.get(),
-                    kFileMode, geteuid(), getegid(), kMaxTransfer);
-    if (::mount("twinpath", path.c_str(), kFileSystemType, MS_NOSUID | MS_NODEV | MS_NOEXEC,
-                settings.c_str()) < 0) {
-        const int cause = errno;
-        return system_error(cause, "cannot mount FUSE on " + quoted_text(path),
-                            "run as root, outside a container that forbids mounting");
+        slot.message = slot_memory(index).subspan(kHeaderRoom - kWriteHeaders);
+        slot.buffer = slot.message.subspan(kWriteHeaders).data();
+        if (index != kScrapSlot) {
+            free_slots_.push_back(slot);
+        }
+        if (is_unanswered(slot)) {
+            handle(slot);
+        }
     }
     watch();
-    return {};
 }
 
-void FuseFile::disconnect() {
-    poll_.cancel();
-    if (session_ != nullptr) {
-        fuse_session_destroy(std::exchange(session_, nullptr));
+// The kernel takes an empty answer to an interruption as long as it waits for the request itself.
+bool FuseFile::is_unanswered(const Slot& slot) const {
+    const fuse_in_header request = header_of(slot.message);
+    const fuse_out_header probe{.len = sizeof(probe), .unique = request.unique | kInterruptionBit};
+    return request.len > 0 && needs_answer(request.opcode) &&
+           ::write(connection_->get(), &probe, sizeof(probe)) > 0;
+}
+
+void FuseFile::fail_requests_in_disk() {
+    for (const Slot& slot : slots_) {
+        if (is_unanswered(slot)) {
+            reply(slot, EIO);
+        }
     }
+    watch();
+}
+
+FuseFile::Slot* FuseFile::slot_to_read_into() {
+    if (mode() == Mode::failing) {
+        return &slots_[kScrapSlot];
+    }
+    return mode() == Mode::serving && !free_slots_.empty() ? &free_slots_.front() : nullptr;
 }
 
 void FuseFile::watch() {
-    poll_.start([this](io_uring_sqe* sqe) {
-        io_uring_prep_poll_add(sqe, fuse_session_fd(session_), POLLIN);
-    });
+    if (!poll_.pending() && slot_to_read_into() != nullptr) {
+        poll_.start(
+            [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, connection_->get(), POLLIN); });
+    }
 }
 
 void FuseFile::read_requests() {
-    for (int count = 0; count < kMaxRequestsPerPass && !free_slots_.empty(); ++count) {
-        Slot& slot = free_slots_.front();
-        const Bytes room = slot.memory.subspan(kHeaderRoom - kWriteHeaders);
-        const ssize_t size = ::read(fuse_session_fd(session_), room.data(), room.size());
-        if (size < 0) {
+    for (int count = 0; count < kMaxRequestsPerPass; ++count) {
+        Slot* slot = slot_to_read_into();
+        if (slot == nullptr) {
+            break;
+        }
+        if (::read(connection_->get(), slot->message.data(), slot->message.size()) < 0) {
             if (errno == ENODEV) {
                 return;  // unmounted or aborted, for good
             }
             break;
         }
-        handle(slot, room.first(size));
+        handle(*slot);
     }
-    if (!free_slots_.empty()) {  // else finish() resumes
-        watch();
-    }
+    watch();
 }
 
-void FuseFile::handle(Slot& slot, Bytes message) {
-    const auto header = fuse_field<fuse_in_header>(message, 0);
-    slot.unique = header.unique;
-    switch (header.opcode) {
+void FuseFile::handle(Slot& slot) {
+    const uint32_t opcode = header_of(slot.message).opcode;
+    const mpio::Geometry disk = geometry();
+    switch (opcode) {
         case FUSE_READ: {
-            const auto read = fuse_field<fuse_read_in>(message);
-            const uint64_t disk_size = geometry().size;
-            const uint64_t begin = std::min<uint64_t>(read.offset, disk_size);
-            start(slot, Operation::read, begin,
-                  std::min<uint64_t>({read.size, kMaxTransfer, disk_size - begin}));
-            break;
+            const auto read = fuse_field<fuse_read_in>(slot.message);
+            const uint64_t begin = std::min<uint64_t>(read.offset, disk.size);
+            return start(slot, Operation::read, begin,
+                         std::min<uint64_t>({read.size, kMaxTransfer, disk.size - begin}));
         }
         case FUSE_WRITE:
-            start(slot, Operation::write, fuse_field<fuse_write_in>(message).offset,
-                  message.size() - kWriteHeaders);
-            break;
-        case FUSE_FSYNC:  // also FUA, which the block layer turns into a flush after the write
-            start(slot, Operation::flush, 0, 0);
-            break;
+            return start_write(slot);
+        case FUSE_FSYNC:  // also a device's FUA, which the block layer turns into a flush
+            return start(slot, Operation::flush, 0, 0);
         case FUSE_FALLOCATE:
-            start_fallocate(slot, message);
-            break;
-        case FUSE_INTERRUPT:  // a request to the disk cannot be withdrawn
-            break;
-        default: {
-            const fuse_buf buffer{
-                .size = message.size(), .flags = kPlainMemory, .mem = message.data()};
-            fuse_session_process_buf(session_, &buffer);
-        }
+            return start_fallocate(slot);
+        case FUSE_INIT:
+            return reply_with(slot, terms_for(fuse_field<fuse_init_in>(slot.message)));
+        case FUSE_GETATTR:
+            return reply_with(slot, attributes_of(disk));
+        case FUSE_SETATTR:
+            return set_attributes(slot);
+        case FUSE_STATFS:  // the loop device takes its discard granularity from here
+            return reply_with(
+                slot, fuse_statfs_out{.st = {.bsize = disk.block_size, .frsize = disk.block_size}});
+        case FUSE_OPEN:
+            return reply_with(slot, fuse_open_out{.open_flags = FOPEN_DIRECT_IO});
+        case FUSE_RELEASE:
+            return reply(slot, 0);
+        default:
+            if (needs_answer(opcode)) {
+                reply(slot, ENOSYS);
+            }
     }
 }
 
 void FuseFile::start(Slot& slot, Operation operation, uint64_t offset, uint64_t length) {
+    if (&slot == &slots_[kScrapSlot]) {
+        return reply(slot, EIO);
+    }
     slot.unlink();
     slot.operation = operation;
     slot.offset = offset;
     slot.length = length;
+    // The kernel leaves O_SYNC to a server that bypasses its cache.
+    slot.force_unit_access = operation == Operation::write &&
+                             (fuse_field<fuse_write_in>(slot.message).flags & O_DSYNC) != 0;
     submit(slot);
+}
+
+void FuseFile::start_write(Slot& slot) {
+    const auto write = fuse_field<fuse_write_in>(slot.message);
+    if (write.offset >= geometry().size) {
+        return reply(slot, ENOSPC);
+    }
+    start(slot, Operation::write, write.offset,
+          std::min<uint64_t>(write.size, geometry().size - write.offset));
 }
 
 // The loop device punches a hole for a discard, but also to write zeroes. So a hole must read as
 // zeroes, which a trim does not promise. And a discard must not allocate, so a hole is refused
 // unless it is a real one. The kernel then drops a discard, and writes zeroes itself.
-void FuseFile::start_fallocate(Slot& slot, ConstBytes message) {
-    const auto request = fuse_field<fuse_fallocate_in>(message);
+void FuseFile::start_fallocate(Slot& slot) {
+    const auto request = fuse_field<fuse_fallocate_in>(slot.message);
     const uint32_t action = request.mode & ~FALLOC_FL_KEEP_SIZE;
     const bool punches = action == FALLOC_FL_PUNCH_HOLE && geometry().can_zero_thinly;
     if (!punches && action != FALLOC_FL_ZERO_RANGE) {
-        reply(slot, EOPNOTSUPP);
-        return;
+        return reply(slot, EOPNOTSUPP);
     }
     slot.may_deallocate = slot.must_deallocate = punches;
     start(slot, Operation::write_zeroes, request.offset, request.length);
 }
 
+// A program that believed that it had truncated the file would skip the zeroes that it copies.
+void FuseFile::set_attributes(const Slot& slot) {
+    const auto change = fuse_field<fuse_setattr_in>(slot.message);
+    const bool resizes = (change.valid & FATTR_SIZE) != 0 && change.size != geometry().size;
+    if (resizes || (change.valid & (FATTR_MODE | FATTR_UID | FATTR_GID)) != 0) {
+        return reply(slot, EPERM);
+    }
+    reply_with(slot, attributes_of(geometry()));
+}
+
 void FuseFile::finish(Slot& slot, IoStatus status) {
-    count_completion(slot, status);
-    if (!is_connected()) {
+    if (!note_completion(slot, status)) {
         return;
     }
     if (status == IoStatus::ok && slot.operation == Operation::read) {
         reply(slot, 0, {slot.buffer, slot.length});
     } else if (status == IoStatus::ok && slot.operation == Operation::write) {
-        const fuse_write_out written{.size = static_cast<uint32_t>(slot.length)};
-        reply(slot, 0, std::as_bytes(std::span(&written, 1)));
+        reply_with(slot, fuse_write_out{.size = static_cast<uint32_t>(slot.length)});
     } else {
         reply(slot, mpio::to_errno(status));
     }
-    if (free_slots_.empty()) {
-        watch();
-    }
     free_slots_.push_front(slot);
+    watch();
 }
 
 // This fails only if the kernel no longer waits for the answer.
-void FuseFile::reply(const Slot& slot, int error, ConstBytes payload) {
+void FuseFile::reply(const Slot& slot, int error, ConstBytes payload) const {
     fuse_out_header header{.len = static_cast<uint32_t>(sizeof(header) + payload.size()),
                            .error = -error,
-                           .unique = slot.unique};
+                           .unique = header_of(slot.message).unique};
     const std::array parts{iovec{&header, sizeof(header)},
                            iovec{const_cast<std::byte*>(payload.data()), payload.size()}};
-    std::ignore = writev(fuse_session_fd(session_), parts.data(), parts.size());
+    std::ignore = writev(connection_->get(), parts.data(), parts.size());
+}
+
+template <typename Payload>
+void FuseFile::reply_with(const Slot& slot, const Payload& payload) const {
+    reply(slot, 0, std::as_bytes(std::span(&payload, 1)));
 }
 
 }  // namespace twinpath::exports

@@ -1,60 +1,57 @@
 #pragma once
 
 #include <array>
-#include <memory>
-#include <string>
 
+#include "tools/common/parcel.hpp"
 #include "tools/export/block/block_server.hpp"
-
-struct fuse_session;
 
 namespace twinpath::exports {
 
 // A disk as one file: a FUSE file system whose root is that file. libfuse allocates and locks for
-// each request, so it gets only those that are not I/O.
+// each request, and cannot join a connection that has begun, so this speaks to the kernel itself.
+//
+// The kernel gives each request only once. So it is read straight into memory that outlasts the
+// process, where a successor finds it.
 class FuseFile final : public BlockServer {
 public:
     // As the mount table shows it.
     static constexpr const char* kFileSystemType = "fuse.twinpath";
 
-    // Mounts over the regular file at `path`. Unmounting is left to the caller.
-    static Result<std::unique_ptr<FuseFile>> mount(EventLoop& loop, ExportedDisk& disk,
-                                                   const std::string& path);
+    // Whether the file system is still mounted or in use, and has not been aborted.
+    static bool is_alive(const FileDescriptor& connection);
 
-    ~FuseFile() override;
-
-    void disconnect() override;
-    bool is_connected() const override { return session_ != nullptr; }
+    // `connection` does not block. Takes up what a predecessor has left unanswered in `memory`.
+    FuseFile(EventLoop& loop, ExportedDisk& disk, tools::SharedMemory memory,
+             tools::SharedDescriptor connection);
 
 private:
-    struct Handlers;
-
-    // Block I/O never takes the spare slots, so stat() and close() work while the disk stalls.
-    static constexpr unsigned kSpareSlots = 6;
-
-    // One request of the kernel's. It is read into `memory`, which then serves as its buffer.
+    // One request of the kernel's. It is read into `message`, and a write's data stays there.
     struct Slot final : mpio::Request {
-        void on_complete(mpio::IoStatus status) override;
+        void on_complete(mpio::IoStatus status) override { file->finish(*this, status); }
 
         FuseFile* file = nullptr;
-        Bytes memory;
-        uint64_t unique = 0;  // the kernel's name for the request
+        Bytes message;
     };
 
-    FuseFile(EventLoop& loop, ExportedDisk& disk, PageBuffer memory);
+    void fail_requests_in_disk() override;
 
-    Result<void> connect(const std::string& path);
+    bool is_unanswered(const Slot& slot) const;
+    Slot* slot_to_read_into();
     void watch();
     void read_requests();
-    void handle(Slot& slot, Bytes message);
+    void handle(Slot& slot);
     void start(Slot& slot, mpio::Operation operation, uint64_t offset, uint64_t length);
-    void start_fallocate(Slot& slot, ConstBytes message);
+    void start_write(Slot& slot);
+    void start_fallocate(Slot& slot);
+    void set_attributes(const Slot& slot);
     void finish(Slot& slot, mpio::IoStatus status);
-    void reply(const Slot& slot, int error, ConstBytes payload = {});
+    void reply(const Slot& slot, int error, ConstBytes payload = {}) const;
+    template <typename Payload>
+    void reply_with(const Slot& slot, const Payload& payload) const;
 
-    std::array<Slot, kQueueDepth + kSpareSlots> slots_;
+    tools::SharedDescriptor connection_;
+    std::array<Slot, kScrapSlot + 1> slots_;
     IntrusiveList<Slot> free_slots_;
-    fuse_session* session_ = nullptr;  // owns the descriptor of /dev/fuse
     IoOperation poll_;
 };
 

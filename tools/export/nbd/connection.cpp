@@ -1,5 +1,6 @@
 #include "tools/export/nbd/connection.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 
 #include "tools/export/nbd/backlog.hpp"
@@ -110,7 +111,7 @@ Connection::Connection(EventLoop& loop, FileDescriptor socket, const Terms& term
     : socket_(std::move(socket)),
       terms_(terms),
       disk_(*terms.disk),
-      loss_cursor_(disk_.new_loss_cursor()),
+      loss_cursor_(terms.losses.value_or(disk_.new_loss_cursor())),
       on_finished_(std::move(on_finished)),
       memory_(std::move(memory)),
       advance_(loop, [this] { advance(); }),
@@ -146,6 +147,25 @@ void Connection::abandon(std::unique_ptr<Connection> connection) {
         ExportedDisk& disk = connection->disk_;
         disk.keep_until_idle(std::move(connection));
     }
+}
+
+void Connection::set_pausing(bool is_pausing) {
+    is_pausing_ = is_pausing;
+    if (is_pausing) {
+        receive_.interrupt();
+    }
+    advance_.schedule();
+}
+
+bool Connection::has_paused() const {
+    return state_ == State::open && !receive_.pending() && is_between_requests() &&
+           commands_in_disk_ == 0 && replies_.empty();
+}
+
+PausedClient Connection::paused_client() const {
+    PausedClient client{FileDescriptor(fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0)), terms_};
+    client.terms.losses = loss_cursor_;
+    return client;
 }
 
 // Deferred, so that a hang-up in the same pass of the loop is seen before any request is.
@@ -280,7 +300,16 @@ void Connection::parse_input() {
         last_was_large_write_ = is_write && incoming_->payload.size() >= kLargeWrite;
         input_begin_ += sizeof(RequestHeader);
     }
-    start_receive();
+    if (!is_pausing_ || !is_between_requests()) {
+        start_receive();
+    }
+}
+
+size_t Connection::read_ahead_limit() const {
+    if (is_pausing_ && incoming_ != nullptr) {
+        return std::min(payload_to_come_ - missing_payload().size(), input_.size());
+    }
+    return is_pausing_ || last_was_large_write_ ? sizeof(RequestHeader) : input_.size();
 }
 
 // Null if there is no room for the request.
@@ -351,7 +380,7 @@ void Connection::start_receive() {
     input_begin_ = 0;
     input_end_ = partial_header;
 
-    const size_t limit = last_was_large_write_ ? sizeof(RequestHeader) : input_.size();
+    const size_t limit = read_ahead_limit();
     receive_parts_ = {to_iovec(missing_payload()),
                       to_iovec(Bytes(input_).first(limit).subspan(input_end_))};
     receive_message_ = {.msg_iov = receive_parts_.data(), .msg_iovlen = receive_parts_.size()};
@@ -361,12 +390,13 @@ void Connection::start_receive() {
 }
 
 void Connection::on_received(int result) {
-    if (result < 0) {
-        close();
-        return;
-    }
     if (result == 0) {
         state_ = State::draining;
+    } else if (result == -ECANCELED) {
+        result = 0;
+    } else if (result < 0) {
+        close();
+        return;
     }
     const size_t into_payload = std::min<size_t>(result, missing_payload().size());
     payload_to_come_ -= into_payload;

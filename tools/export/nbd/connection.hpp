@@ -32,6 +32,14 @@ public:
     // Closes the connection without calling back, and frees it when the disk is done with it.
     static void abandon(std::unique_ptr<Connection> connection);
 
+    const Terms& terms() const { return terms_; }
+
+    // While it pauses, it reads no further than the end of a request.
+    void set_pausing(bool is_pausing);
+    // Whether it has answered all that it has read, so that another process could go on.
+    bool has_paused() const;
+    PausedClient paused_client() const;
+
 private:
     static constexpr size_t kMaxCommands = 128;
     static constexpr size_t kInputSize = 256 * kKiB;
@@ -76,6 +84,8 @@ private:
     void carry_out_backlog();
 
     ConstBytes unparsed() const;
+    bool is_between_requests() const { return incoming_ == nullptr && unparsed().empty(); }
+    size_t read_ahead_limit() const;
     void parse_input();
     Command* admit(const RequestHeader& header);
     void prepare(Command& command, const RequestHeader& header, Bytes buffer);
@@ -100,6 +110,7 @@ private:
     std::function<void()> on_finished_;
     State state_ = State::open;
     Client client_ = Client::present;
+    bool is_pausing_ = false;
 
     PayloadMemory memory_;
     std::array<Command, kMaxCommands> commands_;

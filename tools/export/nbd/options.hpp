@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tools/export/exported_disk.hpp"
+#include "transport/io/file_descriptor.hpp"
 
 namespace twinpath::exports::nbd {
 
@@ -36,6 +37,12 @@ struct Terms {
     ExportedDisk* disk = nullptr;
     bool has_structured_replies = false;
     bool has_block_status = false;
+    std::optional<mpio::LossCursor> losses;  // of a client that another process has served
+};
+
+struct PausedClient {
+    FileDescriptor socket;
+    Terms terms;
 };
 
 // What to send in reply to an option, and what to do once it is sent.

@@ -4,9 +4,7 @@
 #include <fmt/core.h>
 #include <liburing.h>
 #include <linux/ublk_cmd.h>
-#include <spawn.h>
 #include <sys/ioctl.h>
-#include <sys/wait.h>
 
 #include <bit>
 #include <cerrno>
@@ -37,7 +35,7 @@ constexpr uint32_t kMaxDiscardSectors = kGiB / kSectorSize;
 constexpr Duration kCommandCheckInterval = 10ms;
 
 // No request ever times out. But if a server dies with its queue full, this is when that is seen.
-constexpr Duration kDeadServerCheck = 2s;
+constexpr Duration kDeadServerCheck = 100ms;
 
 uint32_t control_command(uint32_t number) {
     return encode_command(number, sizeof(ublksrv_ctrl_cmd));
@@ -131,16 +129,8 @@ void load_driver() {
     if (access(kControlPath, F_OK) == 0) {
         return;
     }
-    Result<std::string> program = tools::find_program("modprobe", "/usr/sbin:/sbin");
-    if (!program) {
-        return;
-    }
-    std::string quietly = "-q";
-    std::string name = "ublk_drv";
-    const std::array<char*, 4> argv{program->data(), quietly.data(), name.data(), nullptr};
-    pid_t pid = 0;
-    if (posix_spawn(&pid, argv.front(), nullptr, nullptr, argv.data(), environ) == 0) {
-        TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+    if (const Result<std::string> program = tools::find_program("modprobe", "/usr/sbin:/sbin")) {
+        std::ignore = tools::run_to_its_end({.argv = {*program, "-q", "ublk_drv"}});
     }
 }
 
@@ -162,11 +152,13 @@ uint32_t encode_command(uint32_t number, size_t argument_size) {
 Result<DeviceId> add_device(const DeviceSettings& settings) {
     const Result<uint64_t> features = driver_features();
     TWINPATH_TRY(features);
+    const uint64_t recovery =
+        settings.waits_for_successor ? UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE : 0;
     ublksrv_ctrl_dev_info info{.nr_hw_queues = 1,
                                .queue_depth = settings.queue_depth,
                                .max_io_buf_bytes = settings.max_transfer,
                                .dev_id = to_underlying(kAnyDevice),
-                               .flags = *features & kCanUpdateSize,
+                               .flags = (*features & kCanUpdateSize) | recovery,
                                .ublksrv_flags = to_underlying(settings.owner)};
     TWINPATH_TRY(outcome(run(control_command(UBLK_CMD_ADD_DEV), with_buffer(kAnyDevice, info)),
                          "cannot add a ublk device"));
@@ -197,6 +189,24 @@ Result<void> resize_device(DeviceId id, uint64_t size) {
     }
     return outcome(run(control_command(kUpdateSize), about(id, size / kSectorSize)),
                    "cannot resize " + block_device_path(id));
+}
+
+Result<void> begin_recovery(DeviceId id) {
+    const int cause = run(control_command(UBLK_CMD_START_USER_RECOVERY), about(id));
+    if (cause == EBUSY) {
+        return Error{Errc::in_use, block_device_path(id) + " still has its earlier server"};
+    }
+    // EINVAL: a predecessor began, and was killed before it had asked for requests.
+    return outcome(cause == EINVAL ? 0 : cause, "cannot take over " + block_device_path(id));
+}
+
+Result<void> end_recovery(DeviceId id, pid_t server) {
+    return outcome(run(control_command(UBLK_CMD_END_USER_RECOVERY), about(id, server)),
+                   "cannot take over " + block_device_path(id));
+}
+
+void stop_device(DeviceId id) {
+    run(control_command(UBLK_CMD_STOP_DEV), about(id));
 }
 
 // Once the devices are gone, the command goes on to wait for their last user, which may be us.

@@ -29,6 +29,7 @@ struct DeviceSettings {
     mpio::Geometry geometry;
     uint16_t queue_depth = 0;
     uint32_t max_transfer = 0;
+    bool waits_for_successor = false;  // else I/O fails once its server has ended
 };
 
 // Makes the character device, which stays until it is deleted, even if this fails.
@@ -36,6 +37,12 @@ Result<DeviceId> add_device(const DeviceSettings& settings);
 // Makes the block device, once `server` has asked for requests. Waits for I/O.
 Result<void> start_device(DeviceId id, pid_t server);
 Result<void> resize_device(DeviceId id, uint64_t size);
+// For a device whose server has ended. The error is Errc::in_use until the kernel has noticed that.
+Result<void> begin_recovery(DeviceId id);
+// Once the new server has asked for requests. It gets those that the last one left unanswered.
+Result<void> end_recovery(DeviceId id, pid_t server);
+// Removes the block device, and fails the I/O that waits for a successor.
+void stop_device(DeviceId id);
 // Removes both devices, whoever has them open. Waits for I/O.
 Result<void> delete_device(DeviceId id);
 

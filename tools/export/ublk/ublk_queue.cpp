@@ -15,9 +15,6 @@ namespace {
 constexpr uint64_t kUblkSector = 512;
 constexpr size_t kDescriptorBytes = BlockServer::kQueueDepth * sizeof(ublksrv_io_desc);
 
-// Takes the data of writes that are going to be failed.
-constexpr size_t kScrapSlot = BlockServer::kQueueDepth;
-
 std::optional<mpio::Operation> operation_of(const ublksrv_io_desc& descriptor) {
     switch (ublksrv_get_op(&descriptor)) {
         case UBLK_IO_OP_READ:
@@ -52,27 +49,23 @@ void UblkQueue::UnmapDescriptors::operator()(const ublksrv_io_desc* descriptors)
     munmap(const_cast<ublksrv_io_desc*>(descriptors), kDescriptorBytes);
 }
 
-Result<std::unique_ptr<UblkQueue>> UblkQueue::create(EventLoop& loop, ExportedDisk& disk,
-                                                     ublk::OwnerMark owner) {
-    Result<PageBuffer> memory = allocate_slots(kScrapSlot + 1);
-    TWINPATH_TRY(memory);
-    const Result<ublk::DeviceId> id =
-        ublk::add_device({owner, disk.geometry(), kQueueDepth, kMaxTransfer});
-    TWINPATH_TRY(id);
-    std::unique_ptr<UblkQueue> queue(new UblkQueue(disk, *std::move(memory), *id));
+Result<std::unique_ptr<UblkQueue>> UblkQueue::open(EventLoop& loop, ExportedDisk& disk,
+                                                   tools::SharedMemory memory, ublk::DeviceId id) {
+    std::unique_ptr<UblkQueue> queue(new UblkQueue(disk, std::move(memory), id));
     TWINPATH_TRY(queue->open_device());
     for (uint16_t number = 0; number < kQueueDepth; ++number) {
         queue->hand_back(queue->tags_.emplace_back(loop, *queue, number), UBLK_IO_FETCH_REQ, 0);
     }
+    io_uring_submit(&UringLoop::of(loop).ring());
     return queue;
 }
 
-UblkQueue::UblkQueue(ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id)
+UblkQueue::UblkQueue(ExportedDisk& disk, tools::SharedMemory memory, ublk::DeviceId id)
     : BlockServer(disk, std::move(memory)), id_(id) {}
 
 Result<void> UblkQueue::open_device() {
     const std::string path = ublk::character_device_path(id_);
-    device_ = FileDescriptor(open(path.c_str(), O_RDWR | O_CLOEXEC));
+    device_ = FileDescriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC));
     void* mapping = device_ ? mmap(nullptr, kDescriptorBytes, PROT_READ, MAP_SHARED | MAP_POPULATE,
                                    device_.get(), UBLKSRV_CMD_BUF_OFFSET)
                             : MAP_FAILED;
@@ -80,17 +73,14 @@ Result<void> UblkQueue::open_device() {
         const int cause = errno;
         return system_error(cause, "cannot open " + path, "use --block-driver fuse");
     }
-    // In a child it would keep the device open, and so hide our death from the kernel.
-    madvise(mapping, kDescriptorBytes, MADV_DONTFORK);
     descriptors_.reset(static_cast<const ublksrv_io_desc*>(mapping));
     return {};
 }
 
-void UblkQueue::disconnect() {
-    is_connected_ = false;
+void UblkQueue::fail_requests_in_disk() {
     for (Tag& tag : tags_) {
-        if (std::exchange(tag.is_in_disk, false)) {
-            hand_back(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, -EIO);
+        if (tag.awaits_answer) {
+            answer(tag, -EIO);
         }
     }
 }
@@ -105,9 +95,12 @@ void UblkQueue::on_request(Tag& tag, int result) {
     }
     const ublksrv_io_desc& descriptor = descriptors_.get()[tag.number];
     const std::optional<mpio::Operation> operation = operation_of(descriptor);
-    if (!is_connected_ || !operation) {
-        hand_back(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, operation ? -EIO : -EOPNOTSUPP);
-        return;
+    tag.awaits_answer = true;
+    if (!is_connected() || !operation) {
+        return answer(tag, operation ? -EIO : -EOPNOTSUPP);
+    }
+    if (mode() != Mode::serving) {
+        return;  // the kernel gives it to the successor
     }
     tag.operation = *operation;
     tag.offset = descriptor.start_sector * kUblkSector;
@@ -115,22 +108,24 @@ void UblkQueue::on_request(Tag& tag, int result) {
     tag.force_unit_access = (descriptor.op_flags & UBLK_IO_F_FUA) != 0;
     tag.may_deallocate = *operation == mpio::Operation::write_zeroes &&
                          (descriptor.op_flags & UBLK_IO_F_NOUNMAP) == 0 && geometry().can_trim;
-    tag.is_in_disk = true;
     submit(tag);
 }
 
 void UblkQueue::finish(Tag& tag, mpio::IoStatus status) {
-    count_completion(tag, status);
-    if (std::exchange(tag.is_in_disk, false)) {
-        hand_back(
-            tag, UBLK_IO_COMMIT_AND_FETCH_REQ,
-            status == mpio::IoStatus::ok ? static_cast<int>(tag.length) : -mpio::to_errno(status));
+    if (note_completion(tag, status)) {
+        answer(tag, status == mpio::IoStatus::ok ? static_cast<int>(tag.length)
+                                                 : -mpio::to_errno(status));
     }
+}
+
+void UblkQueue::answer(Tag& tag, int result) {
+    tag.awaits_answer = false;
+    hand_back(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, result);
 }
 
 void UblkQueue::hand_back(Tag& tag, uint32_t command, int result) {
     // After a disconnect the disk may still be writing from the tag's own buffer.
-    const std::byte* buffer = is_connected_ ? tag.buffer : slot_memory(kScrapSlot).data();
+    const std::byte* buffer = is_connected() ? tag.buffer : slot_memory(kScrapSlot).data();
     const ublksrv_io_cmd arguments{
         .tag = tag.number, .result = result, .addr = reinterpret_cast<uintptr_t>(buffer)};
     tag.command.start([&](io_uring_sqe* sqe) {

@@ -18,13 +18,10 @@ namespace twinpath::exports {
 // Free the queue through abandon().
 class UblkQueue final : public BlockServer {
 public:
-    static Result<std::unique_ptr<UblkQueue>> create(EventLoop& loop, ExportedDisk& disk,
-                                                     ublk::OwnerMark owner);
-
-    ublk::DeviceId id() const { return id_; }
-
-    void disconnect() override;
-    bool is_connected() const override { return is_connected_; }
+    // For a device that is new, or whose recovery has begun. The kernel has all the commands when
+    // this returns.
+    static Result<std::unique_ptr<UblkQueue>> open(EventLoop& loop, ExportedDisk& disk,
+                                                   tools::SharedMemory memory, ublk::DeviceId id);
 
 private:
     // The kernel has a tag until it fills it with a request, and gets it back with the result.
@@ -34,7 +31,7 @@ private:
 
         UblkQueue& queue;
         uint16_t number;
-        bool is_in_disk = false;
+        bool awaits_answer = false;
         IoOperation command;
     };
 
@@ -42,17 +39,18 @@ private:
         void operator()(const ublksrv_io_desc* descriptors) const;
     };
 
-    UblkQueue(ExportedDisk& disk, PageBuffer memory, ublk::DeviceId id);
+    UblkQueue(ExportedDisk& disk, tools::SharedMemory memory, ublk::DeviceId id);
 
+    void fail_requests_in_disk() override;
     bool is_held_by_kernel() const override { return ublk::exists(id_); }
 
     Result<void> open_device();
     void on_request(Tag& tag, int result);
     void finish(Tag& tag, mpio::IoStatus status);
+    void answer(Tag& tag, int result);
     void hand_back(Tag& tag, uint32_t command, int result);
 
     ublk::DeviceId id_;
-    bool is_connected_ = true;
     FileDescriptor device_;
     std::unique_ptr<const ublksrv_io_desc, UnmapDescriptors> descriptors_;  // one for each tag
     std::deque<Tag> tags_;

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "mpio/disk/block_device.hpp"
+#include "transport/io/file_descriptor.hpp"
+#include "transport/io/result.hpp"
+
+namespace twinpath::exports {
+
+// A block device of ours, held open. Everything here may block on the disk.
+class HeldDevice : Pinned {
+public:
+    virtual ~HeldDevice() = default;
+
+    const std::string& path() const { return path_; }
+    dev_t number() const { return number_; }
+    int fd() const { return fd_.get(); }
+
+    // The ID of a process that keeps the device open. Some are found only by try_release().
+    std::optional<std::string> find_lasting_opener() const;
+
+    // Closes the device, to be removed. If somebody else goes on using it, holds it again and
+    // returns false.
+    virtual bool try_release();
+
+    virtual Result<void> grow(uint64_t size) = 0;
+
+protected:
+    explicit HeldDevice(const mpio::Geometry& geometry);
+
+    // Sets errno if it returns false.
+    bool open_device(const std::string& path);
+    int open_flags() const { return open_flags_; }
+
+    // Asked while we do not hold the device.
+    virtual bool has_users() const = 0;
+
+private:
+    int open_flags_;
+    std::string path_;
+    dev_t number_ = 0;
+    FileDescriptor fd_;
+};
+
+}  // namespace twinpath::exports
