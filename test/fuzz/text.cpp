@@ -7,6 +7,7 @@
 
 #include "hca_emu/link/link_fault.hpp"
 #include "test/fuzz/fuzzer.hpp"
+#include "tools/daemon/requests.hpp"
 #include "tools/host/control_protocol.hpp"
 #include "tools/host/socket_table.hpp"
 #include "tools/lab/rig.hpp"
@@ -160,6 +161,15 @@ void run_control(ConstBytes input) {
         check(!words->empty() && host::encode_request(*words) == text,
               "a request survives encoding");
         accepts(lab::parse_fault(std::span(*words).subspan(1)));
+        if (const std::optional<daemon::Request> request = daemon::decode(*words)) {
+            const std::optional<daemon::Request> again = daemon::decode(daemon::encode(*request));
+            check(again && daemon::encode(*again) == daemon::encode(*request),
+                  "a typed request survives encoding");
+        }
+    }
+    if (const std::optional<tools::Parcel> parcel = tools::Parcel::decode(text)) {
+        const std::optional<tools::Parcel> again = tools::Parcel::decode(parcel->encode());
+        check(again && again->encode() == parcel->encode(), "a parcel survives encoding");
     }
     if (const auto reply = host::decode_reply(text)) {
         check(host::encode_reply(*reply) == text, "a reply survives encoding");
@@ -168,6 +178,9 @@ void run_control(ConstBytes input) {
 
 Seeds control_seeds() {
     return seeds_of({host::encode_request({"status"}),
+                     host::encode_request(daemon::encode(daemon::AddExport{{.mount_dir = "/m"}})),
+                     host::encode_request(daemon::encode(daemon::RemoveExport{"1", true})),
+                     tools::Parcel().set("name", "value").encode(),
                      host::encode_request({"fault", "hca0", "loss", "1%", "for", "2s"}),
                      host::encode_request({"fault", "target", "crash", "for", "2s"}),
                      host::encode_reply(std::string("{}")),

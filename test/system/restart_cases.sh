@@ -54,6 +54,8 @@ a_mount_outlasts_restarts_and_the_kill_of_any_process() {
     hand_over
     start_attach "${mount[@]}"
     await_writes
+    on_target restart
+    await_writes
     end_load
     grep unflushed mnt/file
     [ "$(grep -c " $work/mnt " /proc/mounts)" = 1 ]
