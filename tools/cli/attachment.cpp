@@ -1,7 +1,5 @@
 #include "tools/cli/attachment.hpp"
 
-#include <sys/signalfd.h>
-
 #include <csignal>
 
 #include "tools/common/service_manager.hpp"
@@ -17,6 +15,8 @@ using daemon::Daemon;
 
 // For the command to end after SIGTERM.
 constexpr Duration kCommandPatience = 2s;
+// After a restart has begun, applications wait for this too.
+constexpr Duration kReplyPatience = 20ms;
 
 // Runs the loop for a Daemon, and adds what only the program has: signals, the ready line, the
 // command of --run, and experiments.
@@ -26,7 +26,8 @@ public:
         : foreground_(foreground), loop_(foreground.loop()), options_(std::move(options)) {}
 
     Result<int> run() {
-        TWINPATH_TRY(watch_for_hand_over());
+        TWINPATH_ASSIGN(hand_over_signal_, tools::SignalWatcher::create(
+                                               loop_, {SIGUSR2}, [this] { daemon_->hand_over(); }));
         TWINPATH_ASSIGN(
             daemon_,
             Daemon::create(loop_, options_.daemon,
@@ -42,24 +43,6 @@ public:
     }
 
 private:
-    Result<void> watch_for_hand_over() {
-        sigset_t wanted;
-        sigemptyset(&wanted);
-        sigaddset(&wanted, SIGUSR2);
-        pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
-        hand_over_signal_ = FileDescriptor(signalfd(-1, &wanted, SFD_CLOEXEC | SFD_NONBLOCK));
-        if (!hand_over_signal_) {
-            return system_error(errno, "cannot watch for signals", "raise the limit on open files");
-        }
-        hand_over_watcher_.emplace(loop_, hand_over_signal_.get(), [this] {
-            if (signalfd_siginfo signal{};
-                read(hand_over_signal_.get(), &signal, sizeof(signal)) > 0) {
-                daemon_->hand_over();
-            }
-        });
-        return {};
-    }
-
     // Or until it has ended.
     void run_daemon_until(const std::function<bool()>& done) {
         const auto has_new_signal = [this] {
@@ -117,14 +100,18 @@ private:
     // Destroying the daemon frees its addresses at once.
     Error restart() {
         const host::Bequest bequest = daemon_->bequest();
-        loop_.run_once();  // for the reply
+        send_last_replies();
         experiment_.reset();
         daemon_.reset();
         return host::exec_installed_program(bequest);
     }
 
+    void send_last_replies() {
+        loop_.run_until([this] { return daemon_->has_answered_all(); }, kReplyPatience);
+    }
+
     Result<int> conclude() {
-        loop_.run_once();  // for the reply
+        send_last_replies();
         const Result<void> stopped = daemon_->outcome();
         Result<int> verdict = report(stopped);
         const Result<void> outcome = stopped && !verdict ? verdict.error() : stopped;
@@ -262,8 +249,7 @@ private:
     unsigned signals_seen_ = 0;
     bool is_unmounting_ = false;
     std::optional<int> command_status_;
-    FileDescriptor hand_over_signal_;
-    std::optional<ReadableWatcher> hand_over_watcher_;
+    std::unique_ptr<tools::SignalWatcher> hand_over_signal_;
     // The command goes last: one that waits on the disk ends only once the disk has gone.
     std::unique_ptr<tools::ChildProcess> command_;
     std::unique_ptr<Daemon> daemon_;

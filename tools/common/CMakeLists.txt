@@ -9,6 +9,7 @@ twinpath_library(twinpath_common FOLDER tools/common
     request_server.cpp
     service_manager.cpp
     shared_memory.cpp
+    signal_watcher.cpp
     text_file.cpp
     unix_socket.cpp
   USES twinpath_transport)

@@ -39,6 +39,7 @@ public:
     // Leaves everything to a successor that somebody else will start.
     void hand_over();
     host::Bequest bequest();
+    bool has_answered_all() const { return control_->is_idle(); }
 
     stack::InitiatorHost& host() { return *host_; }
     mpio::Disk* default_disk() const { return start_up_->default_disk(); }

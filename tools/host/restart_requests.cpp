@@ -1,7 +1,5 @@
 #include "tools/host/restart_requests.hpp"
 
-#include <sys/signalfd.h>
-
 #include <csignal>
 
 #include "transport/io/log.hpp"
@@ -9,30 +7,12 @@
 namespace twinpath::host {
 
 Result<std::unique_ptr<RestartRequests>> RestartRequests::create(EventLoop& loop, Commit commit) {
-    sigset_t restarts;
-    sigemptyset(&restarts);
-    sigaddset(&restarts, SIGUSR2);
-    // It stays blocked through the exec, so one that comes meanwhile waits for the successor.
-    pthread_sigmask(SIG_BLOCK, &restarts, nullptr);
-    FileDescriptor signals(signalfd(-1, &restarts, SFD_CLOEXEC | SFD_NONBLOCK));
-    if (!signals) {
-        return system_error(errno, "cannot watch for signals", "raise the limit on open files");
-    }
-    return std::unique_ptr<RestartRequests>(
-        new RestartRequests(loop, std::move(commit), std::move(signals)));
-}
-
-RestartRequests::RestartRequests(EventLoop& loop, Commit commit, FileDescriptor signals)
-    : loop_(loop),
-      commit_(std::move(commit)),
-      signals_(std::move(signals)),
-      watcher_(loop, signals_.get(), [this] { take_signals(); }) {}
-
-void RestartRequests::take_signals() {
-    signalfd_siginfo signal{};
-    while (read(signals_.get(), &signal, sizeof(signal)) > 0) {
-        request([](const Result<std::string>&) {});
-    }
+    std::unique_ptr<RestartRequests> requests(new RestartRequests(loop, std::move(commit)));
+    const auto on_signal = [self = requests.get()] {
+        self->request([](const Result<std::string>&) {});
+    };
+    TWINPATH_ASSIGN(requests->signals_, tools::SignalWatcher::create(loop, {SIGUSR2}, on_signal));
+    return requests;
 }
 
 void RestartRequests::request(ControlServer::Reply reply) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "tools/common/signal_watcher.hpp"
 #include "tools/host/control.hpp"
 #include "tools/host/reexec.hpp"
-#include "transport/io/readable_watcher.hpp"
 
 namespace twinpath::host {
 
@@ -20,8 +20,7 @@ public:
     bool is_committed() const { return is_committed_; }
 
 private:
-    RestartRequests(EventLoop& loop, Commit commit, FileDescriptor signals);
-    void take_signals();
+    RestartRequests(EventLoop& loop, Commit commit) : loop_(loop), commit_(std::move(commit)) {}
     void on_checked(const Result<void>& verdict);
 
     EventLoop& loop_;
@@ -29,8 +28,7 @@ private:
     bool is_committed_ = false;
     std::vector<ControlServer::Reply> waiting_;
     std::unique_ptr<ProgramCheck> check_;
-    FileDescriptor signals_;
-    ReadableWatcher watcher_;
+    std::unique_ptr<tools::SignalWatcher> signals_;
 };
 
 }  // namespace twinpath::host

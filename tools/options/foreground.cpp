@@ -1,7 +1,5 @@
 #include "tools/options/foreground.hpp"
 
-#include <sys/signalfd.h>
-
 #include <csignal>
 
 #include "tools/host/control.hpp"
@@ -38,25 +36,13 @@ Result<std::unique_ptr<Foreground>> Foreground::start(const Arguments& arguments
 }
 
 Result<void> Foreground::watch_signals() {
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
+    std::vector stops{SIGINT, SIGTERM};
     // A blocked signal is delivered even if it is ignored, which would undo nohup.
     if (!is_ignored(SIGHUP)) {
-        sigaddset(&stops, SIGHUP);
+        stops.push_back(SIGHUP);
     }
-    pthread_sigmask(SIG_BLOCK, &stops, nullptr);
-    signals_ = FileDescriptor(signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK));
-    if (!signals_) {
-        return system_error(errno, "cannot watch for signals", "raise the limit on open files");
-    }
-    watcher_.emplace(*loop_, signals_.get(), [this] {
-        signalfd_siginfo signal{};
-        while (read(signals_.get(), &signal, sizeof(signal)) > 0) {
-            ++signals_received_;
-        }
-    });
+    TWINPATH_ASSIGN(signals_,
+                    tools::SignalWatcher::create(*loop_, stops, [this] { ++signals_received_; }));
     return {};
 }
 

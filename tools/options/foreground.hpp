@@ -1,9 +1,9 @@
 #pragma once
 
+#include "tools/common/signal_watcher.hpp"
 #include "tools/host/hca_set.hpp"
 #include "tools/options/arguments.hpp"
 #include "transport/io/log.hpp"
-#include "transport/io/readable_watcher.hpp"
 
 namespace twinpath::cli {
 
@@ -29,8 +29,7 @@ private:
 
     host::HcaSetOptions hca_options_;
     std::unique_ptr<EventLoop> loop_;
-    FileDescriptor signals_;
-    std::optional<ReadableWatcher> watcher_;
+    std::unique_ptr<tools::SignalWatcher> signals_;
     unsigned signals_received_ = 0;
 };
 

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <syslog.h>
 
 #include "tools/common/acceptor.hpp"
 #include "tools/common/memory_pressure.hpp"
+#include "tools/common/signal_watcher.hpp"
 #include "tools/export/block/kernel_disk.hpp"
 #include "tools/export/keeper/protocol.hpp"
 #include "tools/export/keeper/shared_memories.hpp"
@@ -24,15 +24,22 @@ constexpr timeval kPatienceWithClaimant{.tv_sec = 5};
 
 class Keeper : Pinned {
 public:
-    Keeper(EventLoop& loop, FileDescriptor owner, FileDescriptor signals)
-        : loop_(loop),
-          signals_(std::move(signals)),
-          signal_watcher_(loop, signals_.get(), [this] { on_signal(); }),
-          review_(loop, [this] { review(); }) {
+    Keeper(EventLoop& loop, FileDescriptor owner)
+        : loop_(loop), review_(loop, [this] { review(); }) {
         adopt_owner(std::move(owner));
     }
 
     bool has_ended() const { return has_ended_; }
+
+    // While there is an owner, the order of stopping is its to decide.
+    void on_signal() {
+        if (owner_) {
+            listen_to_owner();  // which may have just ended
+        }
+        if (!owner_ && !has_ended_) {
+            give_up("a signal ended the wait");
+        }
+    }
 
 private:
     struct Claimant {
@@ -80,14 +87,6 @@ private:
             std::bind_front(&Keeper::admit, this));
         if (const tools::SharedDescriptor predecessor = message.descriptor("predecessor")) {
             Parcel().set("word", "dismiss").send(predecessor->get(), MSG_DONTWAIT);
-        }
-    }
-
-    // While there is an owner, the order of stopping is its to decide.
-    void on_signal() {
-        signalfd_siginfo signal{};
-        if (read(signals_.get(), &signal, sizeof(signal)) > 0 && !owner_) {
-            give_up("a signal ended the wait");
         }
     }
 
@@ -256,28 +255,16 @@ private:
     std::optional<tools::Acceptor> acceptor_;
     std::list<Claimant> claimants_;
     std::list<std::unique_ptr<KernelDisk>> removals_;
-    FileDescriptor signals_;
-    ReadableWatcher signal_watcher_;
     Timer review_;
 };
-
-FileDescriptor signals_to_stop() {
-    std::signal(SIGHUP, SIG_IGN);
-    std::signal(SIGUSR2, SIG_IGN);
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    sigprocmask(SIG_BLOCK, &stops, nullptr);
-    return FileDescriptor(signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK));
-}
 
 }  // namespace
 
 int run_keeper() {
     // It must keep nothing busy, and nobody waiting for a pipe or a lock that its owner was given.
     close_range(STDERR_FILENO + 1, ~0U, 0);
-    FileDescriptor signals = signals_to_stop();
+    std::signal(SIGHUP, SIG_IGN);
+    std::signal(SIGUSR2, SIG_IGN);
     prctl(PR_SET_NAME, keeper::kName);
     std::ignore = chdir("/");
     FileDescriptor owner(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
@@ -290,12 +277,14 @@ int run_keeper() {
         }
     });
     const Result<std::unique_ptr<EventLoop>> loop = EventLoop::create();
-    if (!loop || !signals) {
+    if (!loop) {
         return 1;
     }
     tools::prepare_for_memory_pressure();
-    Keeper keeper(**loop, std::move(owner), std::move(signals));
-    (*loop)->run_until([&] { return keeper.has_ended(); });
+    Keeper keeper(**loop, std::move(owner));
+    const auto signals =
+        tools::SignalWatcher::create(**loop, {SIGINT, SIGTERM}, [&] { keeper.on_signal(); });
+    (*loop)->run_until([&] { return !signals || keeper.has_ended(); });
     return 0;
 }
 
