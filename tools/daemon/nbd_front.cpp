@@ -80,12 +80,6 @@ Result<void> NbdFront::open() {
     }
     is_open_ = true;
     server_->set_pausing(false);
-    if (default_ != nullptr) {
-        publish(*default_);
-    }
-    for (const auto& [disk, access] : offers_) {
-        publish(*disk);
-    }
     return {};
 }
 

@@ -64,6 +64,8 @@ void NbdServer::add_disk(ExportedDisk& disk, bool is_default, nbd::HasLun has_lu
     }
     if (is_default) {
         catalogue_.default_disk = &disk;
+        std::ranges::stable_partition(catalogue_.entries,
+                                      [&](const auto& entry) { return entry.disk == &disk; });
     }
 }
 
