@@ -1,6 +1,5 @@
 #include "tools/cli/attachment.hpp"
 #include "tools/cli/commands.hpp"
-#include "tools/host/directories.hpp"
 #include "tools/options/initiator_options.hpp"
 
 namespace twinpath::cli {
@@ -16,9 +15,11 @@ Result<int> run_attach(const Arguments& arguments) {
             "say how to export the disk: --nbd SOCKET, --block, --mount DIR or --file PATH");
     }
     options->daemon.initiator.paths = *paths;
-    const std::optional<std::string> state_dir = arguments.value("state-dir");
-    TWINPATH_ASSIGN(options->daemon.initiator.state_directory,
-                    state_dir ? host::private_directory(*state_dir) : host::state_directory());
+    stack::Settings settings;
+    TWINPATH_ASSIGN(settings,
+                    read_settings(arguments, stack::options_of(stack::OptionGroup::state)));
+    TWINPATH_TRY(settings.open_state_directory());
+    options->daemon.initiator.state_directory = settings.initiator.state_directory;
     const auto foreground = Foreground::start(arguments, "attach");
     TWINPATH_TRY(foreground);
     std::set<IpAddress> hcas;
@@ -41,7 +42,6 @@ Result<int> run_attach(const Arguments& arguments) {
 
 Command attach_command() {
     const Options own{
-        {"state-dir", "DIR", "where to note what the next attach must fence"},
         {"target-control", "SOCKET", "the control socket of a Twinpath target, for its faults"},
         control_option()};
     return {.name = "attach",
@@ -53,7 +53,8 @@ Command attach_command() {
                 "twinpath attach --path 127.0.0.11,127.0.0.12 --path 127.0.1.11,127.0.1.12 "
                 "--nbd disk.sock",
             .options = path_options() + export_options() + tuning_options() + connection_options() +
-                       experiment_options() + own + Foreground::options(),
+                       experiment_options() + stack::options_of(stack::OptionGroup::state) + own +
+                       Foreground::options(),
             .run = run_attach};
 }
 

@@ -260,6 +260,7 @@ void Daemon::close(Ending ending) {
     state_ = State::closing;
     ending_ = ending;
     closing_since_ = loop_.now();
+    wishes_->cancel();
     nbd_->close();
     host_->multipath().shut_down();
     closing_timer_.arm_after(0s);

@@ -43,7 +43,7 @@ Registry::Registry(const Export::Context& context, NbdFront& nbd)
 
 Registry::~Registry() {
     context_.host.multipath().on_disk_added(nullptr);
-    exports_.clear();
+    let_go();
     nbd_.close();
     context_.host.multipath().shut_down();
 }
@@ -236,19 +236,22 @@ Result<void> Registry::check_for_untold_loss() const {
 void Registry::wind_up() {
     is_winding_up_ = true;
     for (const Export& exported : exports_) {
-        exported.kernel_disk()->wind_up();
+        if (exported.kernel_disk() != nullptr) {
+            exported.kernel_disk()->wind_up();
+        }
     }
 }
 
 // What has no path is not going to complete.
 bool Registry::has_wound_up() const {
     return std::ranges::all_of(exports_, [](const Export& exported) {
-        return exported.kernel_disk()->is_idle() ||
+        return exported.kernel_disk() == nullptr || exported.kernel_disk()->is_idle() ||
                (exported.disk() != nullptr && !exported.disk()->drain.has_path());
     });
 }
 
 void Registry::let_go() {
+    removals_.clear();
     exports_.clear();
 }
 

@@ -114,7 +114,7 @@ void StartUp::take_outcome(const ExportSpec& spec, const Result<void>& outcome) 
     const Error named{error.code, (is_alone ? "" : name_of_wish(spec) + ": ") + error.message};
     first_failure_ = first_failure_.value_or(named);
     if (on_done_ && !carries_on_) {
-        conclude(named);
+        wishes_.hold(true);
     } else if (error.code != Errc::invalid_state) {
         log::write(log::Level::error, named.message);
     }
@@ -145,6 +145,12 @@ void StartUp::repeat_settings(bool paths_exist) {
 }
 
 void StartUp::judge() {
+    // The other exports get to finish, since a format that is cut short leaves a disk of no use.
+    const bool has_failed = first_failure_ && !carries_on_;
+    if (on_done_ && has_failed) {
+        return registry_.is_changing() ? timer_.arm_after(kJudgementInterval)
+                                       : conclude(*first_failure_);
+    }
     if (!on_done_ || undecided_ > 0) {
         return;
     }

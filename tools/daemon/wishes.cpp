@@ -70,6 +70,15 @@ void Wishes::hold(bool is_held) {
     timer_.arm_after(0s);
 }
 
+void Wishes::cancel() {
+    for (const Entry& entry : std::exchange(entries_, {})) {
+        if (!entry.wish.is_from_command && !entry.wish.is_patient) {
+            entry.wish.on_done(
+                Error{Errc::rejected, "it has stopped or restarted first; try again"});
+        }
+    }
+}
+
 void Wishes::advance() {
     for (auto entry = entries_.begin(); entry != entries_.end() && !is_held_;) {
         const bool has_ended = (entry->disk == nullptr && search(*entry)) ||

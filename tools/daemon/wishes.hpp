@@ -27,6 +27,8 @@ public:
     std::vector<ExportSpec> waiting() const;
     // While it is held, no export begins.
     void hold(bool is_held);
+    // Answers those who wait, as the process ends.
+    void cancel();
 
 private:
     struct Entry {

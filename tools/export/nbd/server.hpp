@@ -41,8 +41,8 @@ public:
     static Result<std::unique_ptr<NbdServer>> inherit(EventLoop& loop, FileDescriptor listener);
     ~NbdServer();
 
-    // Exports the disk by its WWID and its LUN, and the default disk also by the empty name, and first. The
-    // disk outlives the server.
+    // Exports the disk by its WWID and its LUN, and the default disk also by the empty name, and
+    // first. The disk outlives the server.
     void add_disk(ExportedDisk& disk, bool is_default, nbd::HasLun has_lun = nullptr);
 
     // Disconnects its clients.
