@@ -179,8 +179,20 @@ void Multipath::shut_down() {
     }
     if (!options_.read_only) {
         ledger_.close([this](const srp::Nexus& nexus, const std::string& wwid) {
-            return !find_disk(wwid)->fence().doubts(nexus);
+            const Disk* disk = find_disk(wwid);
+            return disk == nullptr || !disk->fence().doubts(nexus);
         });
+    }
+}
+
+void Multipath::expect_writes(const std::string& wwid) {
+    ledger_.expect_writes(wwid);
+    enter_expected_.schedule();
+}
+
+void Multipath::enter_expected_writes() {
+    for (const MonitoredPath* active : active_paths_in_order()) {
+        ledger_.enter_expected(*active->path);
     }
 }
 

@@ -31,6 +31,9 @@ public:
     // Ends Options::defers_disks.
     void form_disks();
 
+    // For a disk that need not exist yet. Its first write then waits for no ledger.
+    void expect_writes(const std::string& wwid);
+
     void set_policy(Policy policy);
     // The path need not exist yet. An initiator ID applies to paths made afterwards.
     void set_path_settings(const std::string& id, const PathSettings& settings);
@@ -57,6 +60,7 @@ private:
     void introduce(Disk& disk);
     std::vector<MonitoredPath*> active_paths_in_order() const;
     void ask_for_missing_capacities();
+    void enter_expected_writes();
 
     void on_logged_in(initiator::Path& path) override;
     Result<void> on_scanned(initiator::Path& path) override;
@@ -83,6 +87,7 @@ private:
     std::set<verbs::Guid> crowded_targets_;
     bool has_left_out_disks_ = false;
     Timer capacity_poll_;
+    Deferred enter_expected_{scheduler_, [this] { enter_expected_writes(); }};
     std::function<void(Disk&)> on_disk_added_;
     std::unique_ptr<verbs::PnpSubscription> subscription_;  // null once shut down
 };

@@ -43,6 +43,7 @@ Result<void> LedgerKeeper::note_scan(const initiator::Path& path) {
                    return wwid.starts_with(lun.wwid);
                });
     });
+    add_expected(account, path);
     initiator::Login covered = account.stored.login;
     covered.can_be_fenced_by_relogin = login.can_be_fenced_by_relogin;
     if (covered.epoch <= login.epoch) {
@@ -59,13 +60,40 @@ Result<void> LedgerKeeper::note_write(const initiator::Path& path, const std::st
     return note_scan(path);
 }
 
-Result<void> LedgerKeeper::store(Account& account, const initiator::Login& login) {
+void LedgerKeeper::add_expected(Account& account, const initiator::Path& path) const {
+    for (const scsi::LunInfo& lun : path.luns()) {
+        if (expected_.contains(lun.wwid)) {
+            account.written.insert(lun.wwid);
+        }
+    }
+}
+
+void LedgerKeeper::enter_expected(const initiator::Path& path) {
+    const auto found = accounts_.find(path.login().nexus);
+    if (found == accounts_.end() || !found->second.is_claimed) {
+        return;
+    }
+    Account& account = found->second;
+    add_expected(account, path);
+    if (OpenNexus entry = entry_of(account, account.stored.login); entry != account.stored) {
+        ledger_->record_ahead(entry);
+        account.stored = std::move(entry);
+        account.is_durable = false;
+    }
+}
+
+OpenNexus LedgerKeeper::entry_of(const Account& account, const initiator::Login& login) {
     OpenNexus entry{login, account.inherited};
     entry.wwids.insert(account.written.begin(), account.written.end());
-    if (entry != account.stored || !account.is_claimed) {
+    return entry;
+}
+
+Result<void> LedgerKeeper::store(Account& account, const initiator::Login& login) {
+    OpenNexus entry = entry_of(account, login);
+    if (entry != account.stored || !account.is_claimed || !account.is_durable) {
         TWINPATH_TRY(ledger_->record(entry));
         account.stored = std::move(entry);
-        account.is_claimed = true;
+        account.is_claimed = account.is_durable = true;
     }
     return {};
 }

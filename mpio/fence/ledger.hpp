@@ -21,6 +21,8 @@ public:
     virtual std::vector<OpenNexus> leftovers() = 0;
     // Replaces the entry of that nexus, and claims the nexus for this process.
     virtual Result<void> record(const OpenNexus& entry) = 0;
+    // As record(), but it need not wait for the medium. A record() of the same entry makes sure.
+    virtual void record_ahead(const OpenNexus& entry) { std::ignore = record(entry); }
     // Leaves only these disks in the entry, or erases it if there are none, and gives up the nexus.
     // Does nothing if another process has claimed the nexus or changed its entry.
     virtual void release(const OpenNexus& entry, const std::set<std::string>& wwids_left) = 0;
@@ -42,6 +44,11 @@ public:
     // Both must succeed before the path carries a write to that disk.
     Result<void> note_scan(const initiator::Path& path);
     Result<void> note_write(const initiator::Path& path, const std::string& wwid);
+    // Has the disk entered with the next entry of each nexus that lists it, and so with many
+    // others.
+    void expect_writes(const std::string& wwid) { expected_.insert(wwid); }
+    // Begins that entry now, so that the first write finds it made.
+    void enter_expected(const initiator::Path& path);
     // The logins that the disk inherited have been fenced.
     void end_inheritance(const std::string& wwid);
     // Leaves only what is still in doubt.
@@ -54,11 +61,15 @@ private:
         std::set<std::string> inherited;
         std::set<std::string> written;
         bool is_claimed = false;
+        bool is_durable = true;
     };
 
+    static OpenNexus entry_of(const Account& account, const initiator::Login& login);
+    void add_expected(Account& account, const initiator::Path& path) const;
     Result<void> store(Account& account, const initiator::Login& login);
 
     Ledger* ledger_;
+    std::set<std::string> expected_;
     std::map<srp::Nexus, Account> accounts_;
 };
 

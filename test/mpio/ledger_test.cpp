@@ -55,6 +55,16 @@ TEST_F(Ledgers, OnlyADiskThatWasWrittenIsResetAfterAKillAndOnlyOnce) {
     EXPECT_EQ(resets_of(1), 1);
 }
 
+TEST_F(Ledgers, ADiskThatIsExpectedToBeWrittenIsEnteredAheadAndNoOtherWithIt) {
+    start();
+    host->multipath->expect_writes(host->disk(1).wwid());
+    host->multipath->expect_writes("no such disk");
+    scheduler.run_for(1ms);
+    EXPECT_EQ(recorded(), std::set{host->disk(1).wwid()});
+    host.reset();
+    EXPECT_EQ(ledger.entries.size(), 0);
+}
+
 TEST_F(Ledgers, TheRecordOfALunThatHasGoneEnds) {
     start();
     ASSERT_EQ(write(0, older, &host->disk(0)), IoStatus::ok);

@@ -14,7 +14,12 @@ DiskDrain::DiskDrain(Scheduler& scheduler, mpio::Disk& disk) : scheduler_(schedu
 
 bool DiskDrain::has_path() const {
     const mpio::DiskState state = disk_.state();
-    return state != mpio::DiskState::queueing && state != mpio::DiskState::failed;
+    // A path that has just logged in carries I/O as soon as its registration has been checked.
+    return (state != mpio::DiskState::queueing && state != mpio::DiskState::failed) ||
+           std::ranges::any_of(disk_.paths(), [](const auto& path) {
+               return path->reaches_disk() && path->monitored.answers() &&
+                      path->registration.bars_io;
+           });
 }
 
 void DiskDrain::restart_clocks() {

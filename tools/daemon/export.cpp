@@ -79,6 +79,9 @@ Export::Export(const Context& context, const tools::Parcel& entry)
                                        [this] { update_entry(); })) {
     // Only the kernel disk may hold it, which ends the connection by closing it.
     inherited_->set_descriptor("fuse", nullptr);
+    if (!kernel_disk_->record().options.geometry.read_only) {
+        context.host.multipath().expect_writes(wwid_);
+    }
 }
 
 void Export::start(ServedDisk& disk, Completion on_done) {
@@ -110,6 +113,9 @@ void Export::claim() {
 
 void Export::start_kernel_disk() {
     state_ = State::starting;
+    if (!disk_->disk.geometry().read_only) {
+        context_.host.multipath().expect_writes(wwid_);
+    }
     if (const Result<void> created = inherited_ ? Result<void>{} : create_kernel_disk(); !created) {
         return conclude_start(created);
     }

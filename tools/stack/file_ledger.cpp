@@ -91,12 +91,32 @@ Result<void> FileLedger::claim(const srp::Nexus& nexus) {
 
 Result<void> FileLedger::record(const mpio::OpenNexus& entry) {
     const srp::Nexus& nexus = entry.login.nexus;
+    if (finish_writing(nexus) == entry) {
+        return {};
+    }
     TWINPATH_TRY(claim(nexus));
     return host::replace_state_file(stem_of(nexus) + ".nexus", state_file_text(entry));
 }
 
+void FileLedger::record_ahead(const mpio::OpenNexus& entry) {
+    const srp::Nexus& nexus = entry.login.nexus;
+    finish_writing(nexus);
+    if (claim(nexus)) {
+        writing_[nexus] = std::async(std::launch::async, [entry, path = stem_of(nexus) + ".nexus"] {
+            return host::replace_state_file(path, state_file_text(entry)) ? std::optional(entry)
+                                                                          : std::nullopt;
+        });
+    }
+}
+
+std::optional<mpio::OpenNexus> FileLedger::finish_writing(const srp::Nexus& nexus) {
+    auto write = writing_.extract(nexus);
+    return write ? write.mapped().get() : std::nullopt;
+}
+
 void FileLedger::release(const mpio::OpenNexus& entry, const std::set<std::string>& wwids_left) {
     const srp::Nexus& nexus = entry.login.nexus;
+    finish_writing(nexus);
     if (!claim(nexus)) {
         return;
     }
