@@ -189,7 +189,7 @@ the_manuals_alerts_fire() {
     alerts_are TwinpathNotScraped </dev/null
     local counter
     for counter in failed_requests:IoErrors {cache_lost,key_lost,store_failed}:DataAtRisk; do
-        grep "${counter%:*}" well >rising
+        grep -h "${counter%:*}" well target >rising
         grep -v "${counter%:*}" well >steady
         { up_is 1x10 && series_of steady @x10 && series_of rising '0x8 1 1'; } | alerts_are "Twinpath${counter#*:}"
     done
