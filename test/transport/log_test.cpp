@@ -6,6 +6,7 @@
 
 #include "test/support/results.hpp"
 #include "transport/io/file_descriptor.hpp"
+#include "transport/io/time.hpp"
 
 namespace twinpath::test {
 namespace {

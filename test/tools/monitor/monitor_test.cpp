@@ -4,6 +4,7 @@
 #include "test/support/results.hpp"
 #include "tools/monitor/metrics.hpp"
 #include "tools/monitor/top.hpp"
+#include "transport/io/bytes.hpp"
 
 namespace twinpath::test {
 namespace {
