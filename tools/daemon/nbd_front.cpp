@@ -80,6 +80,9 @@ Result<void> NbdFront::open() {
     }
     is_open_ = true;
     server_->set_pausing(false);
+    for (const auto& [disk, access] : offers_) {
+        publish(*disk);
+    }
     return {};
 }
 
