@@ -177,7 +177,7 @@ void Multipath::shut_down() {
     for (const auto& disk : disks_) {
         disk->shut_down();
     }
-    if (!options_.read_only) {
+    if (options_.may_write()) {
         ledger_.close([this](const srp::Nexus& nexus, const std::string& wwid) {
             const Disk* disk = find_disk(wwid);
             return disk == nullptr || !disk->fence().doubts(nexus);
@@ -210,7 +210,7 @@ void Multipath::on_logged_in(initiator::Path& path) {
 }
 
 Result<void> Multipath::on_scanned(initiator::Path& path) {
-    if (!options_.read_only) {
+    if (options_.may_write()) {
         TWINPATH_TRY(ledger_.note_scan(path));
     }
     if (std::ranges::count(path.luns(), 0, &scsi::LunInfo::blocks) > 0) {
@@ -323,7 +323,7 @@ void Multipath::introduce(Disk& disk) {
     for (MonitoredPath* monitored : active_paths_in_order()) {
         disk.take_scan(*monitored);
     }
-    if (!options_.read_only) {
+    if (options_.may_write()) {
         disk.inherit_doubts();
     }
     if (on_disk_added_) {

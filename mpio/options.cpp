@@ -1,5 +1,6 @@
 #include "mpio/options.hpp"
 
+#include "transport/io/log.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::mpio {
@@ -38,6 +39,11 @@ Options Options::for_disk(const std::string& name, const scsi::LunInfo& lun) con
             own.is_one_medium |= settings.is_one_medium;
         }
     }
+    if (written_disks.contains(name) && std::exchange(own.read_only, false)) {
+        log::warning("disk {} is exported for writing, and stays writable until attach is stopped",
+                     name);
+    }
+    own.written_disks.clear();
     return own;
 }
 

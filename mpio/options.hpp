@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 
 #include "initiator/scsi/lun_info.hpp"
 #include "initiator/session.hpp"
@@ -43,11 +44,14 @@ struct DiskSettings {
 
 struct Options {
     // With the settings of every entry in `disks` that names this one; later ones win.
+    bool may_write() const { return !read_only || !written_disks.empty(); }
     Options for_disk(const std::string& name, const scsi::LunInfo& lun) const;
 
     Policy policy = Policy::service_time;
     FenceMethod fence = FenceMethod::automatic;
     bool read_only = false;
+    // By WWID. They are in use for writing already, which no setting undoes.
+    std::set<std::string> written_disks;
     // The user's word that all paths which show a disk's WWID and size reach one medium.
     bool is_one_medium = false;
     // No disk is made until Multipath::form_disks(), so that it does not matter which path is

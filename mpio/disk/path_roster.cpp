@@ -140,14 +140,22 @@ void PathRoster::refresh() {
         }
     }
     if (has_working_path()) {
-        if (std::exchange(no_path_since_, std::nullopt)) {
+        no_path_since_.reset();
+        if (std::exchange(has_told_of_no_path_, false)) {
             events_.record(kDiskHasPathEvent, {.disk = name_},
                            fmt::format("disk {} has a path again", name_));
         }
-    } else if (!no_path_since_ && !is_shut_down_) {
-        no_path_since_ = scheduler_.now();
-        events_.record(kDiskNoPathEvent, {.disk = name_},
-                       fmt::format("disk {} has no path; I/O is queued", name_));
+    } else if (!is_shut_down_) {
+        no_path_since_ = no_path_since_.value_or(scheduler_.now());
+        // A path that has just logged in carries I/O as soon as its registration has been checked.
+        const bool is_imminent = std::ranges::any_of(paths_, [](const auto& path) {
+            return path->reaches_disk() && path->registration.bars_io &&
+                   path->registration.next_attempt == Instant{};
+        });
+        if (!is_imminent && !std::exchange(has_told_of_no_path_, true)) {
+            events_.record(kDiskNoPathEvent, {.disk = name_},
+                           fmt::format("disk {} has no path; I/O is queued", name_));
+        }
     }
     handlers_.on_changed();
 }

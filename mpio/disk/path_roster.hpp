@@ -51,6 +51,7 @@ private:
     Membership membership_;
     DiskPaths paths_;
     std::optional<Instant> no_path_since_;
+    bool has_told_of_no_path_ = false;
     bool is_shut_down_ = false;
 };
 

@@ -45,6 +45,9 @@ listed_mounts_may_nest_and_detach_takes_all_or_none() {
     start_attach "${both_paths[@]}" --config attach.conf
     echo log >a/wal/file
     refuses 1 "remove that first" twinpath export remove --disk 0
+    twinpath export remove --disk 2
+    refuses 2 "is in the mount of" twinpath export add --disk 2 --file a/lun
+    twinpath export add --disk 2 --mount b
     exec 9>b/open
     refuses 1 "is busy" twinpath detach
     exec 9>&-

@@ -139,7 +139,7 @@ without_a_successor_io_fails_and_all_goes() {
     exits_with 1 timeout 20 sync /dev/fd/9
     exec 9>&-
     wait_until 10 is_unmounted mnt
-    [ ! -L "$link" ]
+    wait_until 10 test ! -L "$link"
     start_attach "${both_paths[@]}" --mount mnt
     grep flushed mnt/file
 }
@@ -183,3 +183,56 @@ a_successor_waits_for_the_target_and_fences_first() {
     [ "$(head -c 3 disk.img)" = new ]
 }
 run_case a_successor_waits_for_the_target_and_fences_first
+
+start_with_dirty_data() {
+    prepare_mount
+    start_target --lun disk.img --lun other.img --size 16M
+    printf '%s\n' '[disk 0]' 'mount = mnt' 'mkfs = ext4' >attach.conf
+    start_attach "${both_paths[@]}" --config attach.conf
+    echo unflushed >mnt/file
+}
+
+a_changed_configuration_leaves_a_mount_as_it_is() {
+    start_with_dirty_data
+    echo 'read-only = yes' | sed -i -e '/mkfs/{r /dev/stdin' -e 'd}' attach.conf
+    twinpath restart
+    echo more | dd of=mnt/more conv=fsync
+    printf '%s\n' '[disk 1]' 'mount = mnt' 'mkfs = ext4' >attach.conf
+    refuses 1 "restarted, but" twinpath restart
+    printf '%s\n' 'capture = absent/file' '[disk 0]' 'mount = mnt' >attach.conf
+    refuses 1 "the earlier configuration goes on" twinpath restart
+    twinpath detach
+    debugfs -R 'cat file' disk.img | grep unflushed
+    cmp -n 16M other.img /dev/zero
+}
+run_case a_changed_configuration_leaves_a_mount_as_it_is
+
+a_stop_during_a_take_over_writes_everything_out() {
+    start_with_dirty_data
+    kill_attach
+    kill -STOP "$target_pid"
+    twinpath attach "${both_paths[@]}" --config attach.conf --control "$TWINPATH_CONTROL" --state-dir "$work/state" &
+    attach_pid=$!
+    defer end_process "$attach_pid"
+    wait_until 10 exports_are '[[0, "waiting"]]'
+    kill -TERM "$attach_pid"
+    sleep 0.1
+    kill -CONT "$target_pid"
+    wait "$attach_pid"
+    debugfs -R 'cat file' disk.img | grep unflushed
+}
+run_case a_stop_during_a_take_over_writes_everything_out
+
+the_same_command_makes_room_for_the_disk_that_it_now_means() {
+    prepare_mount
+    start_target --lun mem:16M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    touch mnt/old
+    kill_attach
+    end_process "$target_pid"
+    start_target --lun mem:16M
+    start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
+    [ ! -e mnt/old ]
+    echo new | dd of=mnt/new conv=fsync
+}
+run_case the_same_command_makes_room_for_the_disk_that_it_now_means

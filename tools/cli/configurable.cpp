@@ -5,6 +5,7 @@
 #include "tools/cli/attachment_options.hpp"
 #include "tools/cli/report_guard.hpp"
 #include "tools/cli/target_command.hpp"
+#include "tools/host/reexec.hpp"
 #include "tools/options/configuration.hpp"
 #include "tools/options/export_options.hpp"
 #include "tools/options/foreground.hpp"
@@ -39,6 +40,7 @@ Command configurable(Command command) {
         {"print-config", "", "only check the options, and print them as such a file"});
     command.run = [plain = command](const Arguments& arguments) -> Result<int> {
         if (!arguments.has("print-config")) {
+            host::note_options_in_use(configuration_text(plain, arguments));
             return run_guarding_reports(arguments, [&]() -> Result<int> {
                 // The target that lab starts could not name the line of a bad value.
                 TWINPATH_TRY(read_luns(arguments));

@@ -103,9 +103,10 @@ int main(int argc, char** argv) try {
     }
     host::remember_invocation(argc, argv);
     tools::adopt_service_manager();
-    const Result<int> status = cli::run({argv + 1, argv + argc});
+    const Result<int> status = cli::run(host::arguments_in_force());
     log::flush();
     if (!status) {
+        host::fall_back(status.error());
         cli::report(status.error().message);
         return status.error().code == Errc::invalid_argument ? cli::kWrongUsage : cli::kFailure;
     }

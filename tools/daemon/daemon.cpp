@@ -10,6 +10,7 @@ namespace twinpath::daemon {
 namespace {
 
 constexpr Duration kClosingPatience = 2s;
+constexpr Duration kPatienceWithoutDisk = 5s;
 constexpr Duration kDaemonPollInterval = 2ms;
 
 Error is_stopping() {
@@ -39,18 +40,31 @@ Result<void> Daemon::start() {
     if (!estate_->has_inherited_users() && is_all_or_nothing) {
         TWINPATH_TRY(check_exports(options_));
     }
-    TWINPATH_ASSIGN(control_, host::ControlServer::create(loop_, options_.control_path,
-                                                          std::bind_front(&Daemon::handle, this)));
     options_.initiator.memories = estate_->memories();
+    options_.initiator.multipath.written_disks = estate_->disks_exported_for_writing();
+    // A start that fails removes its control socket, which after a restart is still needed.
+    if (!host::can_fall_back()) {
+        TWINPATH_TRY(listen());
+    }
     TWINPATH_ASSIGN(host_, stack::InitiatorHost::create(loop_, options_.initiator));
     TWINPATH_TRY(nbd_.emplace(loop_, options_, *estate_).inherit());
     TWINPATH_TRY(estate_->take_charge());
+    if (!control_) {
+        host::give_up_fall_back();
+        TWINPATH_TRY(listen());
+    }
     registry_.emplace(context(), *nbd_);
     wishes_.emplace(context(), *registry_);
     registry_->on_abandoned(
         [this](const ExportSpec& spec) { wishes_->add({.spec = spec, .is_patient = true}); });
     start_up_.emplace(context(), *registry_, *wishes_, *nbd_,
                       std::bind_front(&Daemon::on_started, this));
+    return {};
+}
+
+Result<void> Daemon::listen() {
+    TWINPATH_ASSIGN(control_, host::ControlServer::create(loop_, options_.control_path,
+                                                          std::bind_front(&Daemon::handle, this)));
     return {};
 }
 
@@ -172,10 +186,12 @@ void Daemon::handle_request(Restart /*request*/, const Reply& reply) {
 }
 
 void Daemon::handle_request(AwaitReady /*request*/, const Reply& reply) {
-    if (has_started_) {
-        reply(host::silent_reply(host::outcome_of_restart()));
-    } else {
+    if (!has_started_) {
         awaiting_ready_.push_back(reply);
+    } else if (const std::optional<Error>& failure = start_up_->first_failure()) {
+        reply(Error{Errc::rejected, "restarted, but " + failure->message});
+    } else {
+        reply(host::silent_reply(host::outcome_of_restart()));
     }
 }
 
@@ -184,11 +200,15 @@ void Daemon::stop() {
         return begin_stop(State::stopping);
     }
     ++stops_asked_;
+    if (state_ == State::handing_over) {
+        hand_over_->call_off();
+    }
     registry_->hurry_removals("a signal came first");
 }
 
 void Daemon::begin_stop(State state) {
     state_ = state;
+    state_since_ = loop_.now();
     wishes_->hold(true);
     hooks_.on_unmounting(true);
     // A gentle stop may be refused, and then the service goes on.
@@ -200,7 +220,10 @@ void Daemon::begin_stop(State state) {
 }
 
 void Daemon::remove_all_once_free() {
-    if (registry_->is_removing()) {
+    // What the kernel has cached for an inherited export can be written only once that is served.
+    const bool awaits_disks =
+        stops_asked_ == 0 && loop_.now() - state_since_ < kPatienceWithoutDisk;
+    if (registry_->is_removing() || registry_->is_taking_over(awaits_disks)) {
         return removal_timer_.arm_after(kDaemonPollInterval);
     }
     registry_->remove_all(state_ == State::stopping,
@@ -259,7 +282,7 @@ void Daemon::return_to_service(const Error& refusal) {
 void Daemon::close(Ending ending) {
     state_ = State::closing;
     ending_ = ending;
-    closing_since_ = loop_.now();
+    state_since_ = loop_.now();
     wishes_->cancel();
     nbd_->close();
     host_->multipath().shut_down();
@@ -268,7 +291,7 @@ void Daemon::close(Ending ending) {
 
 // A request of several stages ends in the pass after its last one has failed.
 void Daemon::end_once_idle() {
-    if (!registry_->are_disks_idle() && loop_.now() - closing_since_ < kClosingPatience) {
+    if (!registry_->are_disks_idle() && loop_.now() - state_since_ < kClosingPatience) {
         return closing_timer_.arm_after(0s);
     }
     state_ = State::ended;
@@ -284,6 +307,7 @@ void Daemon::end_once_idle() {
 host::Bequest Daemon::bequest() {
     host::Bequest bequest;
     control_->bequeath_listener(bequest);
+    host::bequeath_options_in_use(bequest);
     if (stops_asked_ > 0) {
         kill(getpid(), SIGTERM);  // it stays pending, for the successor
     }

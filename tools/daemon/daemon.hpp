@@ -60,6 +60,7 @@ private:
 
     Daemon(EventLoop& loop, Options options, Hooks hooks);
     Result<void> start();
+    Result<void> listen();
     Export::Context context() { return {loop_, options_, *estate_, *host_}; }
     void on_started(const Result<void>& outcome);
 
@@ -90,7 +91,7 @@ private:
     Result<void> outcome_;
     Reply waiting_reply_;  // to a detach or a restart
     std::vector<Reply> awaiting_ready_;
-    Instant closing_since_;
+    Instant state_since_;  // of a stop, and of closing
     std::unique_ptr<Estate> estate_;
     std::unique_ptr<host::ControlServer> control_;
     std::unique_ptr<stack::InitiatorHost> host_;

@@ -19,12 +19,8 @@ std::string mark(const std::string& text) {
     return fmt::format("{:016x}", stable_hash(text_bytes(text)));
 }
 
-// No two attaches that run at once share one of these.
-std::vector<std::string> marks_of_process(const Options& options) {
-    std::vector<std::string> marks{mark(host::absolute_path(options.control_path))};
-    if (options.nbd_socket) {
-        marks.push_back(mark(host::absolute_path(*options.nbd_socket)));
-    }
+std::vector<std::string> marks_of_paths(const Options& options) {
+    std::vector<std::string> marks;
     struct stat network{};
     stat("/proc/self/ns/net", &network);
     for (const stack::PathSpec& path : options.initiator.paths) {
@@ -32,6 +28,16 @@ std::vector<std::string> marks_of_process(const Options& options) {
             fmt::format("{} {} {} {}", network.st_ino,
                         path.follows_route ? "" : path.local.to_string(), path.portal.to_string(),
                         path.settings.initiator_id.value_or(srp::PortId{}).to_string())));
+    }
+    return marks;
+}
+
+// No two attaches that run at once share one of these.
+std::vector<std::string> marks_of_process(const Options& options) {
+    std::vector<std::string> marks = marks_of_paths(options);
+    marks.push_back(mark(host::absolute_path(options.control_path)));
+    if (options.nbd_socket) {
+        marks.push_back(mark(host::absolute_path(*options.nbd_socket)));
     }
     return marks;
 }
@@ -88,6 +94,7 @@ Estate::Estate(EventLoop& loop, const Options& options, exports::keeper::Address
         was_handed_over_ = earlier.flag("handed_over");
         if (earlier.text("command") == mark(options.command_line)) {
             own_entry_ = earlier;
+            is_rerun_ = !was_handed_over_ && earlier.list("paths") == marks_of_paths(options);
         }
         own_entry_.set_descriptor("memories", earlier.descriptor("memories"));
     }
@@ -115,6 +122,17 @@ exports::keeper::Entries Estate::entries_with(std::string_view prefix) const {
     return found;
 }
 
+std::set<std::string> Estate::disks_exported_for_writing() const {
+    std::set<std::string> wwids;
+    for (const auto& [name, entry] : entries_with(kExportPrefix)) {
+        if (const auto device = exports::KernelDiskOptions::unpack(entry);
+            !device.geometry.read_only) {
+            wwids.insert(device.wwid);
+        }
+    }
+    return wwids;
+}
+
 std::optional<Duration> Estate::patience_for(std::optional<Duration> no_path_timeout) const {
     return options_.is_transient ? std::optional<Duration>(0s) : no_path_timeout;
 }
@@ -131,7 +149,9 @@ void Estate::note_hand_over() {
 }
 
 void Estate::store(bool is_handing_over) {
-    own_entry_.set("command", mark(options_.command_line)).set_flag("handed_over", is_handing_over);
+    own_entry_.set("command", mark(options_.command_line))
+        .set_list("paths", marks_of_paths(options_))
+        .set_flag("handed_over", is_handing_over);
     keeper_.put(kOwnEntry, own_entry_,
                 {.patience = patience_for(options_.initiator.multipath.no_path_timeout),
                  .is_incidental = !is_handing_over,

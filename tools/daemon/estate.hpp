@@ -21,6 +21,9 @@ public:
     exports::keeper::Entries entries_with(std::string_view prefix) const;
     // Whether applications may be waiting for this process.
     bool has_inherited_users() const { return has_inherited_users_; }
+    std::set<std::string> disks_exported_for_writing() const;
+    // Whether the predecessor was killed, and had this command line and these paths.
+    bool is_rerun() const { return is_rerun_; }
     // As opposed to killed.
     bool was_handed_over() const { return was_handed_over_; }
     // How long the keeper is to wait, for something that would wait that long for a path.
@@ -50,6 +53,7 @@ private:
     std::optional<exports::SharedMemories> memories_;
     bool has_inherited_users_ = false;
     bool was_handed_over_ = false;
+    bool is_rerun_ = false;
 };
 
 // What a successor with an export in the same place has in common with the keeper.

@@ -36,6 +36,7 @@ public:
     void stop_starting();
 
     State state() const { return state_; }
+    bool is_being_taken_over() const { return inherited_ && state_ != State::failed; }
     const ExportSpec& spec() const { return spec_; }
     const std::string& spec_key() const { return spec_key_; }
     const std::string& wwid() const { return wwid_; }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "tools/export/block/mount_table.hpp"
 #include "transport/io/units.hpp"
 
 namespace twinpath::daemon {
@@ -24,22 +25,34 @@ Json row(const std::string& wwid, std::optional<uint32_t> lun, std::string_view 
             {"file", or_null(spec.file)}};
 }
 
-std::string_view state_of(const Export& exported, const Registry& registry) {
+std::string_view state_of(const Export& exported, const Registry& registry,
+                          const std::vector<exports::MountEntry>& mounts) {
     if (registry.is_removing(exported)) {
         return "stopping";
     }
     if (exported.state() == Export::State::waiting) {
         return "waiting";
     }
-    return exported.state() == Export::State::serving ? "serving" : "starting";
+    if (exported.state() != Export::State::serving) {
+        return "starting";
+    }
+    if (exported.disk()->disk.reservations().has_lost_key()) {
+        return "fenced";
+    }
+    const std::optional<std::string>& mount_dir =
+        exported.kernel_disk()->record().options.mount_dir;
+    return !mount_dir || std::ranges::count(mounts, *mount_dir, &exports::MountEntry::path) > 0
+               ? "serving"
+               : "unmounted";
 }
 
 }  // namespace
 
 std::string export_list_json(const Registry& registry, const Wishes& wishes) {
+    const std::vector<exports::MountEntry> mounts = exports::read_mount_table();
     Json rows = Json::array();
     for (const Export& exported : registry.exports()) {
-        rows.push_back(row(exported.wwid(), exported.lun(), state_of(exported, registry),
+        rows.push_back(row(exported.wwid(), exported.lun(), state_of(exported, registry, mounts),
                            exported.device_path(), exported.spec()));
     }
     for (const ExportSpec& spec : wishes.waiting()) {

@@ -32,7 +32,17 @@ void HandOver::enter(Step step) {
     timer_.arm_after(0s);
 }
 
+void HandOver::call_off() {
+    is_called_off_ = true;
+    timer_.arm_after(0s);
+}
+
 void HandOver::advance() {
+    if (is_called_off_ && step_ < Step::winding_up) {
+        check_.reset();
+        nbd_.set_pausing(false);
+        return refuse({Errc::rejected, "not restarted: it has been told to stop"});
+    }
     const Duration waited = context_.loop.now() - step_began_;
     const bool keeper_knows_all = context_.estate.keeper().is_up_to_date();
     switch (step_) {
@@ -93,6 +103,7 @@ void HandOver::advance() {
 }
 
 void HandOver::refuse(const Error& error) {
+    timer_.cancel();
     std::exchange(on_done_, nullptr)(error);
 }
 

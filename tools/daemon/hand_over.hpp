@@ -20,6 +20,9 @@ public:
     HandOver(const Export::Context& context, Registry& registry, NbdFront& nbd, Kind kind,
              Completion on_done);
 
+    // It then refuses, unless it is past the point where it can.
+    void call_off();
+
 private:
     enum class Step { checking_program, awaiting_changes, pausing_nbd, winding_up, telling_keeper };
 
@@ -34,6 +37,7 @@ private:
     Completion on_done_;
     Step step_ = Step::checking_program;
     Instant step_began_;
+    bool is_called_off_ = false;
     std::unique_ptr<host::ProgramCheck> check_;
     Timer timer_;
 };

@@ -4,6 +4,7 @@
 
 #include "tools/host/directories.hpp"
 #include "transport/io/log.hpp"
+#include "transport/io/text.hpp"
 
 namespace twinpath::daemon {
 namespace {
@@ -61,6 +62,10 @@ Result<void> NbdFront::inherit() {
                    entry.text("path") == host::absolute_path(*options_.nbd_socket)) {
             TWINPATH_ASSIGN(
                 server_, exports::NbdServer::inherit(loop_, copy_of(entry.descriptor("listener"))));
+        } else {
+            log::warning("NBD is no longer served on {}", quoted_text(entry.text("path")));
+            // Destroying it removes the socket's file.
+            tools::UnixListener::adopt(loop_, copy_of(entry.descriptor("listener")), nullptr);
         }
     }
     if (!server_) {

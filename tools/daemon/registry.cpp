@@ -7,16 +7,11 @@ namespace twinpath::daemon {
 namespace {
 
 constexpr Duration kAdoptionCheckInterval = 100ms;
+constexpr Duration kFirstSearchInterval = 10ms;
 
 bool is_being_set_up(const Export& exported) {
     return exported.state() == Export::State::claiming ||
            exported.state() == Export::State::starting;
-}
-
-void log_failure(const Result<void>& result) {
-    if (!result) {
-        log::write(log::Level::error, result.error().message);
-    }
 }
 
 Error nbd_client_is_connected() {
@@ -28,6 +23,12 @@ Error still_being_set_up() {
 }
 
 }  // namespace
+
+void log_failure(const Result<void>& result) {
+    if (!result) {
+        log::write(log::Level::error, result.error().message);
+    }
+}
 
 Registry::Registry(const Export::Context& context, NbdFront& nbd)
     : context_(context),
@@ -78,7 +79,12 @@ void Registry::adopt_waiting_exports() {
                               on_abandoned_(spec);
                           });
         } else {
-            adoption_.arm_after(kAdoptionCheckInterval);
+            // No disk shows until a search has ended, and the wishes may be held.
+            has_searched_ = has_searched_ || context_.host.disks().look_for(
+                                                 {exported.wwid()}, context_.loop.now() - began_,
+                                                 context_.options.connect_timeout);
+            adoption_.arm_by(context_.loop.now() +
+                             (has_searched_ ? kAdoptionCheckInterval : kFirstSearchInterval));
         }
     }
 }
@@ -95,6 +101,17 @@ ServedDisk& Registry::served(const mpio::Disk& disk) {
 
 bool Registry::is_changing() const {
     return is_removing() || std::ranges::any_of(exports_, is_being_set_up);
+}
+
+bool Registry::has_disk(const std::string& wwid) const {
+    return std::ranges::any_of(
+        disks_, [&](const ServedDisk& served) { return served.disk.wwid() == wwid; });
+}
+
+bool Registry::is_taking_over(bool or_waiting) const {
+    return std::ranges::any_of(exports_, [&](const Export& exported) {
+        return exported.is_being_taken_over() && (or_waiting || has_disk(exported.wwid()));
+    });
 }
 
 bool Registry::is_removing(const Export& exported) const {

@@ -5,6 +5,9 @@
 
 namespace twinpath::daemon {
 
+// A completion for when nobody waits.
+void log_failure(const Result<void>& result);
+
 // The disks of one attach and their exports, each of which is added, adopted and removed while the
 // others go on.
 class Registry : Pinned {
@@ -20,6 +23,10 @@ public:
     ServedDisk& served(const mpio::Disk& disk);
     // Whether an export is being set up or removed.
     bool is_changing() const;
+    // Whether an inherited export is yet to be served: one whose disk has shown, or with
+    // `or_waiting` any.
+    bool is_taking_over(bool or_waiting) const;
+    bool has_disk(const std::string& wwid) const;
     bool is_removing() const { return !removals_.empty(); }
     bool is_removing(const Export& exported) const;
 
@@ -61,6 +68,7 @@ private:
     NbdFront& nbd_;
     Instant began_;
     bool is_winding_up_ = false;
+    bool has_searched_ = false;
     std::list<ServedDisk> disks_;
     std::list<Export> exports_;
     std::list<std::optional<Removal>> removals_;

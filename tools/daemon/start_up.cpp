@@ -95,6 +95,8 @@ void StartUp::take_default(ServedDisk& disk) {
     default_disk_ = &disk.disk;
     context_.host.disks().set_default(disk.disk);
     context_.estate.note_default_disk(disk.disk.wwid());
+    // The path that claims are made from is settled now, for the exports that come later too.
+    context_.host.claim_key(false);
     nbd_.set_default(disk);
     open_nbd();
 }
@@ -155,11 +157,7 @@ void StartUp::judge() {
         return;
     }
     const std::list<Export>& exports = registry_.exports();
-    const bool is_adopting = std::ranges::any_of(exports, [this](const Export& exported) {
-        return exported.state() == Export::State::waiting &&
-               context_.host.disks().find(exported.wwid());
-    });
-    if (registry_.is_changing() || is_adopting) {
+    if (registry_.is_changing() || registry_.is_taking_over(false)) {
         return timer_.arm_after(kJudgementInterval);
     }
     const bool has_export = std::ranges::count(exports, Export::State::serving, &Export::state) > 0;

@@ -18,6 +18,7 @@ public:
 
     // Null until it has shown, and if several disks could be it.
     mpio::Disk* default_disk() const { return default_disk_; }
+    const std::optional<Error>& first_failure() const { return first_failure_; }
 
 private:
     bool is_already_dealt_with(const ExportSpec& spec) const;

@@ -32,11 +32,7 @@ Wishes::Wishes(const Export::Context& context, Registry& registry)
 
 void Wishes::add(Wish wish) {
     if (!wish.on_done) {
-        wish.on_done = [](const Result<void>& outcome) {
-            if (!outcome) {
-                log::write(log::Level::error, outcome.error().message);
-            }
-        };
+        wish.on_done = log_failure;
     }
     entries_.push_back({std::move(wish), context_.loop.now()});
     timer_.arm_after(0s);
@@ -141,34 +137,49 @@ bool Wishes::fulfil(Entry& entry) {
                                     "disk; try again once that is there"});
     }
     for (const Export& other : registry_.exports()) {
-        const bool is_in_the_way =
-            wish.spec.place() &&
-            (wish.spec.place() == other.spec().place() || wish.spec.encloses(other.spec()));
-        if (!is_in_the_way) {
-            continue;
+        if (wish.spec.place() &&
+            (wish.spec.place() == other.spec().place() || wish.spec.encloses(other.spec()))) {
+            return give_way_to(other, entry);
         }
-        if (registry_.is_removing(other)) {
-            return false;
+        // It could not be written out and put back as one with the mount.
+        if (wish.spec.file && other.spec().encloses(wish.spec)) {
+            return end_with(
+                wish,
+                Error{Errc::invalid_argument,
+                      fmt::format("{} is in the mount of disk {}; put the file somewhere else",
+                                  quoted_text(*wish.spec.file), other.wwid())});
         }
-        // The command now means another disk, and the earlier one has gone from the target.
-        if (wish.is_from_command && other.state() == Export::State::waiting &&
-            std::ranges::none_of(registry_.exports(), [&](const Export& inner) {
-                return other.spec().encloses(inner.spec());
-            })) {
-            registry_.remove(other, true, [](const Result<void>& removed) {
-                if (!removed) {
-                    log::write(log::Level::error, removed.error().message);
-                }
-            });
-            return false;
-        }
+    }
+    registry_.add(wish.spec, *entry.disk, wish.on_done);
+    return true;
+}
+
+bool Wishes::give_way_to(const Export& other, Entry& entry) {
+    const Wish& wish = entry.wish;
+    const bool has_lost_disk = other.is_being_taken_over() && !registry_.has_disk(other.wwid());
+    if (registry_.is_removing(other)) {
+        return false;
+    }
+    if (!has_lost_disk || !wish.is_from_command) {
         return end_with(wish, Error{Errc::in_use,
                                     fmt::format("disk {} is exported at {}; remove that first, or "
                                                 "name another place",
                                                 other.wwid(), describe_place(other))});
     }
-    registry_.add(wish.spec, *entry.disk, wish.on_done);
-    return true;
+    // The same words now lead to another disk, as when a target with a mem: LUN has restarted.
+    const bool is_replaced = context_.estate.is_rerun() && other.spec_key() == wish.spec.key() &&
+                             std::ranges::none_of(registry_.exports(), [&](const Export& inner) {
+                                 return other.spec().encloses(inner.spec());
+                             });
+    if (is_replaced) {
+        registry_.remove(other, true, log_failure);
+    } else if (!std::exchange(entry.has_warned, true)) {
+        log::warning(
+            "{0} is kept for disk {1} until its no-path timeout; 'twinpath export remove "
+            "--force --disk {1}' discards what it has not written",
+            describe_place(other), other.wwid());
+    }
+    return false;
 }
 
 bool Wishes::meet_with(const Export& existing, const Wish& wish) {

@@ -36,13 +36,15 @@ private:
         Instant searching_since;
         bool is_searching = true;
         bool is_late = false;
+        bool has_warned = false;
         ServedDisk* disk = nullptr;
     };
 
     void advance();
-    // Both return whether the wish has ended.
+    // These return whether the wish has ended.
     bool search(Entry& entry);
     bool fulfil(Entry& entry);
+    bool give_way_to(const Export& other, Entry& entry);
     bool meet_with(const Export& existing, const Wish& wish);
     bool waits_for_enclosing_mount(Entry& entry);
     static void note_late(Entry& entry, const Error& error);

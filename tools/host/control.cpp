@@ -157,6 +157,11 @@ Result<std::string> send_control_request(const std::string& path, const Words& w
                      fmt::format("{} has not answered in {}; check that its process is not stopped",
                                  quoted_text(path), format_duration(timeout))};
     }
+    if (reply.empty()) {
+        return Error{Errc::unreachable,
+                     "the process of " + quoted_text(path) +
+                         " hung up before it answered; see whether it still runs"};
+    }
     return decode_reply(reply).value_or(
         Error{Errc::malformed,
               quoted_text(path) + " gave no proper answer; check that it is a control socket"});

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "transport/io/files.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
@@ -19,6 +20,8 @@ namespace {
 
 constexpr std::string_view kValuePrefix = "TWINPATH_INHERITED_VALUE_";
 constexpr std::string_view kDescriptorPrefix = "TWINPATH_INHERITED_FD_";
+constexpr const char* kEarlierOptions = "earlier_options";
+constexpr const char* kOptionsInForce = "options_in_force";
 constexpr const char* kRunningProgram = "/proc/self/exe";
 // How a program tells a check that it knows what to do with a bequest.
 constexpr std::string_view kGreeting = "# takes over, version 1\n";
@@ -31,6 +34,9 @@ struct Invocation {
     Bequest inherited;
     bool is_check = false;
     std::optional<std::string> exec_failure;
+    std::string options_in_use;
+    std::optional<Bequest> for_fall_back;
+    FileDescriptor options_in_force;  // after a fall-back
 };
 
 Invocation invocation;
@@ -112,6 +118,16 @@ void remember_invocation(int argc, char** argv) {
         invocation.environment.emplace_back(*entry);
     }
     std::erase_if(invocation.environment, inherit);
+    if (invocation.inherited.descriptors.contains(kEarlierOptions)) {
+        Bequest& copy = invocation.for_fall_back.emplace();
+        copy.values = invocation.inherited.values;
+        for (const auto& [name, descriptor] : invocation.inherited.descriptors) {
+            copy.descriptors[name == kEarlierOptions ? kOptionsInForce : name] =
+                FileDescriptor(fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0));
+        }
+        invocation.inherited.descriptors.erase(kEarlierOptions);
+    }
+    invocation.options_in_force = take_inherited_descriptor(kOptionsInForce);
     invocation.program = take_inherited_value("program").value_or(path_started_by());
     invocation.exec_failure = take_inherited_value("exec_failure");
     invocation.is_check = take_inherited_value("check").has_value();
@@ -122,6 +138,42 @@ void remember_invocation(int argc, char** argv) {
 
 std::string command_line() {
     return fmt::format("{}", fmt::join(invocation.argv.begin() + 1, invocation.argv.end(), "\n"));
+}
+
+void note_options_in_use(std::string configuration) {
+    invocation.options_in_use = std::move(configuration);
+}
+
+void bequeath_options_in_use(Bequest& bequest) {
+    FileDescriptor file(memfd_create("options", MFD_CLOEXEC));
+    if (file && write_all(file.get(), text_bytes(invocation.options_in_use))) {
+        bequest.descriptors[kEarlierOptions] = std::move(file);
+    }
+}
+
+std::vector<std::string> arguments_in_force() {
+    if (invocation.options_in_force) {
+        return {invocation.argv.at(1),
+                fmt::format("--config=/proc/self/fd/{}", invocation.options_in_force.get())};
+    }
+    return {invocation.argv.begin() + 1, invocation.argv.end()};
+}
+
+bool can_fall_back() {
+    return invocation.for_fall_back.has_value();
+}
+
+void give_up_fall_back() {
+    invocation.for_fall_back.reset();
+}
+
+void fall_back(const Error& reason) {
+    if (invocation.for_fall_back) {
+        log::error("going on with the earlier configuration: {}", reason.message);
+        invocation.for_fall_back->values["exec_failure"] =
+            "the earlier configuration goes on: " + reason.message;
+        exec_installed_program(*invocation.for_fall_back);
+    }
 }
 
 bool is_program_check() {
@@ -140,7 +192,7 @@ FileDescriptor take_inherited_descriptor(const std::string& name) {
 
 Result<void> outcome_of_restart() {
     if (invocation.exec_failure) {
-        return Error{Errc::rejected, "the earlier program goes on: " + *invocation.exec_failure};
+        return Error{Errc::rejected, *invocation.exec_failure};
     }
     return {};
 }
@@ -220,7 +272,8 @@ Error exec_installed_program(const Bequest& bequest) {
     // Service has stopped by now, and only a program that starts can take up the bequest.
     log::error("going on with the earlier program: {}", failure.message);
     environment.push_back(value_variable("program", invocation.program));
-    environment.push_back(value_variable("exec_failure", failure.message));
+    environment.push_back(
+        value_variable("exec_failure", "the earlier program goes on: " + failure.message));
     return exec(kRunningProgram, environment);
 }
 

@@ -27,9 +27,21 @@ bool is_program_check();
 // Each gives its part of the predecessor's bequest once.
 std::optional<std::string> take_inherited_value(const std::string& name);
 FileDescriptor take_inherited_descriptor(const std::string& name);
-// What to answer to the request "ready": an error if the installed program could not be run after
-// all, so that the earlier one has taken over from itself.
+// What to answer to the request "ready": an error if the installed program or the new
+// configuration could not be run after all, so that the earlier one goes on.
 Result<void> outcome_of_restart();
+
+// A configuration can pass its check and still not start, as with a file that cannot be made. So a
+// predecessor may leave the options that it ran with, as the text of a configuration file.
+void note_options_in_use(std::string configuration);
+void bequeath_options_in_use(Bequest& bequest);
+// The arguments to go by, without the program's name: those options, after a fall-back.
+std::vector<std::string> arguments_in_force();
+bool can_fall_back();
+// Call it before anything that was inherited is changed.
+void give_up_fall_back();
+// Runs this program again with the whole bequest and those options. Returns if it cannot.
+void fall_back(const Error& reason);
 
 // Runs the installed program with this one's arguments and --print-config.
 class ProgramCheck : Pinned {

@@ -68,6 +68,9 @@ Result<std::unique_ptr<InitiatorHost>> InitiatorHost::create(EventLoop& loop,
     for (size_t index = 0; index < paths.size(); ++index) {
         TWINPATH_TRY(host->start_path(paths[index], (*hca_names)[index]));
     }
+    if (!host->claimant_file_ && !host->discovery_.portals().empty()) {
+        host->given_claimant_ = host->first_path();
+    }
     return host;
 }
 
@@ -251,14 +254,18 @@ srp::PortId InitiatorHost::initiator_id(const std::string& hca, const Endpoint& 
 }
 
 mpio::ClaimKey InitiatorHost::claim_key(bool is_shared) const {
+    const Claimant claimant = given_claimant_ ? *given_claimant_ : lasting_claimant(first_path());
+    return mpio::ClaimKey::of(claimant.local, claimant.initiator, is_shared);
+}
+
+Claimant InitiatorHost::first_path() const {
     std::map<std::pair<IpAddress, Endpoint>, srp::PortId> ids;
     for (const initiator::PortalStatus& portal : discovery_.portals()) {
         const auto hca = std::ranges::find(hcas_.all(), portal.hca, &host::HcaSet::Hca::name);
         ids[{hca->address, portal.portal}] = initiator_id(portal.hca, portal.portal);
     }
     const auto& [addresses, id] = *ids.begin();
-    const Claimant claimant = lasting_claimant({addresses.first, addresses.second, id});
-    return mpio::ClaimKey::of(claimant.local, claimant.initiator, is_shared);
+    return {addresses.first, addresses.second, id};
 }
 
 // A claim that a crash has left must be known as ours, whichever routes there are after the boot.

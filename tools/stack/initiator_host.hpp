@@ -63,6 +63,7 @@ private:
     Result<std::string> reopen(const PathSpec& path, const std::string& former_id) override;
     Result<void> close(const std::string& hca, const Endpoint& portal) override;
     bool has_logged_in(const std::string& id) const override;
+    Claimant first_path() const;
     Claimant lasting_claimant(const Claimant& present) const;
     void close_unused_hcas();
     Result<void> handle_path(std::span<const std::string> words);
@@ -82,6 +83,7 @@ private:
     std::optional<DiskFinder> finder_;
     RouteFollower routes_;
     std::optional<std::string> claimant_file_;  // if local addresses follow from routes
+    std::optional<Claimant> given_claimant_;    // otherwise; paths that come and go leave it
     size_t paths_added_ = 0;
     host::SlicedReplies long_replies_;
     Surveys surveys_;

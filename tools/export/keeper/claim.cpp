@@ -29,15 +29,21 @@ FileDescriptor open_parcel_socket() {
     return FileDescriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-std::optional<Inheritance> claim_from(const std::string& path, const Parcel& claim) {
+// Empty unless a keeper listens there. The socket of one that was killed is removed.
+FileDescriptor connect_to_keeper(const std::string& path) {
     FileDescriptor socket = open_parcel_socket();
     const SocketAddress address = SocketAddress::of_unix_socket(path);
-    if (connect(socket.get(), address.get(), address.length) < 0) {
-        if (errno == ECONNREFUSED) {
-            unlink(path.c_str());
-        }
-        return std::nullopt;
+    if (connect(socket.get(), address.get(), address.length) == 0) {
+        return socket;
     }
+    if (errno == ECONNREFUSED) {
+        unlink(path.c_str());
+    }
+    return {};
+}
+
+std::optional<Inheritance> claim_from(FileDescriptor socket, const std::string& path,
+                                      const Parcel& claim) {
     claim.send(socket.get());
     Entries entries;
     Duration patience = kPatienceWithKeeper;
@@ -93,8 +99,12 @@ Inheritance claim_inheritance(const Address& address, const std::vector<std::str
     std::error_code ignored;
     for (const auto& file :
          std::filesystem::directory_iterator(address.runtime_directory, ignored)) {
-        if (file.path().filename().string().starts_with(socket_prefix(address))) {
-            if (std::optional<Inheritance> inheritance = claim_from(file.path(), claim)) {
+        const std::string name = file.path().filename();
+        FileDescriptor socket =
+            name.starts_with("keeper-") ? connect_to_keeper(file.path()) : FileDescriptor();
+        if (socket && name.starts_with(socket_prefix(address))) {
+            if (std::optional<Inheritance> inheritance =
+                    claim_from(std::move(socket), file.path(), claim)) {
                 return *std::move(inheritance);
             }
         }
