@@ -187,12 +187,12 @@ void Daemon::handle_request(Restart /*request*/, const Reply& reply) {
 
 void Daemon::handle_request(AwaitReady /*request*/, const Reply& reply) {
     if (!has_started_) {
-        awaiting_ready_.push_back(reply);
-    } else if (const std::optional<Error>& failure = start_up_->first_failure()) {
-        reply(Error{Errc::rejected, "restarted, but " + failure->message});
-    } else {
-        reply(host::silent_reply(host::outcome_of_restart()));
+        return awaiting_ready_.push_back(reply);
     }
+    const Result<void> restarted = host::outcome_of_restart();
+    const std::optional<Error>& failure = start_up_->first_failure();
+    reply(restarted && failure ? Error{Errc::rejected, "restarted, but " + failure->message}
+                               : host::silent_reply(restarted));
 }
 
 void Daemon::stop() {

@@ -22,6 +22,17 @@ bool DiskDrain::has_path() const {
            });
 }
 
+Result<void> DiskDrain::refuse_without_path(bool may_hold_unwritten_data) const {
+    const bool has_io = disk_.requests_in_flight() > 0;
+    if (!has_path() && (has_io || may_hold_unwritten_data)) {
+        return Error{Errc::in_use,
+                     fmt::format("disk {} {} waiting for a path; restore one, or use --force to "
+                                 "discard what is unwritten",
+                                 disk_.wwid(), has_io ? "has I/O" : "may have cached data")};
+    }
+    return {};
+}
+
 void DiskDrain::restart_clocks() {
     last_progress_ = last_path_ = scheduler_.now();
 }

@@ -18,6 +18,8 @@ public:
 
     mpio::Disk& disk() const { return disk_; }
     bool has_path() const;
+    // Errc::in_use if something needs one.
+    Result<void> refuse_without_path(bool may_hold_unwritten_data) const;
 
     void restart_clocks();
     // To be polled. Once patience has run out, says with what.

@@ -180,6 +180,12 @@ void Registry::remove(const Export& exported, bool force, Completion on_done) {
 
 void Registry::remove_all(bool force, Completion on_done) {
     if (!force && nbd_.has_clients()) {
+        // A client that waits for a path cannot be stopped gently, so that is the thing to say.
+        for (const ServedDisk& disk : disks_) {
+            if (const Result<void> reachable = disk.drain.refuse_without_path(false); !reachable) {
+                return on_done(reachable);
+            }
+        }
         return on_done(nbd_client_is_connected());
     }
     if (!force && is_changing()) {

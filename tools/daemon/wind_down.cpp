@@ -37,7 +37,8 @@ void WindDown::check() {
     }
     disk_->disk.persevere_until(scheduler_.now() + kTimeToMendTarget);
     begin(Step::checking);
-    if (const Result<void> reachable = refuse_without_path(); !reachable) {
+    if (const Result<void> reachable = disk_->drain.refuse_without_path(may_hold_unwritten_data());
+        !reachable) {
         end(reachable);
     }
 }
@@ -226,17 +227,6 @@ void WindDown::conclude() {
     }
     begin(Step::giving_up_claim);
     disk_->claim.give_up();
-}
-
-Result<void> WindDown::refuse_without_path() const {
-    const bool has_io = disk_->disk.requests_in_flight() > 0;
-    if (!disk_->drain.has_path() && (has_io || may_hold_unwritten_data())) {
-        return Error{Errc::in_use,
-                     fmt::format("disk {} {} waiting for a path; restore one, or use --force to "
-                                 "discard what is unwritten",
-                                 disk_->disk.wwid(), has_io ? "has I/O" : "may have cached data")};
-    }
-    return {};
 }
 
 bool WindDown::may_hold_unwritten_data() const {

@@ -55,7 +55,6 @@ private:
     std::optional<Result<void>> poll_flush();
     std::optional<Result<void>> poll_drain();
     void conclude();
-    Result<void> refuse_without_path() const;
     bool may_hold_unwritten_data() const;
     std::optional<std::string> reason_to_give_up();
 

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "transport/io/bytes.hpp"
 #include "transport/io/log.hpp"
 
 namespace twinpath::exports {
