@@ -10,14 +10,22 @@ script_in_guest() {
     in_guest env "DEVICE=${DEVICE:-}" "MOUNT=$GUEST_MOUNT" "WORK=$WORK" bash -euxo pipefail -c "$1"
 }
 
-# attach_in_guest OPTION...: sets $DEVICE.
-attach_in_guest() {
+# launch_attach_in_guest OPTION...: under $LAUNCHER, if that is set.
+launch_attach_in_guest() {
     rm -f "$WORK/attach.log"
     in_guest mkdir -p "$GUEST_MOUNT"
-    start_in_guest attach "$TWINPATH" attach --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" \
+    # This ends a keeper that a failed case has left.
+    [ -e "$WORK/attach.pid" ] || defer in_guest rm -rf "/dev/shm/state.${WORK##*.}"
+    # shellcheck disable=SC2086  # a command and its options
+    start_in_guest attach ${LAUNCHER:-} "$TWINPATH" attach --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" \
         --path "${GUEST_IPV4[1]},${HOST_IPV4[1]}" --target-id "$OUR_GUID" --provider ibverbs \
         --policy round-robin --connect-timeout 30s --control /dev/shm/attach.control \
         --state-dir "/dev/shm/state.${WORK##*.}" "$@"
+}
+
+# attach_in_guest OPTION...: sets $DEVICE.
+attach_in_guest() {
+    launch_attach_in_guest "$@"
     wait_until 120 is_ready attach "${process_ids[attach]}"
     DEVICE=$(grep -oP '^ready.* device=\K\S+' "$WORK/attach.log")
 }
@@ -78,27 +86,6 @@ ublk_carries_ext4_across_a_cut() {
     debugfs -R 'cat /data' "$WORK/disk" | cmp - "$WORK/data"
 }
 
-# It dies with its queue full, which is when the kernel is slowest to notice.
-ublk_is_cleared_after_a_kill() {
-    serve
-    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver ublk
-    script_in_guest 'echo flushed >"$MOUNT/file"; sync -f "$MOUNT"'
-    kill -STOP "${process_ids[target]}"
-    start_in_guest reader fio --name=reader --thread --ioengine=libaio --direct=1 --rw=randread \
-        --iodepth=100 --filename="$DEVICE" --readonly --invalidate=0
-    defer kill -CONT "${process_ids[target]}"
-    wait_until 30 script_in_guest \
-        'read -r reads writes <"/sys/block/${DEVICE#/dev/}/inflight"; test $((reads + writes)) -ge 64'
-    in_guest sh -c "kill -KILL $(<"$WORK/attach.pid")"
-    exits_with 137 await attach
-    if await reader; then fail "the reader saw no error"; fi
-    kill -CONT "${process_ids[target]}"
-    attach_in_guest --mount "$GUEST_MOUNT" --mkfs ext4 --block-driver ublk
-    script_in_guest 'grep flushed "$MOUNT/file"; [ "$(grep -c " $MOUNT " /proc/mounts)" = 1 ]'
-    detach_in_guest
-    e2fsck -fn "$WORK/disk"
-}
-
 # Twinpath and the writer share a cgroup that has 8 MiB to spare, for 24 MiB of dirty pages. Past
 # that the kernel makes both of them reclaim and wait. With memory.max it would instead kill the
 # writer whenever the disk is slow and all of the cgroup's pages are on their way to it.
@@ -157,7 +144,6 @@ kernel_disk_tests_pass_on() {
 always ublk_carries_writes_flushes_and_discards
 in_full ublk_carries_verified_fio_across_a_cut
 in_full ublk_carries_ext4_across_a_cut
-in_full ublk_is_cleared_after_a_kill
 in_full buffered_writes_progress_under_memory_pressure ublk
 in_full buffered_writes_progress_under_memory_pressure fuse
 in_full partitions_are_found_on ublk

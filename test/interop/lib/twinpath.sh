@@ -85,7 +85,7 @@ serve() {
     local allow=("${GUEST_IPV4[@]/#/--allow=}" "${GUEST_IPV6[@]/#/--allow=}")
     [[ $* != *--allow* ]] || allow=()
     start target target --listen "${HOST_IPV4[0]}" --listen "${HOST_IPV4[1]}" --guid $OUR_GUID \
-        --control "$WORK/target" --state-dir "$WORK/state" --lun "$WORK/disk,size=32M" \
+        --control "$WORK/target" --state-dir "$WORK/state" --lun "$WORK/disk,size=${DISK_SIZE:-32M}" \
         "${allow[@]}" "$@"
 }
 
