@@ -73,11 +73,21 @@ nbd_clients_stay_through_a_restart_and_a_hand_over() {
     start_both
     start_load 600 --size=16M --bsrange=4k-1m --output-format=json --output=load.json --verify_fatal=1
     load_pid=$(pgrep -P "$load_pid" -x fio)
+    mkfifo commands
+    disk_io <commands >idle.out &
+    local idle_client=$!
+    exec 9>commands
+    echo 'write -P 7 32M 4k' >&9
+    wait_until 10 grep -q wrote idle.out
     twinpath restart
     await_writes
     hand_over
-    start_attach "${both_paths[@]}"
+    start_attach "${both_paths[@]}" 9>&-
     await_writes
+    echo 'read -P 7 32M 4k' >&9
+    exec 9>&-
+    wait "$idle_client"
+    grep 'read 4096/4096' idle.out
     kill -INT "$load_pid"
     wait_until 15 has_ended "$load_pid"
     sed -n '/^{/,$p' load.json | json_is '.jobs[0] | .error == 0 and .read.total_ios > 0'
