@@ -133,6 +133,8 @@ Result<void> Export::create_kernel_disk() {
     TWINPATH_TRY(context_.estate.keeper().take_charge());
     const auto create = [this](KernelDisk::Options options) {
         options.disk_name = lun_ ? fmt::format("LUN {} ({})", *lun_, wwid_) : "disk " + wwid_;
+        options.vendor = disk_->disk.identity().vendor;
+        options.product = disk_->disk.identity().product;
         return KernelDisk::create(context_.loop, std::move(options), [this] { update_entry(); });
     };
     TWINPATH_ASSIGN(kernel_disk_, with_kernel_disk_options(context_.options, spec_, create));

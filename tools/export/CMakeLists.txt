@@ -27,6 +27,7 @@ twinpath_library(twinpath_export FOLDER tools/export
     helper/loop_device.cpp
     helper/mount_options.cpp
     helper/ublk_device.cpp
+    helper/udev.cpp
     keeper/claim.cpp
     keeper/keeper.cpp
     keeper/keeper_link.cpp

@@ -18,11 +18,10 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_NAME twinpath)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PROGRAM_DESCRIPTION "${description}")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS "e2fsprogs, kmod")
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS "e2fsprogs, fuse3, kmod")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "bash-completion, fio, ibverbs-providers, xfsprogs")
-# Without scripts of ours, cpack takes the fio engine for a library and adds calls to ldconfig.
 foreach(script postinst postrm)
-  configure_file(reload-units ${script} COPYONLY FILE_PERMISSIONS ${mode_755})
+  configure_file(${script} ${script} COPYONLY FILE_PERMISSIONS ${mode_755})
   list(APPEND CPACK_DEBIAN_PROGRAM_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/${script})
 endforeach()
 

@@ -6,6 +6,7 @@ install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 install(DIRECTORY examples/ ../lab/scenarios DESTINATION ${examples})
 install(DIRECTORY ../fio/jobs/ DESTINATION ${examples}/fio)
+install(FILES 61-twinpath.rules DESTINATION lib/udev/rules.d)
 
 # The engine is built only where fio's headers are at hand.
 if(TARGET twinpath-fio)
@@ -16,6 +17,7 @@ endif()
 file(GENERATE OUTPUT install_generated.cmake CONTENT "
   set(program \"$<TARGET_FILE:twinpath>\")
   set(bin_dir \"${CMAKE_INSTALL_BINDIR}\")
+  set(libexec_dir \"${CMAKE_INSTALL_LIBEXECDIR}\")
   set(data_dir \"${CMAKE_INSTALL_DATADIR}\")
   set(man_dir \"${CMAKE_INSTALL_MANDIR}\")
   include(\"${CMAKE_CURRENT_SOURCE_DIR}/generated_files.cmake\")\n")

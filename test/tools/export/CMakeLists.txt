@@ -11,4 +11,5 @@ twinpath_test(export_test
     main.cpp
     nbd_clients_test.cpp
     nbd_wire_test.cpp
+    udev_properties_test.cpp
   USES twinpath_export PkgConfig::nbd)

@@ -44,6 +44,8 @@ KernelDiskOptions KernelDiskOptions::unpack(const tools::Parcel& parcel) {
             .needed_paths = parcel.list("needed_paths"),
             .waits_for_successor = parcel.flag("waits_for_successor"),
             .disk_name = parcel.text("disk_name"),
+            .vendor = parcel.text("vendor"),
+            .product = parcel.text("product"),
             .wwid = parcel.text("wwid"),
             .geometry = {.size = parcel.number("size"),
                          .block_size = static_cast<uint32_t>(parcel.number("block_size")),
@@ -63,6 +65,8 @@ void KernelDiskOptions::pack(tools::Parcel& parcel) const {
         .set_list("needed_paths", needed_paths)
         .set_flag("waits_for_successor", waits_for_successor)
         .set("disk_name", disk_name)
+        .set("vendor", vendor)
+        .set("product", product)
         .set("wwid", wwid)
         .set_number("size", geometry.size)
         .set_number("block_size", geometry.block_size)

@@ -17,8 +17,8 @@ struct KernelDiskOptions {
     static KernelDiskOptions unpack(const tools::Parcel& parcel);
     void pack(tools::Parcel& parcel) const;
 
-    // A directory for this disk alone. It is made if need be, is locked, and holds one file,
-    // "disk". What killed processes left behind is recognised by it, so use the same one again.
+    // A directory for this disk alone. It is made if need be, and is locked. What killed
+    // processes left behind is recognised by it, so use the same one again.
     std::string runtime_dir;
     std::optional<std::string> mount_dir;
     std::optional<std::string> mkfs;  // "ext4" or "xfs"
@@ -30,6 +30,8 @@ struct KernelDiskOptions {
     std::vector<std::string> needed_paths;  // which a mount must not hide
     bool waits_for_successor = false;
     std::string disk_name = "the disk";  // for messages
+    std::string vendor;                  // for udev, as is the product
+    std::string product;
 
     // KernelDisk fills these in.
     std::string wwid;

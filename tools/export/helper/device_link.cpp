@@ -14,18 +14,8 @@ namespace {
 
 constexpr std::string_view kLinkPrefix = "twinpath-";
 
-// The WWID is the target's text.
 std::string link_name(std::string_view wwid) {
-    std::string name(kLinkPrefix);
-    for (const char character : wwid) {
-        const auto byte = static_cast<unsigned char>(character);
-        if (std::isalnum(byte) != 0 || character == '.' || character == '-') {
-            name += character;
-        } else {
-            name += fmt::format("_{:02x}", byte);
-        }
-    }
-    return name;
+    return std::string(kLinkPrefix) + wwid_as_name(wwid);
 }
 
 struct flock lock_for_name(std::string_view name, short type) {
@@ -38,6 +28,19 @@ FileDescriptor open_link_directory(const std::string& path) {
 }
 
 }  // namespace
+
+std::string wwid_as_name(std::string_view wwid) {
+    std::string name;
+    for (const char character : wwid) {
+        const auto byte = static_cast<unsigned char>(character);
+        if (std::isalnum(byte) != 0 || character == '.' || character == '-') {
+            name += character;
+        } else {
+            name += fmt::format("_{:02x}", byte);
+        }
+    }
+    return name;
+}
 
 Result<FileDescriptor> create_device_link(const std::string& directory, std::string_view wwid,
                                           const std::string& device) {

@@ -12,6 +12,7 @@
 #include "tools/export/helper/device_link.hpp"
 #include "tools/export/helper/fuse_mount.hpp"
 #include "tools/export/helper/loop_device.hpp"
+#include "tools/export/helper/udev.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {
@@ -182,6 +183,7 @@ Result<void> Footprint::remove() const {
     for (const ublk::DeviceId id : ublk_devices_) {
         TWINPATH_TRY(ublk::delete_device(id));
     }
+    remove_udev_properties(options_);
     return remove_fuse_file();
 }
 

@@ -29,12 +29,9 @@ bool stays_true(const std::function<bool()>& is_in_use) {
 
 }  // namespace
 
-HeldDevice::HeldDevice(const mpio::Geometry& geometry)
-    : open_flags_((geometry.read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC) {}
-
 bool HeldDevice::open_device(const std::string& path) {
     path_ = path;
-    fd_ = FileDescriptor(open(path.c_str(), open_flags_));
+    fd_ = FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat status{};
     if (!fd_ || fstat(fd(), &status) < 0) {
         return false;
@@ -57,7 +54,7 @@ std::optional<std::string> HeldDevice::find_lasting_opener() const {
 bool HeldDevice::try_release() {
     fd_.close();
     if (stays_true([this] { return has_users(); })) {
-        fd_ = FileDescriptor(open(path_.c_str(), open_flags_));
+        fd_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
         return false;
     }
     return true;

@@ -5,13 +5,15 @@
 #include <optional>
 #include <string>
 
-#include "mpio/disk/block_device.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/result.hpp"
 
 namespace twinpath::exports {
 
 // A block device of ours, held open. Everything here may block on the disk.
+//
+// It is open only for reading. When a writer closes a disk, udev removes its partitions and adds
+// them again, and systemd takes that as a reason to unmount them.
 class HeldDevice : Pinned {
 public:
     virtual ~HeldDevice() = default;
@@ -30,17 +32,13 @@ public:
     virtual Result<void> grow(uint64_t size) = 0;
 
 protected:
-    explicit HeldDevice(const mpio::Geometry& geometry);
-
     // Sets errno if it returns false.
     bool open_device(const std::string& path);
-    int open_flags() const { return open_flags_; }
 
     // Asked while we do not hold the device.
     virtual bool has_users() const = 0;
 
 private:
-    int open_flags_;
     std::string path_;
     dev_t number_ = 0;
     FileDescriptor fd_;

@@ -13,6 +13,7 @@
 #include "tools/export/helper/fuse_mount.hpp"
 #include "tools/export/helper/loop_device.hpp"
 #include "tools/export/helper/ublk_device.hpp"
+#include "tools/export/helper/udev.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
@@ -132,21 +133,25 @@ Result<Parcel> set_up(const Parcel& request) {
     }
     Result<std::unique_ptr<HeldDevice>> device =
         options->driver == BlockDriver::ublk
-            ? UblkDevice::start(ublk_id, getppid(), options->geometry)
+            ? UblkDevice::start(ublk_id, getppid())
             : LoopDevice::attach(backing_file_path(*options), options->geometry);
     TWINPATH_TRY(device);
     const std::string path = (*device)->path();
+    const dev_t number = (*device)->number();
     DeviceMount mount(*std::move(device), *options);
     TWINPATH_TRY(mount.set_up());
-    return Parcel().set("device", path).set_descriptor("link", tools::share(mount.create_link()));
+    const tools::SharedDescriptor link = tools::share(mount.create_link());
+    if (const Result<void> announced = announce_to_udev(*options, number); !announced) {
+        log::write(log::Level::warning, announced.error().message);
+    }
+    return Parcel().set("device", path).set_descriptor("link", link);
 }
 
 Result<std::unique_ptr<HeldDevice>> hold_device(const Parcel& request) {
     const KernelDiskOptions options = KernelDiskOptions::unpack(request);
     return options.driver == BlockDriver::ublk
-               ? UblkDevice::hold(ublk_id_in(request), options.geometry)
-               : LoopDevice::hold(request.text("device"), backing_file_path(options),
-                                  options.geometry);
+               ? UblkDevice::hold(ublk_id_in(request))
+               : LoopDevice::hold(request.text("device"), backing_file_path(options));
 }
 
 Result<void> mount_again(const Parcel& request) {

@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "tools/export/block/mount_table.hpp"
+#include "tools/export/helper/udev.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {
@@ -35,16 +36,16 @@ Result<std::string> free_device_path() {
 
 Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backing_file,
                                                        const mpio::Geometry& geometry) {
-    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file, geometry));
-    const FileDescriptor backing(open(backing_file.c_str(), device->open_flags() | O_DIRECT));
+    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file));
+    const int open_flags = (geometry.read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
+    const FileDescriptor backing(open(backing_file.c_str(), open_flags | O_DIRECT));
     if (!backing || !refresh_size(backing_file)) {
         const int cause = errno;
         return system_error(cause, "cannot open " + quoted_text(backing_file), "see dmesg");
     }
     loop_config config{.fd = static_cast<uint32_t>(backing.get()),
                        .block_size = geometry.block_size};
-    config.info.lo_flags =
-        LO_FLAGS_DIRECT_IO | LO_FLAGS_PARTSCAN | (geometry.read_only ? LO_FLAGS_READ_ONLY : 0);
+    config.info.lo_flags = LO_FLAGS_DIRECT_IO | (geometry.read_only ? LO_FLAGS_READ_ONLY : 0);
     backing_file.copy(reinterpret_cast<char*>(config.info.lo_file_name), LO_NAME_SIZE - 1);
 
     int cause = EBUSY;
@@ -52,7 +53,11 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backin
          ++attempt) {
         const Result<std::string> path = free_device_path();
         TWINPATH_TRY(path);
-        if (device->open_device(*path) && ioctl(device->fd(), LOOP_CONFIGURE, &config) == 0) {
+        FileDescriptor configurer(open(path->c_str(), open_flags));
+        if (device->open_device(*path) && configurer &&
+            ioctl(configurer.get(), LOOP_CONFIGURE, &config) == 0) {
+            configurer.close();
+            TWINPATH_TRY(device->find_partitions());
             return device;
         }
         cause = errno;
@@ -61,10 +66,25 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::attach(const std::string& backin
                         "a container needs the loop devices in its /dev; else use --nbd");
 }
 
+// Partitions must appear only once. So they come after the scans that configuring has set off: the
+// kernel's at the next open, and udev's.
+Result<void> LoopDevice::find_partitions() {
+    FileDescriptor(open(path().c_str(), O_RDONLY | O_CLOEXEC)).close();
+    let_udev_catch_up();
+    loop_info64 settings{};
+    if (ioctl(fd(), LOOP_GET_STATUS64, &settings) == 0) {
+        settings.lo_flags |= LO_FLAGS_PARTSCAN;
+        if (ioctl(fd(), LOOP_SET_STATUS64, &settings) == 0) {
+            return {};
+        }
+    }
+    const int cause = errno;
+    return system_error(cause, "cannot look for partitions on " + path(), "see dmesg");
+}
+
 Result<std::unique_ptr<HeldDevice>> LoopDevice::hold(const std::string& path,
-                                                     const std::string& backing_file,
-                                                     const mpio::Geometry& geometry) {
-    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file, geometry));
+                                                     const std::string& backing_file) {
+    std::unique_ptr<LoopDevice> device(new LoopDevice(backing_file));
     if (device->open_device(path) && device->has_users()) {
         return device;
     }
@@ -73,13 +93,12 @@ Result<std::unique_ptr<HeldDevice>> LoopDevice::hold(const std::string& path,
 }
 
 void LoopDevice::dismiss(const std::string& path, const std::string& backing_file) {
-    if (const auto device = hold(path, backing_file, {.read_only = true})) {
+    if (const auto device = hold(path, backing_file)) {
         ioctl((*device)->fd(), LOOP_CLR_FD);
     }
 }
 
-LoopDevice::LoopDevice(std::string backing_file, const mpio::Geometry& geometry)
-    : HeldDevice(geometry), backing_file_(std::move(backing_file)) {}
+LoopDevice::LoopDevice(std::string backing_file) : backing_file_(std::move(backing_file)) {}
 
 // Its last user may have gone just before we held it again.
 bool LoopDevice::try_release() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "mpio/disk/block_device.hpp"
 #include "tools/export/helper/held_device.hpp"
 
 namespace twinpath::exports {
@@ -13,8 +14,7 @@ public:
                                                       const mpio::Geometry& geometry);
     // Errc::not_found if the device at `path` no longer belongs to that file.
     static Result<std::unique_ptr<HeldDevice>> hold(const std::string& path,
-                                                    const std::string& backing_file,
-                                                    const mpio::Geometry& geometry);
+                                                    const std::string& backing_file);
 
     // Has the kernel remove it when its last user closes it.
     static void dismiss(const std::string& path, const std::string& backing_file);
@@ -23,7 +23,9 @@ public:
     Result<void> grow(uint64_t size) override;
 
 private:
-    LoopDevice(std::string backing_file, const mpio::Geometry& geometry);
+    explicit LoopDevice(std::string backing_file);
+
+    Result<void> find_partitions();
 
     bool has_users() const override;
 

@@ -8,15 +8,13 @@
 
 namespace twinpath::exports {
 
-Result<std::unique_ptr<HeldDevice>> UblkDevice::start(ublk::DeviceId id, pid_t server,
-                                                      const mpio::Geometry& geometry) {
+Result<std::unique_ptr<HeldDevice>> UblkDevice::start(ublk::DeviceId id, pid_t server) {
     TWINPATH_TRY(ublk::start_device(id, server));
-    return hold(id, geometry);
+    return hold(id);
 }
 
-Result<std::unique_ptr<HeldDevice>> UblkDevice::hold(ublk::DeviceId id,
-                                                     const mpio::Geometry& geometry) {
-    std::unique_ptr<UblkDevice> device(new UblkDevice(id, geometry));
+Result<std::unique_ptr<HeldDevice>> UblkDevice::hold(ublk::DeviceId id) {
+    std::unique_ptr<UblkDevice> device(new UblkDevice(id));
     if (!device->open_device(ublk::block_device_path(id))) {
         const int cause = errno;
         return system_error(cause, "cannot open " + device->path(),

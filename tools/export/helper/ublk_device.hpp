@@ -10,16 +10,14 @@ namespace twinpath::exports {
 // The block device in front of a UblkQueue. It stays until it is deleted.
 class UblkDevice final : public HeldDevice {
 public:
-    static Result<std::unique_ptr<HeldDevice>> start(ublk::DeviceId id, pid_t server,
-                                                     const mpio::Geometry& geometry);
+    static Result<std::unique_ptr<HeldDevice>> start(ublk::DeviceId id, pid_t server);
     // For one that has been started.
-    static Result<std::unique_ptr<HeldDevice>> hold(ublk::DeviceId id,
-                                                    const mpio::Geometry& geometry);
+    static Result<std::unique_ptr<HeldDevice>> hold(ublk::DeviceId id);
 
     Result<void> grow(uint64_t size) override { return ublk::resize_device(id_, size); }
 
 private:
-    UblkDevice(ublk::DeviceId id, const mpio::Geometry& geometry) : HeldDevice(geometry), id_(id) {}
+    explicit UblkDevice(ublk::DeviceId id) : id_(id) {}
 
     bool has_users() const override;
 
