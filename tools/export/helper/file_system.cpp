@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <csignal>
 #include <memory>
 
@@ -35,9 +36,9 @@ Error unreadable_disk() {
     return {Errc::io_error, "cannot read the disk to see what it holds; check its paths"};
 }
 
-Result<Probe> new_probe(const HeldDevice& device) {
+Result<Probe> new_probe(int device) {
     Probe probe(blkid_new_probe());
-    if (!probe || blkid_probe_set_device(probe.get(), device.fd(), 0, 0) != 0) {
+    if (!probe || blkid_probe_set_device(probe.get(), device, 0, 0) != 0) {
         return unreadable_disk();
     }
     blkid_probe_set_superblocks_flags(probe.get(),
@@ -94,7 +95,7 @@ Result<Content> search_for_data(const HeldDevice& device, uint64_t disk_size) {
 }
 
 Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
-    const Result<Probe> probe = new_probe(device);
+    const Result<Probe> probe = new_probe(device.fd());
     TWINPATH_TRY(probe);
     const int found = blkid_do_safeprobe(probe->get());
     if (found == kAmbivalentProbe) {
@@ -114,7 +115,12 @@ Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
 
 // A signature that mkfs happens to leave would make the disk ambiguous from then on.
 Result<void> wipe_signatures(const HeldDevice& device) {
-    const Result<Probe> probe = new_probe(device);
+    const FileDescriptor for_writing(open(device.path().c_str(), O_RDWR | O_CLOEXEC));
+    if (!for_writing) {
+        const int cause = errno;
+        return system_error(cause, "cannot open the disk for writing", "check its paths");
+    }
+    const Result<Probe> probe = new_probe(for_writing.get());
     TWINPATH_TRY(probe);
     while (blkid_do_probe(probe->get()) == 0) {
         if (blkid_do_wipe(probe->get(), 0) != 0) {

@@ -4,7 +4,10 @@
 #include <fmt/core.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 
@@ -27,7 +30,14 @@ std::string converted(int (*convert)(const char*, char*, size_t), const std::str
 
 // As scsi_id gives them: one to read, and one from which the text can be had back.
 std::string text_properties(std::string_view key, const std::string& text) {
-    return fmt::format("{0}={1}\n{0}_ENC={2}\n", key, converted(blkid_safe_string, text),
+    // libblkid lets control characters and quotes through.
+    const auto is_unsafe = [](unsigned char byte) {
+        return std::iscntrl(byte) != 0 ||
+               (std::ispunct(byte) != 0 && std::strchr("#+-.:=@_", byte) == nullptr);
+    };
+    std::string readable = text;
+    std::ranges::replace_if(readable, is_unsafe, '_');
+    return fmt::format("{0}={1}\n{0}_ENC={2}\n", key, converted(blkid_safe_string, readable),
                        converted(blkid_encode_string, text));
 }
 
