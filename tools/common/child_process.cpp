@@ -121,7 +121,7 @@ Result<pid_t> start_process(const SpawnOptions& options) {
     const std::vector<char*> envp = c_strings(environment);
     const pid_t parent = getpid();
     volatile int failure = 0;
-    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    // NOLINTBEGIN(bugprone-unsafe-functions)
     const pid_t pid = vfork();
     if (pid == 0) {
         if (prepare_child(options, parent)) {
@@ -130,7 +130,7 @@ Result<pid_t> start_process(const SpawnOptions& options) {
         failure = errno;
         _exit(kCannotRun);
     }
-    // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    // NOLINTEND(bugprone-unsafe-functions)
     if (pid < 0) {
         return start_error(errno);
     }

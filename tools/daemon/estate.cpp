@@ -21,6 +21,7 @@ std::string mark(const std::string& text) {
 
 std::vector<std::string> marks_of_paths(const Options& options) {
     std::vector<std::string> marks;
+    marks.reserve(options.initiator.paths.size());
     struct stat network{};
     stat("/proc/self/ns/net", &network);
     for (const stack::PathSpec& path : options.initiator.paths) {

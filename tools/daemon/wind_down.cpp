@@ -110,7 +110,8 @@ bool WindDown::advance() {
         case Step::none:
             return false;
         case Step::checking:
-            if ((result = poll_flush())) {
+            result = poll_flush();
+            if (result) {
                 end(*result ? *result
                             : Error{Errc::in_use, result->error().message +
                                                       "; try again once it works, or use "
@@ -123,7 +124,8 @@ bool WindDown::advance() {
         case Step::forcing:
             return advance_kernel_disk();
         case Step::draining:
-            if ((result = poll_drain())) {
+            result = poll_drain();
+            if (result) {
                 flushed_ = *result;
                 // Even behind a request that is stuck, a flush may save those that have completed.
                 if (flushed_ || disk_->drain.has_path()) {
@@ -134,7 +136,8 @@ bool WindDown::advance() {
             }
             break;
         case Step::flushing:
-            if ((result = poll_flush())) {
+            result = poll_flush();
+            if (result) {
                 flushed_ = flushed_ ? *result : flushed_;
                 conclude();
             }

@@ -15,7 +15,7 @@ void Helpers::start_step(HelperJob job, tools::Parcel details) {
     }
 }
 
-void Helpers::start_errand(HelperJob job, tools::Parcel details, ErrandHandler on_done) {
+void Helpers::start_errand(HelperJob job, tools::Parcel details, const ErrandHandler& on_done) {
     if (const Result<HelperProcess*> started = start(job, std::move(details), on_done); !started) {
         on_done(started.error());
     }

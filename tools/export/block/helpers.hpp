@@ -26,7 +26,7 @@ public:
     void end_step() { step_ = nullptr; }
 
     // `on_done` is called once, perhaps from inside this call.
-    void start_errand(HelperJob job, tools::Parcel details, ErrandHandler on_done);
+    void start_errand(HelperJob job, tools::Parcel details, const ErrandHandler& on_done);
 
     bool empty() const { return running_.empty(); }
     void kill_all();

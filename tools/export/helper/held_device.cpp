@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "tools/export/block/mount_table.hpp"
+#include "transport/io/time.hpp"
 
 namespace twinpath::exports {
 namespace {

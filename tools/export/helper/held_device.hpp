@@ -6,6 +6,7 @@
 #include <string>
 
 #include "transport/io/file_descriptor.hpp"
+#include "transport/io/pinned.hpp"
 #include "transport/io/result.hpp"
 
 namespace twinpath::exports {
