@@ -91,4 +91,4 @@ ext4_on_ublk_takes_a_tree_across_a_cut() {
         diff -r $WORK/tree /srv/tree"
 }
 
-always ext4_on_ublk_takes_a_tree_across_a_cut
+in_full ext4_on_ublk_takes_a_tree_across_a_cut

@@ -73,7 +73,7 @@ always pings_linux "${HOST_IPV4[0]}" "${GUEST_IPV4[0]}" 64
 in_full pings_linux "${HOST_IPV6[1]}" "${GUEST_IPV6[1]}" 60000
 always answers_pings_from_linux "${HOST_IPV4[0]}" 60000
 in_full answers_pings_from_linux "${HOST_IPV6[1]}" 64
-always ibverbs_initiator_survives_a_silent_cut
+in_full ibverbs_initiator_survives_a_silent_cut
 in_full ibverbs_initiator_uses_linux_target
 in_full ibverbs_target_serves_our_initiator
 always ibverbs_conforms_at "${GUEST_IPV4[0]}"
