@@ -9,7 +9,7 @@ struct HcaParts : Pinned {
     HcaParts(Scheduler& scheduler, std::unique_ptr<Link> link, const HcaOptions& options)
         : engine(scheduler, std::move(link), options),
           management(engine),
-          connections(engine, management) {}
+          connections(engine, management, options.siblings) {}
 
     Engine engine;
     ManagementService management;

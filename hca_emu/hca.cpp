@@ -6,7 +6,7 @@
 namespace twinpath::emu {
 namespace {
 
-verbs::DeviceAttributes attributes_of(verbs::Guid guid) {
+verbs::DeviceAttributes attributes_of(verbs::Guid guid, const HcaOptions& options) {
     return {
         .provider = "emu",
         .model = std::string(kModel),
@@ -23,6 +23,8 @@ verbs::DeviceAttributes attributes_of(verbs::Guid guid) {
         .has_atomics = true,
         .retransmits_early = true,
         .batches_equal_packets = true,
+        .answers_in_turn = options.threads == 1,
+        .anchors_connections = true,
     };
 }
 
@@ -34,7 +36,7 @@ public:
     Hca(Scheduler& scheduler, std::unique_ptr<Link> port_link, const HcaOptions& options)
         : parts_(scheduler, std::move(port_link), options),
           engine_(parts_.engine),
-          attributes_(attributes_of(engine_.guid)) {
+          attributes_(attributes_of(engine_.guid, options)) {
         link().set_observer(this);
     }
     ~Hca() override { link().set_observer(nullptr); }

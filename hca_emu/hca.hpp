@@ -2,11 +2,21 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "hca_emu/link/link.hpp"
 #include "transport/io/scheduler_interface.hpp"
 
 namespace twinpath::emu {
+
+namespace cm {
+class ConnectionManager;
+}
+
+// The HCAs of one host, on one scheduler. Each answers for the anchored connections of all.
+struct Siblings {
+    std::vector<cm::ConnectionManager*> managers;
+};
 
 struct HcaOptions {
     // QP numbers, PSNs, communication IDs, keys and DMA addresses follow from this and the link's
@@ -17,6 +27,7 @@ struct HcaOptions {
     std::optional<verbs::Psn> first_psn;
     // How many the link has. Queue pairs get numbers that spread them evenly.
     size_t threads = 1;
+    std::shared_ptr<Siblings> siblings;  // may be null
 };
 
 // An HCA in software, with `link` as its one port. Its GUID depends only on the link's address.

@@ -90,14 +90,22 @@ bool QueuePair::depends_on(const Resource& other) const {
 }
 
 verbs::QueuePairStatus QueuePair::query() const {
-    return {
-        .state = state_,
-        .mtu = datagrams_ ? datagrams_->mtu() : path_.mtu,
-        .icrc_check = icrc_check_,
-        .retransmitted_packets = requester_ ? requester_->retransmitted_packets() : 0,
-        .last_progress = std::max(requester_ ? requester_->last_progress() : Instant{},
-                                  responder_ ? responder_->last_progress() : Instant{}),
-    };
+    verbs::QueuePairStatus status{.state = state_,
+                                  .mtu = datagrams_ ? datagrams_->mtu() : path_.mtu,
+                                  .icrc_check = icrc_check_};
+    if (requester_) {
+        requester_->add_to(status);
+    }
+    if (responder_) {
+        responder_->add_to(status);
+    }
+    return status;
+}
+
+void QueuePair::resend() {
+    if (requester_) {
+        requester_->resend();
+    }
 }
 
 std::string QueuePair::describe() const {
@@ -128,6 +136,7 @@ Result<void> QueuePair::move_to_ready_to_receive(const verbs::ReceiveAttributes&
     } else {
         TWINPATH_TRY(check_path(attributes));
         path_ = attributes;
+        peer_is_twinpath_ = false;
         // The ICRC of an IPv6 packet covers nothing that a socket hides.
         icrc_check_ = path_.peer.is_v4() ? verbs::IcrcCheck::solved : verbs::IcrcCheck::exact;
         responder_.emplace(*queues_, path_, init_.remote_access);
@@ -142,7 +151,7 @@ Result<void> QueuePair::move_to_ready_to_send(const verbs::SendAttributes& attri
         datagrams_->start_sending(attributes.first_psn);
     } else {
         TWINPATH_TRY(check_sending(attributes));
-        requester_.emplace(*queues_, path_, attributes);
+        requester_.emplace(*queues_, path_, attributes, peer_is_twinpath_);
     }
     state_ = QpState::ready_to_send;
     return {};
@@ -268,8 +277,9 @@ Result<void> QueuePair::check_connectable() const {
 }
 
 void QueuePair::set_peer_guid(verbs::Guid guid) {
+    peer_is_twinpath_ = is_twinpath_guid(guid);
     // Twinpath's links send IP IDs that can be predicted, so any other ID means damage.
-    if (is_twinpath_guid(guid)) {
+    if (peer_is_twinpath_) {
         icrc_check_ = verbs::IcrcCheck::exact;
     }
 }

@@ -30,6 +30,7 @@ public:
 
     Result<void> post_send(const verbs::SendRequest& request) override;
     Result<void> post_receive(const verbs::ReceiveRequest& request) override;
+    void resend() override;
 
     void on_packet(const InboundPacket& inbound, const wire::Packet& packet);
     std::string describe() const;
@@ -65,6 +66,7 @@ private:
     verbs::InitAttributes init_;
     verbs::ReceiveAttributes path_;
     verbs::IcrcCheck icrc_check_ = verbs::IcrcCheck::solved;
+    bool peer_is_twinpath_ = false;
     Deferred* on_next_packet_ = nullptr;
 
     std::optional<WorkQueues> queues_;  // while live

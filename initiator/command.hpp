@@ -27,6 +27,8 @@ struct Outcome {
     scsi::Sense sense;
     uint32_t transferred = 0;
     bool timed_out = false;  // it outlived the command timeout
+    // It was lost before any of the data that it needs had left, and now none can.
+    bool lacks_its_data = false;
 };
 
 // The caller keeps it, and its data, alive until on_finished().

@@ -16,6 +16,7 @@ constexpr uint32_t kLargestMtu = to_underlying(verbs::Mtu::b4096);
 
 constexpr unsigned kMaxAttempts = 20;
 constexpr Duration kBusyDelay = 50ms;
+constexpr Duration kFirstFollow = 50ms;
 constexpr Duration kFollowInterval = 500ms;
 
 bool may_pass(const Outcome& outcome) {
@@ -72,7 +73,7 @@ void LunScan::send_for_step() {
         case Step::large_send:
             return send(scsi::test_unit_ready(), 0);
         case Step::large_read:
-            follow_.arm_after(kFollowInterval);
+            follow_.arm_after(kFirstFollow);
             return send(scsi::read({0, kLargestMtu / current_.block_size}), kLargestMtu);
         case Step::done:
             if (follower_.is_out) {
@@ -108,13 +109,25 @@ void LunScan::follow_large_read() {
         follower_.is_out = true;
         follower_.lun = lun;
         follower_.cdb = scsi::inquiry(0);
+        follows_read_ = step_ == Step::large_read;
         session_.submit(follower_);
     }
     follow_.arm_after(kFollowInterval);
 }
 
+// One slow disk must not keep the path from the others.
+void LunScan::Follower::on_finished(const Outcome& outcome) {
+    is_out = false;
+    if (outcome.kind == Outcome::Kind::answered && scan.step_ == Step::large_read &&
+        scan.follows_read_) {
+        scan.has_left_a_read_ = true;
+        scan.run(Step::done);
+    }
+}
+
 void LunScan::on_finished(const Outcome& outcome) {
-    if (outcome.kind == Outcome::Kind::lost || outcome.kind == Outcome::Kind::not_sent) {
+    if (std::exchange(has_left_a_read_, false) || outcome.kind == Outcome::Kind::lost ||
+        outcome.kind == Outcome::Kind::not_sent) {
         return;
     }
     // Any answer at all shows that large packets get through.

@@ -48,6 +48,8 @@ public:
     }
     // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
     bool is_stuck() const { return is_stuck_; }
+    // A scan may end while a slow disk still has its full-size read.
+    bool has_left_a_read() const { return has_left_a_read_; }
 
 private:
     enum class Step {
@@ -68,8 +70,10 @@ private:
 
     // Tells a slow disk from a lost packet: only the first lets a later answer pass.
     struct Follower final : Command {
-        void on_finished(const Outcome& /*outcome*/) override { is_out = false; }
+        explicit Follower(LunScan& owner) : scan(owner) {}
+        void on_finished(const Outcome& outcome) override;
 
+        LunScan& scan;
         bool is_out = false;
     };
 
@@ -88,7 +92,9 @@ private:
     Handler on_done_;
     Timer retry_;
     Timer follow_;
-    Follower follower_;
+    Follower follower_{*this};
+    bool follows_read_ = false;  // and not an earlier step
+    bool has_left_a_read_ = false;
     bool is_stuck_ = false;
     Step step_ = Step::list_luns;
     unsigned attempts_ = 0;

@@ -9,7 +9,8 @@ namespace twinpath::initiator {
 namespace {
 
 constexpr Duration kBusyKeepAlive = 2ms;
-constexpr Duration kIdleKeepAlive = 1s;
+// Also keeps the measure of the round trip fresh.
+constexpr Duration kIdleKeepAlive = 100ms;
 // Until it is active nobody else watches a path.
 constexpr Duration kScanSilenceLimit = 1s;
 
@@ -18,6 +19,8 @@ constexpr unsigned kChannelShift = 56;
 
 constexpr Duration kFirstReconnectDelay = 10ms;
 constexpr Duration kMaxReconnectDelay = 500ms;
+// While the target is not running, so that it is used as soon as it is.
+constexpr Duration kAbsentTargetDelay = 40ms;
 
 }  // namespace
 
@@ -51,7 +54,7 @@ Path::Path(Scheduler& scheduler, events::Sink& events, std::shared_ptr<verbs::Hc
       events_(events),
       hca_(std::move(hca)),
       options_(options),
-      configured_mtu_(options.channel.max_mtu),
+      terms_(options.channel, hca_->device->attributes()),
       observer_(observer),
       id_(path_id(hca_->name, options.channel.portal, channel)),
       login_{.nexus = options.channel.nexus},
@@ -85,6 +88,7 @@ void Path::connect_now() {
 void Path::connect() {
     state_ = PathState::connecting;
     options_.channel.epoch = srp::channel_epoch_after(options_.channel.epoch);
+    terms_.apply_to(options_.channel);
     Result<std::unique_ptr<Session>> session =
         Session::open(scheduler_, events_, *hca_->context, options_, *this);
     if (!session) {
@@ -96,7 +100,14 @@ void Path::connect() {
 void Path::on_logged_in() {
     state_ = PathState::scanning;
     login_.epoch = options_.channel.epoch;
-    login_.can_be_fenced_by_relogin = session_->channel().login().fencing.has_value();
+    const std::optional<srp::FencingSupport>& fencing = session_->channel().login().fencing;
+    login_.can_be_fenced_by_relogin = fencing.has_value();
+    login_.connections.clear();
+    // On a kernel device, Twinpath's target lets go of a connection before its tasks have ended.
+    if (const auto name = session_->channel().connection_name();
+        name && (!fencing || (options_.is_always_drained && fencing->anchors_connections))) {
+        login_.connections.push_back(*name);
+    }
     ++login_count_;
     observer_.on_logged_in(*this);
     start_scan();
@@ -120,6 +131,9 @@ void Path::start_scan() {
     is_scanning_ = true;
     scan_again_ = scan_is_outdated_ = false;
     LunScan::Extras extras{state_ == PathState::scanning, std::exchange(wwids_to_activate_, {})};
+    if (scan_ && scan_->has_left_a_read()) {
+        scans_with_reads_.push_back(std::move(scan_));
+    }
     scan_ = std::make_unique<LunScan>(scheduler_, *session_, std::move(extras),
                                       std::bind_front(&Path::finish_scan, this));
 }
@@ -140,16 +154,14 @@ void Path::finish_scan(Result<Inventory> inventory) {
         return;
     }
     if (state_ == PathState::scanning) {
-        events_.record(kPathUpEvent, {id_}, fmt::format("path {} is up", id_));
-        state_ = PathState::active;
-        active_since_ = scheduler_.now();
-        last_error_.reset();
-        watch_ = std::make_unique<LunWatch>(scheduler_, *session_, inventory_, [this] {
-            // A scan that is under way may be what it takes; if not, the next round tells.
-            if (!is_scanning_) {
-                rescan();
-            }
-        });
+        const Duration round_trip = session_->channel().queue_pair_status().round_trip;
+        // Twinpath's target measures the round trip for itself.
+        if (!login_.can_be_fenced_by_relogin && terms_.suit_round_trip(round_trip)) {
+            return session_->channel().close(
+                {Errc::in_use, "logging in again with an ACK timeout that suits a round trip of " +
+                                   format_duration(round_trip)});
+        }
+        become_active();
     }
     inventory_ = *std::move(inventory);
     if (!inventory_.unread_luns.empty()) {
@@ -159,6 +171,25 @@ void Path::finish_scan(Result<Inventory> inventory) {
     if (const Result<void> accepted = observer_.on_scanned(*this); !accepted) {
         session_->channel().close(accepted.error());
     }
+}
+
+void Path::become_active() {
+    events_.record(kPathUpEvent, {id_}, fmt::format("path {} is up", id_));
+    if (terms_.has_avoided_loss()) {
+        log::warning(
+            "path {} uses an MTU of {}, since larger packets do not get through; set the same MTU "
+            "along the route",
+            id_, to_underlying(session_->channel().queue_pair_status().mtu));
+    }
+    state_ = PathState::active;
+    active_since_ = scheduler_.now();
+    last_error_.reset();
+    watch_ = std::make_unique<LunWatch>(scheduler_, *session_, inventory_, [this] {
+        // A scan that is under way may be what it takes; if not, the next round tells.
+        if (!is_scanning_) {
+            rescan();
+        }
+    });
 }
 
 void Path::submit(Command& command) {
@@ -200,9 +231,7 @@ void Path::give_up_on_scan() {
     if (!scan_->is_checking_mtu()) {
         return fail({Errc::timed_out, "the target fell silent after login"});
     }
-    if (mtu > to_underlying(verbs::Mtu::b1024)) {
-        options_.channel.max_mtu = verbs::Mtu{mtu / 2};
-    }
+    terms_.note_lost_packets_of(verbs::Mtu{mtu});
     fail({Errc::timed_out,
           fmt::format("MTU mismatch: small packets get through but {}-byte ones do not; set the "
                       "same MTU along the route, or a smaller one with --mtu",
@@ -234,6 +263,16 @@ void Path::on_session_closed(const srp::ChannelFailure& failure) {
         // A clock that was set back, most likely. The next attempt passes, so it is no verdict.
         return fail({Errc::in_use, failure.error.message});
     }
+    const bool is_connecting = state_ == PathState::connecting;
+    if (is_connecting && terms_.yield_to(failure, hca_->device->query_port().active_mtu)) {
+        reconnect_delay_ = 0s;
+        return fail({Errc::in_use, failure.error.message});
+    }
+    if (is_connecting && (failure.error.code == Errc::timed_out ||
+                          failure.connection_reject == verbs::RejectReason::no_listener)) {
+        reconnect_delay_ = std::min(reconnect_delay_, kAbsentTargetDelay / 2);
+        terms_.start_over();
+    }
     fail(failure.error);
     if (failure.reject) {
         observer_.on_login_rejected(*this, failure.reject->reason);
@@ -245,7 +284,7 @@ void Path::fail(const Error& reason) {
         return;
     }
     if (is_active()) {
-        options_.channel.max_mtu = configured_mtu_;
+        terms_.start_over();
         if (scheduler_.now() - active_since_ > kMaxReconnectDelay) {
             reconnect_delay_ = 0s;
         }
@@ -276,6 +315,7 @@ void Path::go_down(PathState next, const Error& reason) {
         session_->abandon();
     }
     scan_.reset();
+    scans_with_reads_.clear();
     watch_.reset();
     session_.reset();
     wwids_to_activate_.clear();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "initiator/login_terms.hpp"
 #include "initiator/lun_watch.hpp"
 #include "transport/verbs/device_tree.hpp"
 
@@ -20,6 +21,9 @@ struct Login {
     srp::Nexus nexus;
     srp::Epoch epoch{};
     bool can_be_fenced_by_relogin = false;
+    // What a drain has to end: one, or several if this stands for an earlier process's logins.
+    // Empty if that is not known, or not needed.
+    std::vector<verbs::ConnectionName> connections;
 };
 
 class Path;
@@ -104,6 +108,7 @@ private:
     void connect();
     void start_scan();
     void finish_scan(Result<Inventory> inventory);
+    void become_active();
     void keep_alive();
     void give_up_on_scan();
     void go_down(PathState next, const Error& reason);
@@ -117,8 +122,8 @@ private:
     Scheduler& scheduler_;
     events::Sink& events_;
     std::shared_ptr<verbs::HcaNode> hca_;
-    SessionOptions options_;  // with the epoch and the MTU of the latest attempt
-    verbs::Mtu configured_mtu_;
+    SessionOptions options_;  // with the epoch and the terms of the latest attempt
+    LoginTerms terms_;
     PathObserver& observer_;
     std::string id_;
 
@@ -130,6 +135,7 @@ private:
 
     std::unique_ptr<Session> session_;
     std::unique_ptr<LunScan> scan_;
+    std::vector<std::unique_ptr<LunScan>> scans_with_reads_;
     std::unique_ptr<LunWatch> watch_;  // while active
     bool is_scanning_ = false;
     bool scan_again_ = false;

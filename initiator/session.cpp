@@ -112,6 +112,7 @@ Result<void> Session::send(Command& command) {
         TWINPATH_TRY(describe_data(command, slot, message.data));
     }
     free_slots_.pop_back();
+    polls_outstanding_ += command.is_polling ? 1 : 0;
     slot.command = &command;
     slot.tag = message.tag;
     slot.age_in_ticks = 0;
@@ -186,6 +187,7 @@ Session::Slot* Session::find(srp::Tag tag) {
 
 void Session::finish(Slot& slot, Outcome outcome) {
     outcome.timed_out = slot.timed_out;
+    polls_outstanding_ -= slot.command->is_polling ? 1 : 0;
     slot.region.reset();
     slot.mapping.reset();
     free_slots_.push_back(static_cast<uint32_t>(&slot - slots_.data()));
@@ -204,6 +206,7 @@ void Session::on_response(const srp::Response& response) {
         } else if (outcome.sense.key == scsi::SenseKey::unit_attention) {
             observer_.on_unit_attention(slot->command->lun, outcome.sense.code);
         }
+        note_work_done(*slot->command);
         finish(*slot, outcome);
     } else if (!management_.empty() && management_.front().message.tag == response.tag) {
         finish_management(response.code == srp::ResponseCode::done);
@@ -230,7 +233,9 @@ void Session::abandon() {
     channel_->close({Errc::unreachable, "abandoned"});
     for (Slot& slot : slots_) {
         if (slot.command != nullptr) {
-            finish(slot, {.kind = Outcome::Kind::lost});
+            const bool is_out = slot.command->direction == srp::DataDirection::to_target;
+            finish(slot, {.kind = Outcome::Kind::lost,
+                          .lacks_its_data = is_out && slot.region.is_untouched()});
         }
     }
     while (!management_.empty()) {
@@ -238,6 +243,14 @@ void Session::abandon() {
     }
     while (!waiting_.empty()) {
         take_front(waiting_).on_finished({.kind = Outcome::Kind::not_sent});
+    }
+}
+
+// One LUN that hangs is no reason to take the connection from others that are using it.
+void Session::note_work_done(const Command& command) {
+    if (!management_.empty() && management_.front().sent && !command.is_polling &&
+        management_.front().message.lun != command.lun) {
+        management_.front().age_in_ticks = 0;
     }
 }
 

@@ -15,6 +15,8 @@ struct SessionOptions {
     uint32_t max_segment = 0;
     // As in verbs::DeviceAttributes.
     bool batches_equal_packets = false;
+    // Logins name their connection even where a relogin could fence them.
+    bool is_always_drained = false;
 };
 
 // Only on_session_closed() may destroy the session.
@@ -42,6 +44,8 @@ public:
 
     srp::InitiatorChannel& channel() const { return *channel_; }
     size_t outstanding() const { return slots_.size() - free_slots_.size(); }
+    // Whether any of those is more than polling.
+    bool has_callers_waiting() const { return outstanding() > polls_outstanding_; }
     // The most data that one command can describe.
     size_t max_transfer() const;
 
@@ -92,6 +96,7 @@ private:
     void finish(Slot& slot, Outcome outcome);
 
     void watch();
+    void note_work_done(const Command& command);
     void recover_next();
     void recover(const Slot& slot);
     void manage(srp::TaskFunction function, srp::Lun lun, srp::Tag managed_tag,
@@ -105,6 +110,7 @@ private:
     std::unique_ptr<srp::InitiatorChannel> channel_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_slots_;
+    size_t polls_outstanding_ = 0;
     uint32_t tags_issued_ = 0;
     IntrusiveList<Command> waiting_;
     std::deque<ManagementRequest> management_;  // one at a time, from the front

@@ -15,12 +15,15 @@ twinpath_library(twinpath_mpio FOLDER mpio
     fence/cache_watch.cpp
     fence/disk_fence.cpp
     fence/disk_ledger.cpp
+    fence/drain_checks.cpp
+    fence/drains.cpp
     fence/ledger.cpp
     fence/read_back.cpp
     fence/relogins.cpp
     fence/write_journal.cpp
     health/condition.cpp
     health/health.cpp
+    health/silence_judge.cpp
     multipath.cpp
     options.cpp
     reservations/claim.cpp

@@ -41,14 +41,15 @@ Multipath::Multipath(Scheduler& scheduler, events::Sink& events, initiator::Disc
       discovery_(discovery),
       options_(options),
       zeros_(std::move(zeros)),
-      ledger_(ledger),
+      ledger_(ledger, [this] { return doubted_logins(); }),
       health_(scheduler, events, options_, paths_),
-      relogins_(scheduler,
+      relogins_(scheduler, !options.may_join_targets(),
                 [this] {
                     for (const auto& disk : disks_) {
                         disk->fence().advance_soon();
                     }
                 }),
+      drains_(scheduler, [this] { review_fences(); }),
       capacity_poll_(scheduler, [this] { ask_for_missing_capacities(); }) {}
 
 void Multipath::on_pnp(const verbs::PnpEvent& event) {
@@ -79,7 +80,9 @@ void Multipath::add_path(const verbs::PnpEvent& event, uint32_t channel_index) {
     added->state_since = scheduler_.now();
 
     initiator::SessionOptions session = options_.session;
+    session.is_always_drained = options_.fence == FenceMethod::drain;
     srp::ChannelOptions& channel = session.channel;
+    channel.is_sole_target = !options_.may_join_targets();
     channel.portal = event.path.portal;
     channel.nexus.target = target_port_of(event);
     const srp::PortId first_id = added->settings.initiator_id.value_or(
@@ -207,6 +210,48 @@ Disk* Multipath::find_disk(const std::string& wwid) const {
 
 void Multipath::on_logged_in(initiator::Path& path) {
     relogins_.note_login(path.login());
+    monitored(path).drain = DrainReach::unchecked;
+    forget_old_connections();
+}
+
+LedgerKeeper::Logins Multipath::doubted_logins() const {
+    LedgerKeeper::Logins logins;
+    for (const auto& disk : disks_) {
+        std::ranges::move(disk->fence().doubted_logins(), std::back_inserter(logins));
+    }
+    return logins;
+}
+
+void Multipath::forget_old_connections() {
+    LedgerKeeper::Logins logins = doubted_logins();
+    for (const auto& monitored : paths_) {
+        logins.push_back(monitored->path->login());
+    }
+    std::set<verbs::ConnectionName> connections;
+    for (const initiator::Login& login : logins) {
+        connections.insert(login.connections.begin(), login.connections.end());
+    }
+    drains_.forget_all_but(connections);
+}
+
+// Starts the checks that are due, and acts on those that have ended.
+void Multipath::review_fences() {
+    const bool may_drain =
+        options_.fence == FenceMethod::automatic || options_.fence == FenceMethod::drain;
+    for (const auto& monitored : paths_) {
+        if (may_drain && monitored->path->is_active()) {
+            const DrainReach reach = drains_.reach_of(*monitored, paths_);
+            const DrainReach before = std::exchange(monitored->drain, reach);
+            if (options_.fence == FenceMethod::drain &&
+                (before == DrainReach::nowhere) != (reach == DrainReach::nowhere)) {
+                monitored->path->rescan();
+            }
+        }
+    }
+    health_.review_timeouts();
+    for (const auto& disk : disks_) {
+        disk->fence().advance_soon();
+    }
 }
 
 Result<void> Multipath::on_scanned(initiator::Path& path) {
@@ -225,6 +270,7 @@ Result<void> Multipath::on_scanned(initiator::Path& path) {
             path.portal().to_string(), count, initiator::kMaxLunsPerTarget);
     }
     health_.note_scanned(monitored(path));
+    review_fences();
     for (const auto& disk : disks_) {
         disk->take_scan(monitored(path));
     }
@@ -279,7 +325,7 @@ void Multipath::add_disks_of(const initiator::Path& path) {
                 lun.wwid, name);
         }
         if (find_disk(name) == nullptr) {
-            const Disk::Services services{scheduler_, events_,        relogins_,
+            const Disk::Services services{scheduler_, events_,        relogins_, drains_,
                                           ledger_,    zeros_.bytes(), memories_};
             disks_.push_back(std::make_unique<Disk>(services, options_, name, lun));
             // Its founder comes first, since the others are compared with that.
@@ -333,6 +379,7 @@ void Multipath::introduce(Disk& disk) {
 
 void Multipath::on_down(initiator::Path& path) {
     relogins_.abandon_attempts_via(path);
+    drains_.abandon_attempts_via(path);
     health_.note_down(monitored(path));
     if (!subscription_) {
         return;

@@ -3,6 +3,7 @@
 #include "initiator/discovery/discovery.hpp"
 #include "mpio/disk/disk.hpp"
 #include "mpio/fence/ledger.hpp"
+#include "mpio/health/health.hpp"
 
 namespace twinpath::mpio {
 
@@ -61,6 +62,9 @@ private:
     std::vector<MonitoredPath*> active_paths_in_order() const;
     void ask_for_missing_capacities();
     void enter_expected_writes();
+    LedgerKeeper::Logins doubted_logins() const;
+    void review_fences();
+    void forget_old_connections();
 
     void on_logged_in(initiator::Path& path) override;
     Result<void> on_scanned(initiator::Path& path) override;
@@ -81,6 +85,7 @@ private:
     MonitoredPaths paths_;
     HealthMonitor health_;
     Relogins relogins_;
+    Drains drains_;
     std::vector<std::unique_ptr<Disk>> disks_;
     size_t next_disk_served_ = 0;
     // So that each limit is told of once.

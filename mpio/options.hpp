@@ -10,12 +10,13 @@
 namespace twinpath::mpio {
 
 enum class Policy { service_time, round_robin, least_queue, least_bytes, weighted, failover };
-enum class FenceMethod { automatic, relogin, reset, none };
+enum class FenceMethod { automatic, relogin, drain, reset, none };
 
 // In the order of the enumerators.
 inline constexpr std::array<std::string_view, 6> kPolicyNames{
     "service-time", "round-robin", "least-queue", "least-bytes", "weighted", "failover"};
-inline constexpr std::array<std::string_view, 4> kFenceNames{"auto", "relogin", "reset", "none"};
+inline constexpr std::array<std::string_view, 5> kFenceNames{"auto", "relogin", "drain", "reset",
+                                                             "none"};
 
 std::string_view name_of(Policy policy);
 std::string_view name_of(FenceMethod method);
@@ -43,8 +44,12 @@ struct DiskSettings {
 };
 
 struct Options {
-    // With the settings of every entry in `disks` that names this one; later ones win.
     bool may_write() const { return !read_only || !written_disks.empty(); }
+    // Whether several of Twinpath's targets may serve one disk.
+    bool may_join_targets() const {
+        return is_one_medium || std::ranges::any_of(disks, &DiskSettings::is_one_medium);
+    }
+    // With the settings of every entry in `disks` that names this one; later ones win.
     Options for_disk(const std::string& name, const scsi::LunInfo& lun) const;
 
     Policy policy = Policy::service_time;
@@ -60,8 +65,8 @@ struct Options {
     // Connections from each HCA to each portal. Each is a path, with its own initiator port ID.
     uint32_t channels = 1;
 
-    // How long a path may be silent while another to the same target answers. If empty, 30 ms
-    // where failing over is cheap and loss is repaired fast, and 1 s elsewhere.
+    // How long a path may be silent while another to the same target answers. If empty, it
+    // follows the round trip; see SilenceJudge.
     std::optional<Duration> path_timeout;
     // How long it may be silent when no other answers either.
     Duration stall_timeout = 5s;

@@ -23,6 +23,7 @@ twinpath_library(twinpath_transport FOLDER transport
     srp/information_units.cpp
     srp/initiator_channel.cpp
     srp/login.cpp
+    verbs/connection_query.cpp
     verbs/context.cpp
     verbs/descriptions.cpp
     verbs/device_tree.cpp

@@ -16,8 +16,12 @@ bool has_ended(const Exchange& exchange) {
 
 }  // namespace
 
-ConnectionManager::ConnectionManager(Engine& engine, ManagementService& management)
-    : engine_(engine), management_(management) {
+ConnectionManager::ConnectionManager(Engine& engine, ManagementService& management,
+                                     std::shared_ptr<Siblings> siblings)
+    : engine_(engine),
+      management_(management),
+      siblings_(siblings ? std::move(siblings) : std::make_shared<Siblings>()) {
+    siblings_->managers.push_back(this);
     management.subscribe(
         verbs::ManagementClass::connection_management,
         [this](const IpAddress& sender, const verbs::Mad& mad) { on_mad(sender, mad); });
@@ -25,7 +29,9 @@ ConnectionManager::ConnectionManager(Engine& engine, ManagementService& manageme
 
 uint32_t ConnectionManager::open_exchange(const IpAddress& peer) {
     if (exchanges_.size() >= kMaxExchanges) {
-        std::erase_if(exchanges_, [](const auto& entry) { return has_ended(entry.second); });
+        std::erase_if(exchanges_, [](const auto& entry) {
+            return has_ended(entry.second) && !entry.second.is_anchored();
+        });
     }
     uint32_t id = 0;
     while (id == 0 || exchanges_.contains(id)) {
@@ -166,8 +172,14 @@ void ConnectionManager::on_reply(const IpAddress& sender, const verbs::Mad& mad,
 
 void ConnectionManager::on_disconnect_request(const IpAddress& sender, const verbs::Mad& mad,
                                               Exchange* exchange) {
-    // Even for a connection that is not known, or the peer would go on asking.
     const auto request = message_of<DisconnectRequest>(mad);
+    if (Exchange* anchored = find_anchored(request.ids)) {
+        if (!anchored->accepts(request)) {
+            return;
+        }
+        exchange = anchored;
+    }
+    // Even for a connection that is not known, or the peer would go on asking.
     const DisconnectReply reply{{request.ids.recipient, request.ids.sender}};
     management_.send(sender, make_mad(mad.header.transaction_id.get(), reply));
     if (exchange != nullptr && exchange->accepts(request)) {
@@ -197,6 +209,18 @@ Exchange* ConnectionManager::find_addressee(const IpAddress& sender, const Commu
     const uint32_t known_id = exchange->peer_offer().communication_id;
     const bool matches = known_id == ids.sender.get() || exchange->state() == State::requesting;
     return matches ? exchange : nullptr;
+}
+
+// By the IDs alone, whoever asks and at whichever port.
+Exchange* ConnectionManager::find_anchored(const CommunicationIds& ids) const {
+    for (ConnectionManager* manager : siblings_->managers) {
+        Exchange* exchange = manager->find(ids.recipient.get());
+        if (exchange != nullptr && exchange->is_anchored() &&
+            exchange->peer_offer().communication_id == ids.sender.get()) {
+            return exchange;
+        }
+    }
+    return nullptr;
 }
 
 Exchange* ConnectionManager::find_by_request(const IpAddress& sender, uint32_t senders_id) {

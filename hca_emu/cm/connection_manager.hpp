@@ -10,7 +10,9 @@ public:
     // Takes the exchange's ID. It must see to it that the exchange is answered or abandoned.
     using RequestHandler = std::function<void(uint32_t, const IpAddress&, const Request&)>;
 
-    ConnectionManager(Engine& engine, ManagementService& management);
+    ConnectionManager(Engine& engine, ManagementService& management,
+                      std::shared_ptr<Siblings> siblings);
+    ~ConnectionManager() { std::erase(siblings_->managers, this); }
 
     uint32_t open_exchange(const IpAddress& peer);
     // Null once it has been forgotten.
@@ -31,6 +33,7 @@ private:
     void on_disconnect_request(const IpAddress& sender, const verbs::Mad& mad, Exchange* exchange);
 
     Exchange* find_addressee(const IpAddress& sender, const CommunicationIds& ids);
+    Exchange* find_anchored(const CommunicationIds& ids) const;
     Exchange* find_by_request(const IpAddress& sender, uint32_t senders_id);
     Exchange* find_user_of_queue_pair(const IpAddress& sender, const Offer& offer);
     template <typename Predicate>
@@ -38,6 +41,7 @@ private:
 
     Engine& engine_;
     ManagementService& management_;
+    std::shared_ptr<Siblings> siblings_;
     std::map<uint32_t, Exchange> exchanges_;
     std::map<uint64_t, SharedCallback<RequestHandler>> listeners_;  // by service ID
 };

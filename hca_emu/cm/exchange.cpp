@@ -11,6 +11,8 @@ using verbs::RejectReason;
 
 constexpr Duration kFirstInterval = 20ms;
 constexpr Duration kLongestInterval = 500ms;
+// So that a peer is reached soon after it has started.
+constexpr Duration kLongestRequestInterval = 40ms;
 constexpr Duration kPatienceWithBusyPeer = 10s;
 constexpr Duration kPatienceForReadyToUse = 10s;
 constexpr Duration kPatienceForDisconnectReply = 2s;
@@ -228,6 +230,7 @@ void Exchange::attach(QueuePair& queue_pair, const verbs::ConnectionOptions& opt
                       verbs::ConnectionObserver& observer) {
     queue_pair_ = &queue_pair;
     observer_ = &observer;
+    anchor_ = options.anchor;
     retry_count_ = options.retry_count;
     local_.queue_pair = queue_pair.number();
     local_.starting_psn =
@@ -275,6 +278,9 @@ void Exchange::keep_sending(const verbs::Mad& mad, Duration patience) {
 }
 
 void Exchange::on_timer() {
+    if (state_ == State::closed && is_anchored()) {
+        return close();
+    }
     if (state_ == State::closed) {
         const std::function<void()> forget = std::move(forget_);
         forget();
@@ -287,7 +293,9 @@ void Exchange::on_timer() {
     }
     ++engine_.counters.cm_retransmissions;
     send(unanswered_);
-    interval_ = std::min({2 * interval_, kLongestInterval, patience_ - waited_});
+    const Duration longest =
+        state_ == State::requesting ? kLongestRequestInterval : kLongestInterval;
+    interval_ = std::min({2 * interval_, longest, patience_ - waited_});
     timer_.arm_after(interval_);
 }
 

@@ -28,6 +28,10 @@ public:
     const IpAddress& peer() const { return peer_; }
     const Offer& peer_offer() const { return remote_; }
     bool is_passive() const { return is_passive_; }
+    bool is_anchored() const { return !anchor_.expired(); }
+    verbs::ConnectionName name() const {
+        return {peer_, local_.communication_id, remote_.communication_id, remote_.queue_pair};
+    }
 
     // One of these two comes first. The options and the request have been checked.
     void connect(QueuePair& queue_pair, const verbs::ConnectOptions& options, verbs::Mtu mtu,
@@ -89,6 +93,7 @@ private:
     uint8_t retry_count_ = 0;
     QueuePair* queue_pair_ = nullptr;
     verbs::ConnectionObserver* observer_ = nullptr;
+    std::weak_ptr<const void> anchor_;
     std::optional<Reject> rejection_;
 
     verbs::Mad unanswered_;

@@ -46,6 +46,14 @@ public:
         : Resource(owner), manager_(manager), id_(id), queue_pair_(&queue_pair) {}
     ~Connection() override { release(); }
 
+    std::optional<verbs::ConnectionName> name() const override {
+        const Exchange* exchange = is_live() ? manager_.find(id_) : nullptr;
+        if (exchange == nullptr || exchange->state() != Exchange::State::established) {
+            return std::nullopt;
+        }
+        return exchange->name();
+    }
+
 private:
     bool depends_on(const Resource& other) const override { return &other == queue_pair_; }
 

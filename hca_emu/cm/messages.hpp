@@ -1,33 +1,15 @@
 #pragma once
 
-#include <bit>
-
+#include "transport/verbs/cm_messages.hpp"
 #include "transport/verbs/connection.hpp"
-#include "transport/verbs/management.hpp"
 
 // The messages of the InfiniBand connection manager, with the addressing of RDMA-CM.
 namespace twinpath::emu::cm {
 
-constexpr uint8_t kClassVersion = 2;
-
-enum class Attribute : uint16_t {
-    request = 0x10,
-    receipt = 0x11,
-    reject = 0x12,
-    reply = 0x13,
-    ready_to_use = 0x14,
-    disconnect_request = 0x15,
-    disconnect_reply = 0x16,
-};
+using namespace verbs::cm;
 
 // What a receipt or a rejection answers.
 enum class Subject : uint8_t { request = 0x00, reply = 0x40, other = 0x80 };
-
-// Every message starts with these. In a request the recipient's is reserved.
-struct CommunicationIds {
-    Be32 sender;
-    Be32 recipient;
-};
 
 // What RDMA-CM puts at the start of a request's private data.
 struct IpHeader {
@@ -128,38 +110,6 @@ struct ReadyToUse {
     CommunicationIds ids;
     Reserved<224> private_data{};
 };
-
-struct DisconnectRequest {
-    static constexpr Attribute kAttribute = Attribute::disconnect_request;
-
-    CommunicationIds ids;
-    Be24 recipient_queue_pair;
-    uint8_t reserved = 0;
-    Reserved<220> private_data{};
-};
-
-struct DisconnectReply {
-    static constexpr Attribute kAttribute = Attribute::disconnect_reply;
-
-    CommunicationIds ids;
-    Reserved<224> private_data{};
-};
-
-// The cast checks that each message fills a datagram exactly.
-template <typename Message>
-verbs::Mad make_mad(uint64_t transaction_id, const Message& message) {
-    return {{.management_class = verbs::ManagementClass::connection_management,
-             .class_version = kClassVersion,
-             .method = verbs::ManagementMethod::send,
-             .transaction_id = transaction_id,
-             .attribute = to_underlying(Message::kAttribute)},
-            std::bit_cast<decltype(verbs::Mad::body)>(message)};
-}
-
-template <typename Message>
-Message message_of(const verbs::Mad& mad) {
-    return std::bit_cast<Message>(mad.body);
-}
 
 // What each end tells the other of itself.
 struct Offer {

@@ -7,10 +7,14 @@
 
 #include <cerrno>
 
+#include "transport/io/files.hpp"
+#include "transport/io/units.hpp"
+
 namespace twinpath::emu {
 namespace {
 
 constexpr size_t kNotificationBufferSize = 8 * kKiB;
+constexpr unsigned kStrictFiltering = 1;
 
 bool is_ip(const sockaddr* address) {
     return address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
@@ -51,7 +55,57 @@ HostInterface describe(const ifaddrs& entry) {
     return {entry.ifa_name, if_nametoindex(entry.ifa_name), (entry.ifa_flags & IFF_RUNNING) != 0};
 }
 
+IpAddress address_in(const sockaddr* name) {
+    return Endpoint::from_socket_address(name).address;
+}
+
+bool are_in_one_subnet(const IpAddress& first, const IpAddress& second, const IpAddress& mask) {
+    for (size_t byte = 0; byte < mask.gid.size(); ++byte) {
+        if (((first.gid[byte] ^ second.gid[byte]) & mask.gid[byte]) != 0) {
+            return false;
+        }
+    }
+    return first.is_v4() == second.is_v4();
+}
+
+HostInterface describe_among(const ifaddrs& own, const InterfaceList& all) {
+    HostInterface interface = describe(own);
+    if (!is_ip(own.ifa_netmask) || (own.ifa_flags & IFF_LOOPBACK) != 0) {
+        return interface;
+    }
+    SharedSubnet subnet{address_in(own.ifa_addr), address_in(own.ifa_netmask)};
+    for (const ifaddrs* entry = all.get(); entry != nullptr; entry = entry->ifa_next) {
+        if (is_ip(entry->ifa_addr) &&
+            are_in_one_subnet(subnet.address, address_in(entry->ifa_addr), subnet.mask)) {
+            subnet.own_addresses.push_back(address_in(entry->ifa_addr));
+            if (if_nametoindex(entry->ifa_name) != interface.index) {
+                subnet.other_interface = entry->ifa_name;
+            }
+        }
+    }
+    if (!subnet.other_interface.empty()) {
+        subnet.is_filtered =
+            subnet.address.is_v4() && interface.ipv4_setting("rp_filter") == kStrictFiltering;
+        interface.shared_subnet = std::move(subnet);
+    }
+    return interface;
+}
+
 }  // namespace
+
+bool SharedSubnet::has_peer(const IpAddress& candidate) const {
+    return are_in_one_subnet(address, candidate, mask) &&
+           std::ranges::count(own_addresses, candidate) == 0;
+}
+
+unsigned HostInterface::ipv4_setting(const std::string& setting) const {
+    const auto value_for = [&](const std::string& scope) {
+        const std::string path = "/proc/sys/net/ipv4/conf/" + scope + "/" + setting;
+        return parse_digits<unsigned>(read_first_line(path), 10).value_or(0);
+    };
+    // An alias such as eth0:1 has the settings of its device.
+    return std::max(value_for("all"), value_for(name.substr(0, name.find(':'))));
+}
 
 bool HostInterface::may_yet_have(const IpAddress& address) {
     if (!address.is_v4()) {
@@ -80,7 +134,7 @@ Result<HostInterface> HostInterface::find(const IpAddress& address) {
             continue;
         }
         if (Endpoint::from_socket_address(entry->ifa_addr).address == address) {
-            return describe(*entry);
+            return describe_among(*entry, *interfaces);
         }
         if (is_in_loopback_subnet(*entry, address)) {
             loopback = entry;
@@ -156,7 +210,10 @@ bool CarrierWatcher::concerns_us(ConstBytes messages) const {
     } start{};
     while (messages.size() >= sizeof(start)) {
         std::memcpy(&start, messages.data(), sizeof(start));
-        if (!interface_ || start.subject.ifa_index == interface_->index) {
+        // An address of any interface may begin or end a shared subnet.
+        const bool is_of_address =
+            start.header.nlmsg_type == RTM_NEWADDR || start.header.nlmsg_type == RTM_DELADDR;
+        if (!interface_ || is_of_address || start.subject.ifa_index == interface_->index) {
             return true;
         }
         const size_t length = NLMSG_ALIGN(start.header.nlmsg_len);

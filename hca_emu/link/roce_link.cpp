@@ -98,6 +98,7 @@ Result<void> RoceLink::start(EventLoop& loop) {
                             observer_->on_carrier_change(up);
                         }
                     }));
+    sender_.follow(carrier_->interface());
 
     TWINPATH_ASSIGN(receiver_, DatagramReceiver::create(loop, socket_.fd(),
                                                         [this](const ReceivedDatagrams& received) {

@@ -23,6 +23,17 @@ bool may_pass_singly(int error_number) {
     return error_number == EIO || error_number == EINVAL || error_number == EMSGSIZE;
 }
 
+// There must be room after the message's other options.
+template <typename Value>
+void append_option(msghdr& message, int level, int type, const Value& value) {
+    std::byte* end = static_cast<std::byte*>(message.msg_control) + message.msg_controllen;
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(sizeof(value)), .cmsg_level = level, .cmsg_type = type};
+    std::memcpy(end, &header, sizeof(header));
+    std::memcpy(end + CMSG_LEN(0), &value, sizeof(value));
+    message.msg_controllen += CMSG_SPACE(sizeof(value));
+}
+
 }  // namespace
 
 Bytes RoceSender::Batch::segment(size_t index) const {
@@ -125,15 +136,28 @@ void RoceSender::prepare_message(size_t index) {
     message = {.msg_name = parts.name.get(),
                .msg_namelen = parts.name.length,
                .msg_iov = &parts.data,
-               .msg_iovlen = 1};
+               .msg_iovlen = 1,
+               .msg_control = parts.control.data()};
     if (batch.segments > 1) {
-        const cmsghdr header{.cmsg_len = CMSG_LEN(sizeof(batch.segment_size)),
-                             .cmsg_level = IPPROTO_UDP,
-                             .cmsg_type = UDP_SEGMENT};
-        std::memcpy(parts.control.data(), &header, sizeof(header));
-        std::memcpy(&parts.control[CMSG_LEN(0)], &batch.segment_size, sizeof(batch.segment_size));
-        message.msg_control = parts.control.data();
-        message.msg_controllen = parts.control.size();
+        append_option(message, IPPROTO_UDP, UDP_SEGMENT, batch.segment_size);
+    }
+    if (interface_ != nullptr && *interface_ && (*interface_)->must_be_named_for(batch.destination))
+        [[unlikely]] {
+        name_interface(message, (*interface_)->index);
+    }
+}
+
+// Binding the socket to the interface would also drop what a peer's ARP sends to the other one.
+void RoceSender::name_interface(msghdr& message, unsigned index) const {
+    const IpAddress& source = socket_.address();
+    if (source.is_v4()) {
+        const in_pktinfo way{.ipi_ifindex = static_cast<int>(index),
+                             .ipi_spec_dst = {htonl(source.v4())}};
+        append_option(message, IPPROTO_IP, IP_PKTINFO, way);
+    } else {
+        in6_pktinfo way{.ipi6_ifindex = index};
+        std::memcpy(&way.ipi6_addr, source.gid.data(), sizeof(way.ipi6_addr));
+        append_option(message, IPPROTO_IPV6, IPV6_PKTINFO, way);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hca_emu/link/capture_file.hpp"
+#include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/link/link.hpp"
 #include "hca_emu/link/link_counters.hpp"
 #include "hca_emu/link/roce_socket.hpp"
@@ -24,6 +25,9 @@ public:
 
     // Returns false if the socket's buffer filled up first.
     bool flush();
+
+    // The interface that the socket's address is on, which may change. It must outlive this.
+    void follow(const std::optional<HostInterface>& interface) { interface_ = &interface; }
 
     uint64_t batches_sent() const { return batches_sent_; }
 
@@ -46,7 +50,8 @@ private:
     struct MessageParts {
         SocketAddress name;
         iovec data;
-        alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control;
+        alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t)) +
+                                                   CMSG_SPACE(sizeof(in6_pktinfo))> control;
     };
 
     bool extends_last_batch(const IpAddress& destination, verbs::QpNumber source,
@@ -55,6 +60,7 @@ private:
     Datagram datagram_for(const IpAddress& destination, uint16_t segment) const;
 
     void prepare_message(size_t index);
+    void name_interface(msghdr& message, unsigned index) const;
     void note_sent(const Batch& batch);
     void handle_failure_of_first(int error_number);
     void split_first();
@@ -63,6 +69,7 @@ private:
     std::unique_ptr<SendRing> ring_;
     LinkCounters& counters_;
     CaptureFile* capture_;
+    const std::optional<HostInterface>* interface_ = nullptr;
 
     std::vector<std::byte> buffer_;
     size_t buffer_used_ = 0;

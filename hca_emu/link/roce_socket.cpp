@@ -203,6 +203,10 @@ Result<int> RoceSocket::path_mtu(const IpAddress& peer) const {
     }
     const Result<FileDescriptor> probe = open_udp_socket(address_);
     TWINPATH_TRY(probe);
+    if (const auto interface = HostInterface::find(address_);
+        interface && interface->must_be_named_for(peer)) {
+        set_option(*probe, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(interface->index));
+    }
     const SocketAddress remote = Endpoint{peer, kRoceUdpPort}.to_socket_address();
     if (!bind_to(*probe, {address_, 0}) ||
         connect(probe->get(), remote.get(), remote.length) != 0) {

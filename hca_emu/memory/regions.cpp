@@ -89,6 +89,11 @@ void RegionTable::revoke(uint64_t handle) {
     }
 }
 
+bool RegionTable::is_untouched(uint64_t handle) {
+    const Region* region = regions_.find(handle);
+    return region != nullptr && !region->is_touched;
+}
+
 void RegionTable::revoke_all(DomainId domain) {
     regions_.for_each([&](uint64_t id, const Region& region) {
         if (region.domain == domain) {
@@ -108,7 +113,7 @@ bool RegionTable::invalidate(DomainId domain, verbs::RKey key) {
 
 Fault RegionTable::resolve(DomainId domain, const KeyedRange& range, Flags<Access> wanted,
                            std::vector<Bytes>& pieces) {
-    const Region* region = find(domain, range.key);
+    Region* region = find(domain, range.key);
     if (region == nullptr || !region->access.has(wanted) || range.address < region->address) {
         return Fault::protection;
     }
@@ -116,6 +121,7 @@ Fault RegionTable::resolve(DomainId domain, const KeyedRange& range, Flags<Acces
     if (!fits_within(offset, range.length, region->length)) {
         return Fault::protection;
     }
+    region->is_touched = true;
     switch (region->kind) {
         case Kind::virtual_memory:
             pieces.emplace_back(region->memory + offset, range.length);

@@ -40,6 +40,7 @@ public:
                                          Flags<verbs::Access> access);
 
     void revoke(uint64_t handle) override;
+    bool is_untouched(uint64_t handle) override;
     void revoke_all(DomainId domain);
     // False unless the key came from a fast registration in this domain.
     bool invalidate(DomainId domain, verbs::RKey key);
@@ -65,6 +66,7 @@ private:
         size_t length = 0;
         std::byte* memory = nullptr;  // if virtual
         std::vector<Extent> extents;  // if physical
+        bool is_touched = false;
     };
 
     Result<verbs::MemoryRegion> add(Region region);

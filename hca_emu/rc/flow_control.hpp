@@ -21,32 +21,74 @@ public:
     void set_busy(bool busy);
     void on_delivered(uint64_t packets);
     void on_loss();
+    // Silence for this long is taken for a loss, until a round trip is seen to take longer.
+    void on_silence(Duration waited);
+    void on_round_trip(Duration sample);
 
 private:
+    struct Guess {
+        Duration waited{};
+        uint32_t size_before = 0;
+    };
+
+    void halve();
+
     Port& port_;
     uint32_t capacity_;
     uint32_t size_;
     uint64_t delivered_ = 0;  // since it last grew
     bool busy_ = false;
+    std::optional<Guess> guess_;
 };
 
 // How long to wait for an answer before sending again, from measured round trips.
 class RetransmitTimeout {
 public:
     static constexpr Duration kShortest = 4ms;
-    static constexpr Duration kLongest = 64ms;
 
     Duration get() const { return current_; }
 
     void on_round_trip(Duration sample);
-    // Lasts until the next measurement, so that a path that has slowed down can be measured.
-    void back_off() { current_ = std::min(2 * current_, kLongest); }
+    // The answer to a packet that was sent again, timed from its first copy. The next packet is
+    // given longer than that, so that a path which has slowed down can be measured.
+    void on_ambiguous_round_trip(Duration most);
+    void on_progress() { timeouts_ = 0; }
+    // Lasts until the next measurement.
+    void back_off();
     void end_back_off();
 
 private:
     std::optional<Duration> mean_;
     Duration deviation_{};
     Duration current_ = kShortest;
+    unsigned timeouts_ = 0;  // in a row
+};
+
+// The shortest of the latest round trips. That is the way's own: longer ones have waited for a core
+// or behind other packets.
+class RecentRoundTrip {
+public:
+    Duration get() const { return std::min(in_this_period_, in_last_period_); }
+    void on_round_trip(Duration sample, Instant now);
+
+private:
+    std::optional<Instant> period_began_;
+    Duration in_this_period_{};
+    Duration in_last_period_{};
+};
+
+// Counts how often a peer goes back to one PSN. Each time it sends a run of rising PSNs.
+class RepeatCounter {
+public:
+    const verbs::Repeats& repeats() const { return repeats_; }
+
+    void on_unexpected(verbs::Psn psn, Instant now);
+    void on_progress() { repeats_.count = 0; }
+
+private:
+    verbs::Repeats repeats_;
+    verbs::Psn start_;
+    verbs::Psn previous_;
 };
 
 // Spreads out the responses to long READs. A requester such as Linux asks for megabytes at once,

@@ -41,18 +41,27 @@ void describe_end_of_message(const SendWork& work, wire::Headers& headers) {
 }  // namespace
 
 Requester::Requester(WorkQueues& queues, const verbs::ReceiveAttributes& path,
-                     const verbs::SendAttributes& attributes)
+                     const verbs::SendAttributes& attributes, bool peer_is_twinpath)
     : queues_(queues),
       sends_(queues.sends()),
       engine_(queues.engine()),
       path_(path),
       attributes_(attributes),
+      peer_is_twinpath_(peer_is_twinpath),
       patience_(patience_of(attributes)),
       window_(engine_.port, path.mtu),
       chunk_packets_(std::min(kReadChunkPackets, window_.capacity() / 2)),
       next_work_(sends_.head()),
       sender_(engine_.port, Sender::Kind::data, [this] { return send_one(); }),
       timer_(engine_.scheduler, [this] { on_timer(); }) {}
+
+void Requester::add_to(verbs::QueuePairStatus& status) const {
+    status.retransmitted_packets = retransmitted_packets_;
+    status.last_progress = std::max(status.last_progress, last_progress_);
+    status.round_trip = round_trip_.get();
+    status.delivered_packets += acknowledged_;
+    status.gaps += gaps_;
+}
 
 void Requester::on_posted(SendWork& work) {
     const bool is_local = work.opcode == Opcode::local_invalidate;
@@ -262,6 +271,7 @@ void Requester::on_rnr_nak(uint8_t timer_code, uint64_t number) {
     silence_ = Duration::zero();
     last_progress_ = engine_.scheduler.now();
     phase_ = Phase::rnr_waiting;
+    timed_packet_.reset();
     go_back();
     timer_.arm_after(wire::rnr_delay(timer_code));
 }
@@ -331,9 +341,9 @@ void Requester::advance_to(uint64_t end) {
         queues_.complete_oldest_send(WorkStatus::success);
     }
     if (timed_packet_ && timed_packet_->number < end) {
-        timeout_.on_round_trip(now - timed_packet_->sent);
-        timed_packet_.reset();
+        take_round_trip(now);
     }
+    timeout_.on_progress();
     if (next_ <= end) {
         // If we had gone back, the peer turns out to have more than we thought.
         resume_from_acknowledged();
@@ -349,27 +359,45 @@ void Requester::advance_to(uint64_t end) {
     }
 }
 
+void Requester::take_round_trip(Instant now) {
+    const Duration sample = now - timed_packet_->sent;
+    if (timed_packet_->was_resent) {
+        timeout_.on_ambiguous_round_trip(sample);
+    } else {
+        timeout_.on_round_trip(sample);
+        window_.on_round_trip(sample);
+    }
+    // An ambiguous one may have been an outage, which the timeout has allowed for.
+    round_trip_.on_round_trip(std::min(sample, timeout_.get()), now);
+    timed_packet_.reset();
+}
+
 void Requester::on_loss_reported() {
     // What was in flight behind the lost packet goes on reporting the same loss.
     if (went_back_to_ == acknowledged_) {
         return;
     }
+    ++gaps_;
     timeout_.end_back_off();
-    shrink_window();
+    if (starts_recovery()) {
+        window_.on_loss();
+    }
+    timed_packet_.reset();
     go_back();
 }
 
-void Requester::shrink_window() {
-    if (acknowledged_ >= recovered_at_) {
-        window_.on_loss();
-        recovered_at_ = never_sent_;
+// The losses of one window shrink it once.
+bool Requester::starts_recovery() {
+    if (acknowledged_ < recovered_at_) {
+        return false;
     }
+    recovered_at_ = never_sent_;
+    return true;
 }
 
 void Requester::go_back() {
     went_back_to_ = acknowledged_;
     update_share_of_link();
-    timed_packet_.reset();  // its answer could be to either copy
     resume_from_acknowledged();
     sender_.wake();
 }
@@ -416,9 +444,36 @@ void Requester::on_timer() {
         fail(WorkStatus::retries_exceeded);
         return;
     }
-    phase_ = Phase::probing;
+    if (starts_recovery()) {
+        window_.on_silence(timeout_.get());
+    }
     timeout_.back_off();
-    shrink_window();
+    send_beacon();
+    resend();
+}
+
+// If large packets are what gets lost, nothing else would tell the peer that we are trying. An
+// empty WRITE with a PSN that it has had already is merely acknowledged.
+void Requester::send_beacon() {
+    const SendWork& oldest = sends_.front();
+    if (peer_is_twinpath_ && !fetches(oldest.opcode) &&
+        oldest.length > to_underlying(verbs::Mtu::b256)) {
+        engine_.port.send(path_.peer, {.operation = Operation::write,
+                                       .ack_request = true,
+                                       .source = queues_.number(),
+                                       .destination = path_.peer_queue_pair,
+                                       .psn = psn_of(acknowledged_) - 1});
+    }
+}
+
+void Requester::resend() {
+    if (next_ == acknowledged_ || phase_ == Phase::rnr_waiting || phase_ == Phase::stopped) {
+        return;
+    }
+    if (timed_packet_) {
+        timed_packet_->was_resent = true;
+    }
+    phase_ = Phase::probing;
     go_back();
 }
 

@@ -13,14 +13,14 @@ namespace twinpath::emu {
 class Requester : Pinned {
 public:
     Requester(WorkQueues& queues, const verbs::ReceiveAttributes& path,
-              const verbs::SendAttributes& attributes);
+              const verbs::SendAttributes& attributes, bool peer_is_twinpath);
 
     bool can_fetch() const { return attributes_.initiator_depth > 0; }
-    uint64_t retransmitted_packets() const { return retransmitted_packets_; }
-    Instant last_progress() const { return last_progress_; }
+    void add_to(verbs::QueuePairStatus& status) const;
 
     void on_posted(SendWork& work);
     void on_response(const wire::Packet& packet);
+    void resend();
     // For good.
     void stop();
 
@@ -35,6 +35,7 @@ private:
     struct TimedPacket {
         uint64_t number = 0;
         Instant sent;
+        bool was_resent = false;
     };
 
     SendOutcome send_one();
@@ -53,7 +54,9 @@ private:
     void advance_to(uint64_t end);
 
     void on_loss_reported();
-    void shrink_window();
+    bool starts_recovery();
+    void take_round_trip(Instant now);
+    void send_beacon();
     void go_back();
     void resume_from_acknowledged();
     void update_share_of_link();
@@ -69,10 +72,12 @@ private:
     Engine& engine_;
     const verbs::ReceiveAttributes path_;
     const verbs::SendAttributes attributes_;
+    const bool peer_is_twinpath_;
     const std::optional<Duration> patience_;  // with silence
     CongestionWindow window_;
     const uint32_t chunk_packets_;
     RetransmitTimeout timeout_;
+    RecentRoundTrip round_trip_;
     Phase phase_ = Phase::sending;
 
     uint64_t acknowledged_ = 0;
@@ -84,13 +89,14 @@ private:
     uint32_t sent_since_ack_request_ = 0;
 
     std::optional<uint64_t> went_back_to_;
-    uint64_t recovered_at_ = 0;  // losses before this packet have shrunk the window already
+    uint64_t recovered_at_ = 0;
     std::optional<TimedPacket> timed_packet_;
     Instant waiting_since_;
     Instant last_progress_;
     Duration silence_{};
     uint8_t rnr_retries_ = 0;
     uint64_t retransmitted_packets_ = 0;
+    uint64_t gaps_ = 0;
 
     Sender sender_;
     Timer timer_;

@@ -43,6 +43,13 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
     replies_.reserve(2 * size_t{path.responder_resources});
 }
 
+void Responder::add_to(verbs::QueuePairStatus& status) const {
+    status.last_progress = std::max(status.last_progress, last_progress_);
+    status.delivered_packets += accepted_packets_;
+    status.gaps += gaps_;
+    status.repeats = repeats_.repeats();
+}
+
 void Responder::stop() {
     if (lazy_ack_timer_.armed() && owed_ == Answer::none && !refusal_) {
         owed_ = Answer::ack;
@@ -68,12 +75,15 @@ void Responder::on_request(const wire::Packet& packet) {
     }
     const int32_t distance = packet.psn.ahead_of(expected_);
     if (distance == 0) {
-        on_expected(packet);
-    } else if (distance < 0) {
+        return on_expected(packet);
+    }
+    repeats_.on_unexpected(packet.psn, engine_.scheduler.now());
+    if (distance < 0) {
         on_duplicate(packet);
     } else {
         ++engine_.counters.out_of_sequence_requests;
         if (!std::exchange(has_asked_for_expected_, true)) {
+            ++gaps_;
             owe(Answer::sequence_nak);
         }
     }
@@ -309,7 +319,9 @@ void Responder::accept_fetch(const Reply& reply) {
 }
 
 void Responder::accept(verbs::Psn next, bool ends_message) {
+    accepted_packets_ += next.ahead_of(expected_);
     expected_ = next;
+    repeats_.on_progress();
     last_progress_ = engine_.scheduler.now();
     has_asked_for_expected_ = false;
     if (ends_message) {

@@ -11,7 +11,7 @@ public:
     Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
               Flags<verbs::Access> remote_access);
 
-    Instant last_progress() const { return last_progress_; }
+    void add_to(verbs::QueuePairStatus& status) const;
 
     void on_request(const wire::Packet& packet);
     // For good. What has been carried out is acknowledged first.
@@ -83,6 +83,9 @@ private:
     verbs::Psn expected_;
     uint32_t message_number_ = 0;
     Instant last_progress_;
+    uint64_t accepted_packets_ = 0;
+    uint64_t gaps_ = 0;
+    RepeatCounter repeats_;
     std::optional<Message> message_;
     bool has_asked_for_expected_ = false;  // later packets are then dropped in silence
     Answer owed_ = Answer::none;

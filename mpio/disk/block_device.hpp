@@ -36,6 +36,7 @@ public:
         uint32_t open_fragments = 0;
         IoStatus status = IoStatus::ok;
         Instant submitted_at;
+        Instant waiting_since;                         // the same, in Scheduler::running_time()
         uint64_t losses_known = 0;                     // to its client, by then
         std::optional<uint64_t> losses_at_first_part;  // that went to the target's cache
     } progress;

@@ -19,7 +19,7 @@ Disk::Disk(const Services& services, const Options& options, const std::string& 
              {.on_flush_judged = std::bind_front(&Backlog::finish, &backlog_),
               .on_room = [this] { on_room(); }}),
       fence_(scheduler_, services.events, options_, name, paths(), services.relogins,
-             std::bind_front(&Disk::on_fenced, this)),
+             services.drains, std::bind_front(&Disk::on_fenced, this)),
       ledger_(services.ledger, roster_, fence_),
       reservations_(scheduler_, services.events, paths(), fence_, memory_.registration,
                     [this] { on_paths_changed(); }),
@@ -73,6 +73,7 @@ std::string Disk::note() const {
 void Disk::submit(Request& request) {
     completions_.note_submitted();
     request.progress = {.submitted_at = scheduler_.now(),
+                        .waiting_since = scheduler_.running_time(),
                         .losses_known = cache_.losses_known_to(request)};
     const IoStatus status = validate(request);
     const bool has_nothing_to_do = (request.length == 0 && request.operation != Operation::flush) ||

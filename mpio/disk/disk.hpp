@@ -16,6 +16,7 @@ public:
         Scheduler& scheduler;
         events::Sink& events;
         Relogins& relogins;
+        Drains& drains;
         LedgerKeeper& ledger;
         Bytes zeros;             // kMaxTransfer bytes of them
         DiskMemories* memories;  // may be null

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "mpio/disk/latency_histogram.hpp"
-#include "mpio/health/health.hpp"
+#include "mpio/health/monitored_path.hpp"
 
 namespace twinpath::mpio {
 

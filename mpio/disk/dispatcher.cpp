@@ -113,7 +113,7 @@ void Dispatcher::hand_to_path(Fragment& fragment) {
 void Dispatcher::expire() {
     const bool has_failed = disk_.roster.state() == DiskState::failed;
     disk_.backlog.fail_waiting(IoStatus::no_path, [&](const Request& request) {
-        return has_failed || disk_.roster.is_overdue(request.progress.submitted_at);
+        return has_failed || disk_.roster.is_overdue(request);
     });
     if (disk_.completions.outstanding() > 0) {
         dispatch_.schedule();

@@ -79,7 +79,7 @@ void OutcomeHandler::follow(const Verdict& verdict, Fragment& fragment) {
             break;
     }
     // The deadline runs from the submission, so a path that keeps coming back cannot extend it.
-    if (disk_.roster.is_overdue(fragment.request->progress.submitted_at)) {
+    if (disk_.roster.is_overdue(*fragment.request)) {
         const bool blames_device = verdict.uses_a_retry || verdict.is_a_wait;
         return disk_.backlog.finish(fragment,
                                     blames_device ? IoStatus::device_error : IoStatus::no_path);

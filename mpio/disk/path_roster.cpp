@@ -35,8 +35,9 @@ DiskPath* PathRoster::find(const MonitoredPath& monitored) const {
 }
 
 DiskState PathRoster::state() const {
-    if (is_shut_down_ || (no_path_since_ && options_.no_path_timeout &&
-                          scheduler_.now() - *no_path_since_ >= *options_.no_path_timeout)) {
+    if (is_shut_down_ ||
+        (no_path_since_ && options_.no_path_timeout &&
+         scheduler_.running_time() - *no_path_since_ >= *options_.no_path_timeout)) {
         return DiskState::failed;
     }
     const auto works = [](const auto& path) {
@@ -56,12 +57,13 @@ bool PathRoster::has_working_path() const {
 }
 
 // With a path that works, a request may be behind a fence or a slow command, and gets longer.
-bool PathRoster::is_overdue(Instant submitted_at) const {
+bool PathRoster::is_overdue(const Request& request) const {
     if (!options_.no_path_timeout) {
         return false;
     }
     const Duration grace = has_working_path() ? 2 * options_.session.command_timeout : 0s;
-    return scheduler_.now() - submitted_at >= *options_.no_path_timeout + grace;
+    return scheduler_.running_time() - request.progress.waiting_since >=
+           *options_.no_path_timeout + grace;
 }
 
 void PathRoster::take_scan(MonitoredPath& monitored) {
@@ -101,9 +103,12 @@ void PathRoster::review(DiskPath& path) {
     const initiator::Login& login = path.path().login();
     const bool had_problem = !path.problem.empty();
     const bool lacks_fence =
-        options_.fence == FenceMethod::relogin && !login.can_be_fenced_by_relogin;
-    path.problem = lacks_fence ? "this target cannot fence by relogin; use --fence auto or reset"
-                               : membership_.admit(path, paths_);
+        (options_.fence == FenceMethod::relogin && !login.can_be_fenced_by_relogin) ||
+        (options_.fence == FenceMethod::drain && path.monitored.drain == DrainReach::nowhere);
+    path.problem = lacks_fence
+                       ? fmt::format("this target cannot fence by {}; use --fence auto or reset",
+                                     name_of(options_.fence))
+                       : membership_.admit(path, paths_);
     if (!path.problem.empty()) {
         const bool is_news = !path.excluded_since;
         path.excluded_since = path.excluded_since.value_or(scheduler_.now());
@@ -146,7 +151,7 @@ void PathRoster::refresh() {
                            fmt::format("disk {} has a path again", name_));
         }
     } else if (!is_shut_down_) {
-        no_path_since_ = no_path_since_.value_or(scheduler_.now());
+        no_path_since_ = no_path_since_.value_or(scheduler_.running_time());
         // A path that has just logged in carries I/O as soon as its registration has been checked.
         const bool is_imminent = std::ranges::any_of(paths_, [](const auto& path) {
             return path->reaches_disk() && path->registration.bars_io &&

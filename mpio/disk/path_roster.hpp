@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mpio/disk/block_device.hpp"
 #include "mpio/disk/membership.hpp"
 #include "mpio/health/condition.hpp"
 
@@ -28,10 +29,11 @@ public:
     DiskPath* find(const MonitoredPath& monitored) const;
 
     DiskState state() const;
+    // In Scheduler::running_time(), as are the deadlines of requests.
     std::optional<Instant> no_path_since() const { return no_path_since_; }
     bool is_shut_down() const { return is_shut_down_; }
     // Whether a request has waited for as long as it may.
-    bool is_overdue(Instant submitted_at) const;
+    bool is_overdue(const Request& request) const;
 
     void take_scan(MonitoredPath& monitored);
     void remove(const MonitoredPath& monitored);

@@ -35,7 +35,7 @@ void PortPoll::ask_ports() {
 // The standby ports take turns, so that one which refuses does not keep the others from it.
 DiskPath* PortPoll::path_to_activate() {
     const std::optional<Instant> since = roster_.no_path_since();
-    if (!since || scheduler_.now() - *since < kWaitBeforeActivating) {
+    if (!since || scheduler_.running_time() - *since < kWaitBeforeActivating) {
         return nullptr;
     }
     std::vector<DiskPath*> standby;

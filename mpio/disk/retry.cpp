@@ -89,15 +89,15 @@ Verdict judge_sense(const initiator::Outcome& outcome, const Attempt& attempt) {
 }  // namespace
 
 Verdict judge(const initiator::Outcome& outcome, const Attempt& attempt) {
+    const bool may_land = outcome.kind == initiator::Outcome::Kind::lost && attempt.modifies_disk &&
+                          !outcome.lacks_its_data;
     if (outcome.timed_out && outcome.kind != initiator::Outcome::Kind::answered &&
         attempt.timeouts_so_far + 1 >= kMaxTimeouts) {
-        const bool may_land =
-            outcome.kind == initiator::Outcome::Kind::lost && attempt.modifies_disk;
         return {may_land ? Action::complete_in_doubt : Action::complete, IoStatus::device_error};
     }
     switch (outcome.kind) {
         case initiator::Outcome::Kind::lost:
-            return {attempt.modifies_disk ? Action::fence_then_retry : Action::retry};
+            return {may_land ? Action::fence_then_retry : Action::retry};
         case initiator::Outcome::Kind::not_sent:
             return {Action::retry};
         case initiator::Outcome::Kind::aborted:

@@ -14,7 +14,7 @@ constexpr int kServiceTimesBeforeRetrial = 20;
 // Greater is better. A suspect or held-out path is used, but only as a last resort.
 auto standing_of(const DiskPath& path, Instant now) {
     return std::tuple{
-        path.can_carry_io(), !path.monitored.silence, !path.monitored.is_held_out(now),
+        path.can_carry_io(), !path.monitored.is_suspect, !path.monitored.is_held_out(now),
         path.lun.access == scsi::AccessState::optimized, path.monitored.settings.priority};
 }
 

@@ -8,7 +8,12 @@
 namespace twinpath::mpio {
 namespace {
 
+// The second applies once the oldest doubt is no longer young.
+constexpr Duration kFirstPollInterval = 3ms;
 constexpr Duration kPollInterval = 10ms;
+constexpr Duration kYouth = 300ms;
+// A drain waits for the commands of every LUN, so one that takes longer is held up by a hung store.
+constexpr Duration kLongestDrain = 2s;
 // A command may be stuck behind the very write that the reset is to abort.
 constexpr Duration kQuiesceLimit = 1s;
 constexpr Duration kPauseAfterFailedReset = 500ms;
@@ -16,7 +21,7 @@ constexpr Duration kPauseAfterFailedReset = 500ms;
 }  // namespace
 
 DiskFence::DiskFence(Scheduler& scheduler, events::Sink& events, const Options& options,
-                     std::string wwid, const DiskPaths& paths, Relogins& relogins,
+                     std::string wwid, const DiskPaths& paths, Relogins& relogins, Drains& drains,
                      std::function<void(IntrusiveList<Fragment>&)> on_fenced)
     : scheduler_(scheduler),
       events_(events),
@@ -24,6 +29,7 @@ DiskFence::DiskFence(Scheduler& scheduler, events::Sink& events, const Options& 
       wwid_(std::move(wwid)),
       paths_(paths),
       relogins_(relogins),
+      drains_(drains),
       on_fenced_(std::move(on_fenced)),
       advance_(scheduler, [this] { advance(); }) {}
 
@@ -32,17 +38,20 @@ FenceMethod DiskFence::method() const {
         return options_.fence;
     }
     std::optional<srp::PortId> target;
+    bool can_log_in = true;
+    bool can_drain = true;
     for (const auto& path : paths_) {
         const initiator::Login& login = path->path().login();
-        if (!path->admitted_epoch) {
-            continue;
-        }
-        target = target.value_or(login.nexus.target);
-        if (!login.can_be_fenced_by_relogin || login.nexus.target != target) {
-            return FenceMethod::reset;
+        if (path->admitted_epoch) {
+            target = target.value_or(login.nexus.target);
+            can_log_in &= login.can_be_fenced_by_relogin && login.nexus.target == target;
+            can_drain &= path->monitored.drain == DrainReach::all_portals;
         }
     }
-    return FenceMethod::relogin;
+    if (can_log_in) {
+        return FenceMethod::relogin;
+    }
+    return can_drain ? FenceMethod::drain : FenceMethod::reset;
 }
 
 DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
@@ -64,7 +73,9 @@ DiskFence::Doubt& DiskFence::doubt_for(const initiator::Login& login) {
 }
 
 void DiskFence::hold(Fragment& fragment, const initiator::Login& login) {
-    doubt_for(login).held.push_back(fragment);
+    Doubt& doubt = doubt_for(login);
+    doubt.held.push_back(fragment);
+    doubt.was_slow_before |= scheduler_.now() - fragment.sent_at > kLongestDrain;
 }
 
 void DiskFence::inherit_doubt(const initiator::Login& login) {
@@ -103,26 +114,34 @@ bool DiskFence::doubts(const initiator::Login& login) const {
     return std::ranges::find(doubts_, login, &Doubt::login) != doubts_.end();
 }
 
+std::vector<initiator::Login> DiskFence::doubted_logins() const {
+    std::vector<initiator::Login> logins;
+    std::ranges::transform(doubts_, std::back_inserter(logins), &Doubt::login);
+    return logins;
+}
+
 void DiskFence::advance_soon() {
     advance_.arm_after(0s);
 }
 
 void DiskFence::advance() {
     release([this](const Doubt& doubt) {
-        return options_.fence == FenceMethod::none ||
+        return options_.fence == FenceMethod::none || drains_.is_fenced(doubt.login) ||
                (options_.fence != FenceMethod::reset && relogins_.is_fenced(doubt.login));
     });
     bool needs_reset = reset_state_ != ResetState::idle;
     for (Doubt& doubt : doubts_) {
-        doubt.needs_reset = !try_relogin(doubt) && scheduler_.now() >= doubt.packets_dead_at;
+        doubt.needs_reset = !try_relogin(doubt) && !try_drain(doubt) && are_packets_dead(doubt);
         needs_reset |= doubt.needs_reset;
     }
-    if (needs_reset && options_.fence != FenceMethod::relogin) {
+    if (needs_reset &&
+        (options_.fence == FenceMethod::automatic || options_.fence == FenceMethod::reset)) {
         advance_reset();
     }
     const bool can_act = std::ranges::any_of(paths_, &DiskPath::reaches_disk);
     if ((has_doubt() && can_act) || reset_state_ == ResetState::quiescing) {
-        advance_.arm_after(kPollInterval);
+        const bool is_young = has_doubt() && scheduler_.now() - doubts_.front().began < kYouth;
+        advance_.arm_after(is_young ? kFirstPollInterval : kPollInterval);
     }
 }
 
@@ -154,7 +173,8 @@ bool DiskFence::leads_to_node_of(const Doubt& doubt, const DiskPath& path) const
 
 // Returns whether this doubt can be left to a relogin.
 bool DiskFence::try_relogin(const Doubt& doubt) {
-    if (options_.fence == FenceMethod::reset || !doubt.login.can_be_fenced_by_relogin) {
+    if (options_.fence == FenceMethod::reset || options_.fence == FenceMethod::drain ||
+        !doubt.login.can_be_fenced_by_relogin) {
         return false;
     }
     const DiskPath* via = next_answering_path([&](const DiskPath& path) {
@@ -166,6 +186,27 @@ bool DiskFence::try_relogin(const Doubt& doubt) {
     }
     relogins_.fence(doubt.login, via->path());
     return !relogins_.was_refused(doubt.login.nexus);
+}
+
+// Returns whether this doubt can be left to a drain.
+bool DiskFence::try_drain(const Doubt& doubt) {
+    if (options_.fence != FenceMethod::automatic && options_.fence != FenceMethod::drain) {
+        return false;
+    }
+    const DiskPath* via = next_answering_path([&](const DiskPath& path) {
+        return leads_to_node_of(doubt, path) && drains_.may_work(doubt.login, path.path());
+    });
+    if (via == nullptr) {
+        return false;
+    }
+    drains_.fence(doubt.login, via->path());
+    const bool may_wait_for_another_lun = via->path().luns().size() > 1 && !doubt.was_slow_before;
+    return !may_wait_for_another_lun || !drains_.is_disconnected(doubt.login) ||
+           scheduler_.now() - doubt.began < kLongestDrain;
+}
+
+bool DiskFence::are_packets_dead(const Doubt& doubt) const {
+    return scheduler_.now() >= doubt.packets_dead_at || drains_.is_disconnected(doubt.login);
 }
 
 // Takes the paths in turn, so that one which cannot fence does not keep the others from it.
@@ -203,8 +244,7 @@ void DiskFence::advance_reset() {
         return;
     }
     for (Doubt& doubt : doubts_) {
-        doubt.covered_by_reset =
-            now >= doubt.packets_dead_at && leads_to_node_of(doubt, *reset_path_);
+        doubt.covered_by_reset = are_packets_dead(doubt) && leads_to_node_of(doubt, *reset_path_);
     }
     events_.record(kLunResetEvent, {reset_path_->path().id(), wwid_},
                    fmt::format("resetting disk {} through {}, to fence writes that are in doubt",

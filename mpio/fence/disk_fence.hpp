@@ -3,6 +3,7 @@
 #include <list>
 
 #include "mpio/disk/fragment.hpp"
+#include "mpio/fence/drains.hpp"
 #include "mpio/fence/relogins.hpp"
 #include "transport/io/events.hpp"
 
@@ -13,7 +14,7 @@ class DiskFence : Pinned {
 public:
     // `on_fenced` gets the fragments that may now be retried, if any are left.
     DiskFence(Scheduler& scheduler, events::Sink& events, const Options& options, std::string wwid,
-              const DiskPaths& paths, Relogins& relogins,
+              const DiskPaths& paths, Relogins& relogins, Drains& drains,
               std::function<void(IntrusiveList<Fragment>&)> on_fenced);
 
     // The method that would be used now; never automatic.
@@ -35,8 +36,9 @@ public:
     bool has_doubt() const { return !doubts_.empty(); }
     bool doubts(const srp::Nexus& nexus) const;
     bool doubts(const initiator::Login& login) const;
+    std::vector<initiator::Login> doubted_logins() const;
 
-    // Call when a path or a relogin has changed.
+    // Call when a path, a relogin or a drain has changed.
     void advance_soon();
     void forget(const DiskPath& path);
 
@@ -49,6 +51,7 @@ private:
         std::optional<Endpoint> portal;
         IntrusiveList<Fragment> held;
         bool blocks_writes = false;
+        bool was_slow_before = false;  // its path failed
         bool needs_reset = false;
         bool covered_by_reset = false;  // by the one in flight
     };
@@ -60,6 +63,8 @@ private:
     bool came_through(const Doubt& doubt, const Endpoint& portal) const;
     bool leads_to_node_of(const Doubt& doubt, const DiskPath& path) const;
     bool try_relogin(const Doubt& doubt);
+    bool try_drain(const Doubt& doubt);
+    bool are_packets_dead(const Doubt& doubt) const;
     DiskPath* next_answering_path(const std::function<bool(const DiskPath&)>& is_suitable);
     void advance_reset();
     void finish_reset(bool done);
@@ -71,6 +76,7 @@ private:
     std::string wwid_;
     const DiskPaths& paths_;
     Relogins& relogins_;
+    Drains& drains_;
     std::function<void(IntrusiveList<Fragment>&)> on_fenced_;
     std::list<Doubt> doubts_;
     Timer advance_;

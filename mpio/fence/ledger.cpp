@@ -8,7 +8,8 @@ constexpr uint64_t kEpochsReserved = 1 << 14;
 
 }  // namespace
 
-LedgerKeeper::LedgerKeeper(Ledger* ledger) : ledger_(ledger) {
+LedgerKeeper::LedgerKeeper(Ledger* ledger, std::function<Logins()> in_doubt)
+    : ledger_(ledger), in_doubt_(std::move(in_doubt)) {
     for (const OpenNexus& entry :
          ledger != nullptr ? ledger->leftovers() : std::vector<OpenNexus>{}) {
         accounts_.emplace(entry.login.nexus, Account{entry, entry.login, entry.wwids});
@@ -49,7 +50,30 @@ Result<void> LedgerKeeper::note_scan(const initiator::Path& path) {
     if (covered.epoch <= login.epoch) {
         covered.epoch = srp::Epoch{to_underlying(login.epoch) + kEpochsReserved};
     }
+    covered.connections = open_connections(account, login);
     return store(account, covered);
+}
+
+// Empty unless every login that may still have a write under way has named its connection.
+std::vector<verbs::ConnectionName> LedgerKeeper::open_connections(
+    const Account& account, const initiator::Login& latest) const {
+    if (latest.connections.empty()) {
+        return {};
+    }
+    Logins logins = in_doubt_();
+    std::erase_if(logins, [&](const auto& login) { return login.nexus != latest.nexus; });
+    logins.push_back(latest);
+    if (!account.inherited.empty()) {
+        logins.push_back(account.inherited_login);
+    }
+    std::set<verbs::ConnectionName> all;
+    for (const initiator::Login& login : logins) {
+        if (login.connections.empty()) {
+            return {};
+        }
+        all.insert(login.connections.begin(), login.connections.end());
+    }
+    return {all.begin(), all.end()};
 }
 
 Result<void> LedgerKeeper::note_write(const initiator::Path& path, const std::string& wwid) {

@@ -10,7 +10,8 @@ namespace twinpath::mpio {
 struct OpenNexus {
     bool operator==(const OpenNexus&) const = default;
 
-    initiator::Login login;       // with an epoch that is at least that of any login made
+    // With an epoch that is at least that of any login made, and all connections that may matter.
+    initiator::Login login;
     std::set<std::string> wwids;  // of the disks that it has been used to write
 };
 
@@ -34,7 +35,10 @@ protected:
 // Keeps a ledger in step with the paths of one process. Without a ledger it does nothing.
 class LedgerKeeper {
 public:
-    explicit LedgerKeeper(Ledger* ledger);
+    using Logins = std::vector<initiator::Login>;
+
+    // `in_doubt` gives the logins that any disk has yet to fence.
+    LedgerKeeper(Ledger* ledger, std::function<Logins()> in_doubt);
 
     // Logins of this nexus must start above this.
     srp::Epoch last_epoch(const srp::Nexus& nexus) const;
@@ -65,10 +69,13 @@ private:
     };
 
     static OpenNexus entry_of(const Account& account, const initiator::Login& login);
+    std::vector<verbs::ConnectionName> open_connections(const Account& account,
+                                                        const initiator::Login& latest) const;
     void add_expected(Account& account, const initiator::Path& path) const;
     Result<void> store(Account& account, const initiator::Login& login);
 
     Ledger* ledger_;
+    std::function<Logins()> in_doubt_;
     std::set<std::string> expected_;
     std::map<srp::Nexus, Account> accounts_;
 };

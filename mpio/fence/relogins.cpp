@@ -21,7 +21,8 @@ public:
             .epoch = fence_.epoch,
             .queue_depth = 0,
             .max_iu = via_.session().channel().login().max_initiator_iu,
-            .max_mtu = verbs::Mtu::b1024};
+            .max_mtu = verbs::Mtu::b256,
+            .is_sole_target = owner_.is_sole_target_};
         TWINPATH_ASSIGN(channel_, srp::InitiatorChannel::open(owner_.scheduler_,
                                                               *via_.hca().context, options, *this));
         return {};
@@ -54,8 +55,8 @@ private:
     std::unique_ptr<srp::InitiatorChannel> channel_;
 };
 
-Relogins::Relogins(Scheduler& scheduler, std::function<void()> on_change)
-    : scheduler_(scheduler), on_change_(std::move(on_change)) {}
+Relogins::Relogins(Scheduler& scheduler, bool is_sole_target, std::function<void()> on_change)
+    : scheduler_(scheduler), is_sole_target_(is_sole_target), on_change_(std::move(on_change)) {}
 
 Relogins::~Relogins() = default;
 

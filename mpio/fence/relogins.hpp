@@ -7,10 +7,11 @@
 namespace twinpath::mpio {
 
 // Fences logins by logging in again, for all disks at once: any login of a nexus that succeeds
-// proves that those with lower epochs have ended and drained.
+// proves that those with lower epochs have ended, and can overwrite nothing that is sent later.
 class Relogins : Pinned {
 public:
-    Relogins(Scheduler& scheduler, std::function<void()> on_change);
+    // `is_sole_target` is as in srp::LoginRequest.
+    Relogins(Scheduler& scheduler, bool is_sole_target, std::function<void()> on_change);
     ~Relogins();
 
     bool is_fenced(const initiator::Login& login) const;
@@ -35,6 +36,7 @@ private:
     };
 
     Scheduler& scheduler_;
+    bool is_sole_target_;
     std::function<void()> on_change_;
     std::map<srp::Nexus, NexusState> nexuses_;
 };

@@ -19,7 +19,7 @@ std::string_view name_of(PathCondition condition) {
 
 PathCondition condition_of(const MonitoredPath& monitored) {
     if (monitored.path->is_active()) {
-        return monitored.silence ? PathCondition::suspect : PathCondition::active;
+        return monitored.is_suspect ? PathCondition::suspect : PathCondition::active;
     }
     if (monitored.path->state() == initiator::PathState::disabled) {
         return PathCondition::disabled;

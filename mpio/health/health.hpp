@@ -1,49 +1,11 @@
 #pragma once
 
-#include "initiator/path.hpp"
-#include "mpio/options.hpp"
-#include "transport/io/events.hpp"
+#include "mpio/health/silence_judge.hpp"
 
 namespace twinpath::mpio {
 
-// A path, and what the multipath layer thinks of it.
-struct MonitoredPath {
-    bool is_held_out(Instant now) const { return now < held_out_until; }
-    bool answers() const { return path->is_active() && !silence; }
-
-    // Present while the path is suspect. Time in which this process was stalled is left out.
-    struct Silence {
-        Instant began;
-        Instant asked_others_at;
-        Duration total{};
-        Duration since_asking{};
-        Duration witnessed{};  // during which another path was shown to work
-    };
-
-    // Retransmissions, counted in windows of time.
-    struct Loss {
-        Instant window_began;
-        uint64_t messages_before = 0;
-        uint64_t retransmissions_before = 0;
-        double per_message = 0;    // in the last window
-        unsigned bad_windows = 0;  // in a row
-    };
-
-    std::unique_ptr<initiator::Path> path;
-    PathSettings settings;
-    std::optional<Silence> silence;
-    Loss loss;
-
-    uint64_t failures = 0;
-    Instant state_since;
-    bool awaits_failback = false;
-    Instant held_out_until;
-    Duration flap_penalty{};
-};
-
-using MonitoredPaths = std::vector<std::unique_ptr<MonitoredPath>>;
-
-// Tells a dead path from a stalled target or host: only the first is silent while others answer.
+// Watches the paths that are in use. It fails those that are silent or move no data, and holds out
+// those that flap or lose packets.
 class HealthMonitor : Pinned {
 public:
     HealthMonitor(Scheduler& scheduler, events::Sink& events, const Options& options,
@@ -54,21 +16,24 @@ public:
 
     void note_down(MonitoredPath& path) const;
     void note_scanned(MonitoredPath& path) const;
+    // Call when a path has been scanned, or its DrainReach has changed.
+    void review_timeouts() const;
 
-    Duration path_timeout(const initiator::Path& path) const;
+    // Of an active path.
+    Duration path_timeout(const MonitoredPath& monitored) const;
 
 private:
     void tick();
-    void judge(MonitoredPath& monitored, Duration elapsed);
-    void measure_loss(MonitoredPath& monitored) const;
-    bool has_much_better_sibling(const MonitoredPath& monitored) const;
-    bool others_answered_since(const initiator::Path& path, Instant instant) const;
-    Duration stall_timeout() const;
+    void examine(MonitoredPath& monitored, Duration elapsed);
+    Duration time_to_next_look(const MonitoredPath& monitored) const;
+    bool is_stuck(const MonitoredPath& monitored, const verbs::QueuePairStatus& status) const;
+    void measure_loss(MonitoredPath& monitored, const verbs::QueuePairStatus& status) const;
 
     Scheduler& scheduler_;
     events::Sink& events_;
     const Options& options_;
     const MonitoredPaths& paths_;
+    SilenceJudge silences_;
     Timer tick_;
     Instant last_tick_;
 };

@@ -251,8 +251,10 @@ void run_state(ConstBytes input) {
 }
 
 Seeds state_seeds() {
-    const initiator::Login login{.nexus = {.initiator = {1, verbs::Guid{2}}},
-                                 .epoch = srp::Epoch{6}};
+    const initiator::Login login{
+        .nexus = {.initiator = {1, verbs::Guid{2}}},
+        .epoch = srp::Epoch{6},
+        .connections = {{IpAddress::from_v4(4), 5, 6, verbs::QpNumber{7}}}};
     const target::Wwid wwid = target::Wwid::derived_from({});
     const target::Registrant holder{login.nexus.initiator, IpAddress::from_v4(3)};
     const target::ReservationState state{

@@ -3,13 +3,16 @@ twinpath_test(mpio_test
     block_status_test.cpp
     cache_clients_test.cpp
     claim_test.cpp
+    drain_test.cpp
     durability_test.cpp
     failover_test.cpp
     fencing_test.cpp
+    hung_lun_test.cpp
     io_test.cpp
     ledger_test.cpp
     lun_watch_test.cpp
     membership_test.cpp
+    path_health_test.cpp
     reservations_test.cpp
     retry_test.cpp
     sense_test.cpp

@@ -106,11 +106,15 @@ TEST_P(CachedWrite, PassesTheFlushIfItIsStillThereAfterNewLogins) {
 }
 
 TEST_P(CachedWrite, PassesTheFlushAfterAFailoverWithItsReset) {
+    options.fence = FenceMethod::reset;
     start_with(WriteCache::with_fua, GetParam());
     prefer(0);
     ASSERT_EQ(write(0, older), IoStatus::ok);
+    target.fault("hold-write");
+    const Io& held = submit_write(kMiB, newer);
+    await([&] { return target.status().held_writes == 1; });
     host->hcas[0].fault("cut");
-    ASSERT_EQ(write(kMiB, newer), IoStatus::ok);
+    ASSERT_EQ(finish(held), IoStatus::ok);
     ASSERT_EQ(target.status().luns[0].resets, 1);
     EXPECT_EQ(flush(), IoStatus::ok);
 }

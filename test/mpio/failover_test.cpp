@@ -440,6 +440,7 @@ TEST_F(CommandTimeout, AbortsTheCommandAndKeepsThePath) {
 }
 
 TEST_F(CommandTimeout, ReconnectsWhenTheAbortGoesUnanswered) {
+    target.options.fencing = false;
     start();
     prefer(0);
     store().holds = true;

@@ -74,7 +74,8 @@ TEST_P(SupersededWrite, NeverLandsUnderReset) {
     target.options.fencing = false;
     EXPECT_EQ(block_after_a_late_change(FenceMethod::automatic, GetParam()), newer);
     EXPECT_EQ(disk().fence().method(), FenceMethod::reset);
-    EXPECT_EQ(target.status().luns[0].resets, 1);
+    // The data of a command that is stuck in the network has not left, and now never will.
+    EXPECT_EQ(target.status().luns[0].resets, GetParam() == Delay::in_network ? 0 : 1);
 }
 
 TEST_P(SupersededWrite, LandsWithoutAFence) {

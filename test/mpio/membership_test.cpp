@@ -219,6 +219,11 @@ TEST_P(TwoNodes, OnlyTheNodeThatHoldsAWriteCanFenceIt) {
     EXPECT_THAT(disk().note(), HasSubstr("no path reaches"));
 
     must(host->discovery.add_portal(host->tree.find_hca("hca1"), target.ports[1].portal()));
+    if (GetParam()) {
+        // A drain ends the connection, and waits for the write instead of aborting it.
+        await([&] { return !target.status().channels.front().is_open; });
+        target.fault("release");
+    }
     ASSERT_EQ(finish(held), IoStatus::ok);
     ASSERT_EQ(write(0, newer), IoStatus::ok);
     target.fault("release");

@@ -44,6 +44,7 @@ protected:
             .write_cache = cache,
             .power_on_attention = target::Imitation::PowerOnAttention::never,
             .reservations = target::Imitation::Reservations::persist_if_asked,
+            .keeps_connections_until_drained = true,
             .first_port_group = 0,
             .has_one_port_group = true};
     }

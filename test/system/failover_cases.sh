@@ -63,11 +63,12 @@ run_case a_frozen_process_fails_no_path attach_pid
 a_restarted_target_resumes_queued_io() {
     prepare
     start_target --lun disk.img --size 32M
-    start_attach "${both_paths[@]}" --stall-timeout 300ms
-    start_load 3
+    start_attach "${both_paths[@]}" --stall-timeout 50s
+    start_load 2
     kill -KILL "$target_pid"
-    await_status 'all(.disks[0].paths[]; .state == "failed")'
+    await_status '.disks[0].state == "queueing"'
     start_target --lun disk.img
+    await_status 'all(.disks[0].paths[]; .logins == 2)'
     wait "$load_pid"
     await_status '.disks | length == 1 and .[0].state == "healthy"'
 }
@@ -100,6 +101,21 @@ a_held_write_lands_only_without_a_fence() {
 run_case a_held_write_lands_only_without_a_fence relogin 0xbb
 run_case a_held_write_lands_only_without_a_fence reset 0xbb
 run_case a_held_write_lands_only_without_a_fence none 0xaa
+
+a_drain_that_a_kill_interrupts_waits_for_the_held_write() {
+    start_both --policy failover --fence drain
+    on_target fault target hold-write
+    disk_io -c 'write -P 0xaa 0 4k' &
+    wait_until 10 target_status_is '.held_writes == 1'
+    kill -KILL "$attach_pid"
+    wait_until 5 has_ended "$attach_pid"
+    start_attach --path "$net.12,$net.22" --fence drain
+    wait_until 10 target_status_is '[.channels[] | select(.state == "draining")] | length > 0'
+    expect_status '.disks[0].note | contains("in doubt")'
+    on_target fault target release
+    disk_io -c 'write -P 0xbb 0 4k' -c 'read -P 0xbb 0 4k'
+}
+run_case a_drain_that_a_kill_interrupts_waits_for_the_held_write
 
 a_killed_initiators_write_is_fenced_by_the_next() {
     start_both --policy failover

@@ -2,18 +2,6 @@
 # shellcheck disable=SC2154  # run and support.sh set the variables
 # Starting beside what others hold, and before the network is complete.
 
-# Leaves in $inside the command that enters a new network namespace, which has only loopback.
-make_namespace() {
-    need_root
-    unshare --net true || skip "it needs network namespaces"
-    serve namespace unshare --net sh -c 'ip link set lo up && echo ready && exec sleep 120'
-    inside=(nsenter "--net=/proc/$served/ns/net")
-}
-
-serve_inside() {
-    serve "$1" "${inside[@]}" twinpath "$@" --control "$work/$1.control" --state-dir state 2>"$1.log"
-}
-
 a_living_holder_is_named() {
     start_both
     refuses 1 "UDP port 4791 of $net.21 is in use by process $target_pid (twinpath)" \

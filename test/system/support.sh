@@ -97,6 +97,18 @@ refuses() {
 
 need_root() { ((EUID == 0)) || skip "it needs root"; }
 
+# Leaves in $inside the command that enters a new network namespace, which has only loopback.
+make_namespace() {
+    need_root
+    unshare --net true || skip "it needs network namespaces"
+    serve namespace unshare --net sh -c 'ip link set lo up && echo ready && exec sleep 120'
+    inside=(nsenter "--net=/proc/$served/ns/net")
+}
+
+serve_inside() {
+    serve "$1" "${inside[@]}" twinpath "$@" --control "$work/$1.control" --state-dir state 2>"$1.log"
+}
+
 need_mounting() {
     need_root
     [[ -c /dev/fuse && -c /dev/loop-control ]] || skip "it needs /dev/fuse and loop devices"

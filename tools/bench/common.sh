@@ -62,12 +62,13 @@ await() {
 count_ready() { grep -c ^ready "$work/log" || true; }
 has_more_ready_than() { (($(count_ready) > $1)); }
 
-# serve ARGUMENT...: starts twinpath, and returns when it is ready. $! is its ID.
+# serve ARGUMENT...: starts twinpath through $launcher, and returns when it is ready. $! is its ID.
+launcher=()
 serve() {
     local before
     touch "$work/log"
     before=$(count_ready)
-    start "$twinpath" "$@"
+    start "${launcher[@]}" "$twinpath" "$@"
     await has_more_ready_than "$before"
 }
 

@@ -16,6 +16,7 @@ add_executable(twinpath
   report_guard.cpp
   restart_command.cpp
   sim_command.cpp
+  subnet_check.cpp
   target_command.cpp)
 target_include_directories(twinpath PRIVATE ${own_headers})
 target_compile_definitions(twinpath PRIVATE TWINPATH_VERSION="${PROJECT_VERSION}")

@@ -3,6 +3,7 @@
 #include "hca_emu/link/roce_socket.hpp"
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/subnet_check.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/monitor/machine_checks.hpp"
 #include "tools/options/foreground.hpp"
@@ -131,6 +132,9 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
     for (const stack::PathSpec& path : *paths) {
         std::ranges::move(check_path(**foreground, options, path, *timeout),
                           std::back_inserter(findings));
+        if (std::optional<Finding> subnet = check_shared_subnet(path.local)) {
+            findings.push_back(*std::move(subnet));
+        }
     }
     return findings;
 }

@@ -141,8 +141,9 @@ Result<void> HcaSet::open_emulated(Hca& hca, Phase phase) {
     TWINPATH_TRY(wire);
     auto link = std::make_unique<emu::FaultyLink>(loop_, *std::move(wire), fresh_seed());
     hca.link = link.get();
-    hca.device = emu::create_hca(loop_, std::move(link),
-                                 {.seed = fresh_seed(), .threads = more_threads_.size() + 1});
+    hca.device = emu::create_hca(
+        loop_, std::move(link),
+        {.seed = fresh_seed(), .threads = more_threads_.size() + 1, .siblings = siblings_});
     return {};
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "hca_emu/hca.hpp"
 #include "hca_emu/link/capture_file.hpp"
 #include "hca_emu/link/faulty_link.hpp"
 #include "tools/host/socket_holder.hpp"
@@ -78,6 +79,7 @@ private:
     HcaSetOptions options_;
     std::shared_ptr<emu::CaptureFile> capture_;
     std::vector<std::unique_ptr<LoopThread>> more_threads_;  // outlive the links
+    std::shared_ptr<emu::Siblings> siblings_ = std::make_shared<emu::Siblings>();
     std::vector<Hca> hcas_;
     std::set<std::string> reserved_names_;
     std::vector<IpAddress> awaited_;

@@ -128,8 +128,8 @@ std::vector<OptionRow> option_table(Settings& settings, PortIds& ids) {
         {tuning, "policy", choice("NAME", multipath.policy, mpio::kPolicyNames, "a policy"), "{}"},
         {tuning, "path-timeout",
          one("T", multipath.path_timeout, host::duration_from(kShortestPathTimeout)),
-         "silence that fails a path while another answers (30ms; 1s with other targets or on "
-         "kernel devices)"},
+         "silence that fails a path while another answers (from the round trip: at least 6ms, "
+         "30ms with Linux's target, or 1s where the fence is a reset)"},
         {tuning, "stall-timeout", time_from(multipath.stall_timeout, 100ms),
          "silence that fails a path while none answers ({})"},
         {tuning, "no-path-timeout", time_or_forever(multipath.no_path_timeout),

@@ -67,7 +67,9 @@ host::Json connection_json(const InitiatorHost& host, const mpio::MonitoredPath&
         fields["mtu"] = to_underlying(queue_pair.mtu);
         fields["icrc_check"] = describe(queue_pair.icrc_check);
         fields["retransmitted_packets"] = queue_pair.retransmitted_packets;
-        fields["path_timeout_seconds"] = in_seconds(host.multipath().health().path_timeout(path));
+        fields["path_timeout_seconds"] =
+            in_seconds(host.multipath().health().path_timeout(monitored));
+        fields["round_trip_seconds"] = in_seconds(queue_pair.round_trip);
     }
     return fields;
 }

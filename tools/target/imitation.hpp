@@ -56,6 +56,9 @@ struct Imitation {
     Reservations reservations = Reservations::always_persist;
     // All LUNs have one T10 vendor designator, no other, and an empty serial number.
     bool shares_one_designator = false;
+    // Without TargetOptions::fencing: a connection is forgotten only when its tasks have ended, as
+    // on Linux. Otherwise every disconnect request is answered.
+    bool keeps_connections_until_drained = false;
 
     // Two targets that serve one store, and list each other's groups, are the controllers of an
     // array. They share its reservations, but unit attentions and aborts do not cross.

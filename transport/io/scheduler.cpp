@@ -1,5 +1,6 @@
 #include "transport/io/scheduler.hpp"
 
+#include <algorithm>
 #include <tuple>
 #include <utility>
 
@@ -65,6 +66,13 @@ std::optional<Instant> Scheduler::next_deadline() const {
         return std::nullopt;
     }
     return timer_heap_.front()->deadline_;
+}
+
+void Scheduler::note_lateness(Instant now) {
+    const Instant due = std::max(now_, next_deadline().value_or(now));
+    if (now - kLongestLateness > due) {
+        time_stopped_ += now - kLongestLateness - due;
+    }
 }
 
 bool Scheduler::fire_due_timers() {

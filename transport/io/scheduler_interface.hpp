@@ -45,12 +45,19 @@ class Scheduler : Pinned {
 public:
     // The time at which this pass of the loop began.
     Instant now() const { return now_; }
+    // A second clock, which stands still while the process is stopped.
+    Instant running_time() const { return now_ - time_stopped_; }
 
 protected:
     Scheduler();
     ~Scheduler();
 
-    void set_now(Instant now) { now_ = now; }
+    void set_now(Instant now) {
+        if (now - now_ > kLongestLateness) [[unlikely]] {
+            note_lateness(now);
+        }
+        now_ = now;
+    }
     std::optional<Instant> next_deadline() const;
     bool has_deferred_work() const;
 
@@ -64,6 +71,10 @@ private:
 
     struct WorkQueues;
 
+    // A timer that is later than this shows that the process was not running.
+    static constexpr Duration kLongestLateness = 100ms;
+
+    void note_lateness(Instant now);
     void insert(Timer& timer);
     void remove(Timer& timer);
     void restore_heap_order(size_t index);
@@ -71,6 +82,7 @@ private:
     void swap_timers(size_t first, size_t second);
 
     Instant now_;
+    Duration time_stopped_{};
     std::vector<Timer*> timer_heap_;
     uint64_t next_sequence_ = 0;
     std::unique_ptr<WorkQueues> work_;

@@ -13,8 +13,7 @@ constexpr size_t kPollBatch = 32;
 constexpr int64_t kMaxCredits = 1 << 24;
 
 // Linux's target holds a write until its RDMA READ ends, and a LUN reset waits for that. With
-// these its queue pair gives up on a dead path after about two seconds; with 7 retries, never.
-constexpr uint8_t kAckTimeoutCode = 16;
+// 7 retries Soft-RoCE would never give up on a dead path.
 constexpr uint8_t kPeerRetryCount = 6;
 
 // The consumer flags tell the three kinds of work apart, even when a request has failed.
@@ -81,14 +80,16 @@ Result<void> InitiatorChannel::create_queues(verbs::Context& context) {
 }
 
 Result<void> InitiatorChannel::connect(verbs::Context& context) {
-    const std::vector<std::byte> login = encode(LoginRequest{.tag = login_tag(options_.epoch),
-                                                             .nexus = options_.nexus,
-                                                             .max_initiator_iu = options_.max_iu,
-                                                             .immediate_offset = kImmediateOffset});
+    const std::vector<std::byte> login =
+        encode(LoginRequest{.tag = login_tag(options_.epoch),
+                            .nexus = options_.nexus,
+                            .max_initiator_iu = options_.max_iu,
+                            .immediate_offset = kImmediateOffset,
+                            .is_sole_target = options_.is_sole_target});
     const verbs::ConnectOptions connect{.remote = options_.portal,
                                         .connection = {.private_data = login},
                                         .max_mtu = options_.max_mtu,
-                                        .ack_timeout_code = kAckTimeoutCode,
+                                        .ack_timeout_code = options_.ack_timeout_code,
                                         .peer_retry_count = kPeerRetryCount,
                                         .timeout = options_.connect_timeout};
     TWINPATH_ASSIGN(connection_, context.connect(*queue_pair_, connect, *this));
@@ -116,6 +117,7 @@ void InitiatorChannel::on_established(ConstBytes private_data) {
 
 void InitiatorChannel::on_connect_failed(const verbs::ConnectFailure& failure) {
     failure_.reject = parse_login_reject(failure.private_data);
+    failure_.connection_reject = failure.reject_reason;
     close(failure_.reject ? Error{Errc::rejected, explain(*failure_.reject, options_.nexus)}
                           : failure.error);
 }

@@ -18,11 +18,15 @@ struct ChannelOptions {
     uint32_t max_iu = kImmediateOffset + 8 * kKiB;
     verbs::Mtu max_mtu = verbs::Mtu::b32768;  // the route lowers it
     Duration connect_timeout = 1s;
+    // For the target's queue pair. Linux takes about as long to begin tearing a connection down.
+    uint8_t ack_timeout_code = 14;  // 67 ms
+    bool is_sole_target = false;    // as in LoginRequest
 };
 
 struct ChannelFailure {
     Error error;
     std::optional<LoginReject> reject;
+    std::optional<verbs::RejectReason> connection_reject;
 };
 
 // Only on_closed() may destroy the channel. The others end it with close().
@@ -55,6 +59,10 @@ public:
     // What the target granted, within what we asked for. Valid from on_logged_in().
     const LoginResponse& login() const { return login_; }
     verbs::ProtectionDomain& protection_domain() { return *domain_; }
+    // Only while open.
+    std::optional<verbs::ConnectionName> connection_name() const {
+        return connection_ ? connection_->name() : std::nullopt;
+    }
     verbs::QueuePairStatus queue_pair_status() const { return queue_pair_->query(); }
 
     int32_t credits() const { return credits_; }
@@ -68,7 +76,8 @@ public:
 
     // A zero-length RDMA WRITE, which any target's HCA acknowledges. One is out at a time.
     void probe();
-    uint64_t messages_sent() const { return sends_posted_; }
+    // Gives what is unanswered another chance now.
+    void resend() { queue_pair_->resend(); }
     Instant last_progress() const { return last_progress_; }
     // Since when we have heard nothing although an acknowledgement is due.
     std::optional<Instant> silent_since() const;

@@ -16,6 +16,10 @@ constexpr uint8_t kChannelActionMask = 0x03;
 constexpr uint8_t kMultichannel = 0x01;
 constexpr uint8_t kImmediateData = 0x80;
 
+constexpr uint8_t kSoleTarget = 0x01;
+constexpr uint8_t kAnswersInTurn = 0x01;
+constexpr uint8_t kAnchorsConnections = 0x02;
+
 constexpr unsigned kEpochBits = 56;
 constexpr uint64_t kEpochTagMark = 'T';
 constexpr uint64_t kExtensionMark = 0x5477696e70617431;  // "Twinpat1"
@@ -35,7 +39,8 @@ struct WireRequest {
     WirePortId initiator;
     WirePortId target;
     Be16 immediate_offset;
-    Reserved<6> reserved{};
+    Reserved<5> reserved{};
+    uint8_t own_flags = 0;  // reserved for other initiators
 };
 
 struct WireAccept {
@@ -139,8 +144,8 @@ std::string explain(const LoginReject& reject, const Nexus& nexus) {
             return "the target is out of resources, or its port is not enabled; close some of its "
                    "connections, or enable the port";
         case LoginRejectReason::iu_too_large:
-            return "the target refuses commands of this size; lower --max-iu, or raise the "
-                   "target's limit (srp_max_req_size on Linux)";
+            return "the target refuses commands of this size; raise its limit (srp_max_req_size "
+                   "on Linux)";
         case LoginRejectReason::unknown_target_port:
             return fmt::format(
                 "the target does not have the port ID {}; correct --target-id (see 'twinpath "
@@ -176,6 +181,9 @@ std::vector<std::byte> encode(const LoginRequest& request) {
     if (request.immediate_offset) {
         wire.flags |= kImmediateData;
     }
+    if (request.is_sole_target) {
+        wire.own_flags |= kSoleTarget;
+    }
     return serialise(wire, std::nullopt);
 }
 
@@ -188,10 +196,14 @@ std::vector<std::byte> encode(const LoginResponse& response) {
     if (response.immediate_data) {
         wire.flags |= kImmediateData;
     }
-    if (response.fencing) {
-        return serialise(wire, response.fencing->cache_incarnation);
+    if (!response.fencing) {
+        return serialise(wire, std::nullopt);
     }
-    return serialise(wire, std::nullopt);
+    std::vector<std::byte> bytes = serialise(wire, response.fencing->cache_incarnation);
+    bytes.push_back(
+        static_cast<std::byte>((response.fencing->answers_in_turn ? kAnswersInTurn : 0) |
+                               (response.fencing->anchors_connections ? kAnchorsConnections : 0)));
+    return bytes;
 }
 
 std::vector<std::byte> encode(const LoginReject& reject) {
@@ -211,7 +223,8 @@ std::optional<LoginRequest> parse_login_request(ConstBytes private_data) {
                          .nexus = {from_wire(wire->initiator), from_wire(wire->target)},
                          .max_initiator_iu = wire->max_initiator_iu.get(),
                          .multichannel = (wire->flags & kChannelActionMask) == kMultichannel,
-                         .required_formats = wire->formats.get()};
+                         .required_formats = wire->formats.get(),
+                         .is_sole_target = (wire->own_flags & kSoleTarget) != 0};
     if ((wire->flags & kImmediateData) != 0) {
         request.immediate_offset = wire->immediate_offset.get();
     }
@@ -231,7 +244,10 @@ std::optional<LoginResponse> parse_login_response(ConstBytes private_data) {
         .other_channels = static_cast<OtherChannels>(wire->flags & kChannelActionMask),
         .immediate_data = (wire->flags & kImmediateData) != 0};
     if (const auto incarnation = extension_at(private_data, sizeof(WireAccept))) {
-        response.fencing = FencingSupport{*incarnation};
+        const uint8_t flags =
+            load<uint8_t>(private_data, sizeof(WireAccept) + sizeof(WireExtension)).value_or(0);
+        response.fencing = FencingSupport{*incarnation, (flags & kAnswersInTurn) != 0,
+                                          (flags & kAnchorsConnections) != 0};
     }
     return response;
 }

@@ -57,6 +57,9 @@ struct LoginRequest {
     // Asks for immediate data, which will start this far into a command.
     std::optional<uint16_t> immediate_offset;
     uint16_t required_formats = kDirectAndIndirect;
+    // With an epoch: no other target will be sent commands for these disks. A fence or an abort
+    // then need not wait for a task inside a store, since that LUN makes later tasks wait for it.
+    bool is_sole_target = false;
 
     static constexpr uint16_t kDirectAndIndirect = 0x06;
 };
@@ -65,6 +68,9 @@ struct LoginRequest {
 struct FencingSupport {
     // Changes when acknowledged but unflushed writes may have been lost.
     uint64_t cache_incarnation = 0;
+    // As in verbs::DeviceAttributes, of the target's HCA.
+    bool answers_in_turn = false;
+    bool anchors_connections = false;
 };
 
 enum class OtherChannels : uint8_t { none = 0, closed = 1, kept = 2 };

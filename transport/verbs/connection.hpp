@@ -45,6 +45,19 @@ struct ConnectionOptions {
     uint8_t initiator_depth = 16;
     // For this end's queue pair, whatever the peer asks for.
     uint8_t retry_count = kRetryForever;
+    // While this lives, an emulated HCA treats the connection as Linux treats one that has not
+    // been destroyed, whether or not it has ended; see ConnectionQuery.
+    std::weak_ptr<const void> anchor;
+};
+
+// What the two connection managers call a connection.
+struct ConnectionName {
+    auto operator<=>(const ConnectionName&) const = default;
+
+    IpAddress peer;
+    uint32_t local_id = 0;
+    uint32_t remote_id = 0;
+    QpNumber remote_queue_pair{};
 };
 
 struct ConnectOptions {
@@ -83,6 +96,9 @@ protected:
 class Connection : Pinned {
 public:
     virtual ~Connection() = default;
+
+    // Once it is established, and only if the provider tells.
+    virtual std::optional<ConnectionName> name() const { return std::nullopt; }
 };
 
 // A peer's request, which may be kept and answered later. Destroying it unanswered rejects it.

@@ -26,6 +26,11 @@ struct DeviceAttributes {
     bool retransmits_early = false;
     // Whether packets of one size that follow each other cost far less than those of mixed sizes.
     bool batches_equal_packets = false;
+    // Whether one thread serves all its packets and those of its sibling HCAs. Then none of them
+    // can be starved of the CPU while another answers.
+    bool answers_in_turn = false;
+    // Whether ConnectionOptions::anchor has any effect.
+    bool anchors_connections = false;
 };
 
 enum class PortState { down, active };

@@ -32,6 +32,7 @@ class KeyOwner {
 public:
     // Does nothing if the region has gone already, as it has once its context is closed.
     virtual void revoke(uint64_t handle) = 0;
+    virtual bool is_untouched(uint64_t /*handle*/) { return false; }
 
 protected:
     ~KeyOwner() = default;
@@ -59,6 +60,8 @@ public:
 
     explicit operator bool() const { return owner_ != nullptr; }
     const Description& description() const { return description_; }
+    // True only if the provider knows that no request has reached this memory.
+    bool is_untouched() const { return owner_ != nullptr && owner_->is_untouched(handle_); }
 
     LocalSegment local(size_t offset, size_t length) const {
         return {description_.address + offset, static_cast<uint32_t>(length),

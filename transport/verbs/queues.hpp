@@ -104,13 +104,28 @@ struct SendAttributes {
 enum class IcrcCheck { exact, solved, by_device, none };
 std::string_view describe(IcrcCheck check);
 
+// The peer keeps sending one request again, so it, or the answer to it, does not get through.
+struct Repeats {
+    uint32_t count = 0;
+    Instant first;
+    Instant latest;
+};
+
 struct QueuePairStatus {
     QpState state = QpState::reset;
     Mtu mtu = Mtu::b1024;
     IcrcCheck icrc_check = IcrcCheck::by_device;
     uint64_t retransmitted_packets = 0;
-    // When the peer last acknowledged or sent something new, if the provider can tell.
+
+    // The rest stay zero unless the provider can tell.
+    // When the peer last acknowledged or sent something new.
     Instant last_progress;
+    // The shortest of late.
+    Duration round_trip{};
+    // Both ways. A gap is a run of packets that a later one showed to be lost.
+    uint64_t delivered_packets = 0;
+    uint64_t gaps = 0;
+    Repeats repeats;
 };
 
 // Transitions run reset, init, ready_to_receive, ready_to_send, and from anywhere to error or
@@ -133,6 +148,8 @@ public:
     virtual Result<void> post_send(const SendRequest& request) = 0;
     // Allowed from init onwards.
     virtual Result<void> post_receive(const ReceiveRequest& request) = 0;
+    // Sends the oldest unanswered packet again now, if the provider can.
+    virtual void resend() {}
 
 protected:
     using Handle::Handle;

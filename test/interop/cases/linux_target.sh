@@ -7,7 +7,7 @@ discovers_the_target_by_address() {
     await_status attach '[.disks[].paths[].state] == ["active", "active", "active", "active"]'
     holds attach "[.controllers[].ioc_guid] | unique == [\"$(linux_target guid)\"]"
     holds attach '[.disks[] | [.lun, .block_size, .size, .vendor, .fence]] | sort ==
-        [[0, 512, 16777216, "LIO-ORG", "reset"], [1, 4096, 16777216, "LIO-ORG", "reset"]]'
+        [[0, 512, 16777216, "LIO-ORG", "drain"], [1, 4096, 16777216, "LIO-ORG", "drain"]]'
     stop attach
     prints 'Linux SRP target.*LIO-ORG' twinpath discover --path "$PATH0"
 }

@@ -1,11 +1,6 @@
 # shellcheck shell=bash
 # Our initiator and Linux's target, while links, the target or the initiator fail.
 
-# lio_counter NAME: of task management on LUN 0.
-lio_counter() {
-    in_guest sh -c "cat /sys/kernel/config/target/core/*_0/lun0/statistics/scsi_tgt_dev/$1"
-}
-
 # Beside the verified load, which at times only reads, this keeps writes in flight.
 start_writer() {
     fio --name=writer --thread --ioengine=nbd --uri="$NBD" --rw=randwrite --iodepth=4 --offset=8M \
@@ -15,11 +10,13 @@ start_writer() {
     defer kill_now writer
 }
 
+# survives_a_silent_cut LINK drain|reset
 survives_a_silent_cut() {
     local cut="$LUN0.paths[$1]" other="$LUN0.paths[$((1 - $1))]" resets
     use_linux_target
-    attach "${BOTH_PATHS[@]}" --policy round-robin
+    attach "${BOTH_PATHS[@]}" --policy round-robin --fence "${2/drain/auto}"
     await_paths
+    await_status attach "$LUN0.fence == \"$2\""
     resets=$(lio_counter resets)
     start_writer
     start_nbd_load
@@ -27,10 +24,9 @@ survives_a_silent_cut() {
     defer mend_link "$1"
     cut_link "$1"
     await_status attach "$cut.state == \"failed\""
-    wait_until 30 grep 'to fence writes that are in doubt' "$WORK/attach.log"
-    await_more attach "$other.reads"
+    await_more attach "$other.writes"
     finish_load
-    (($(lio_counter resets) > resets))
+    [ "$2" = reset ] || (($(lio_counter resets) == resets))
     mend_link "$1"
     await_status attach "$cut.logins > 1"
 }
@@ -61,7 +57,8 @@ fences_the_writes_of_a_killed_initiator() {
     kill_now writer
     attach --path "$PATH0"
     round_trip "$NBD" /dev/shm/lun0 64K
-    (($(lio_counter resets) > resets))
+    grep 'the fence for disk .* took' "$WORK/attach.log"
+    (($(lio_counter resets) == resets))
 }
 
 # Soft-RoCE must drop what we damage on the way out, and we what is damaged on the way in.
@@ -88,11 +85,62 @@ fails_over_to_an_unlike_path() {
     await_status attach "[$LUN0.paths[].state] == [\"active\", \"failed\"]"
 }
 
-aborts_a_stuck_command() {
+# /dev/mapper/slow lies on /dev/loop0, and can be suspended.
+make_slow_device() {
     in_guest sh -ec 'truncate -s 16M /dev/shm/slow; modprobe -a loop dm_mod
                      losetup /dev/loop0 /dev/shm/slow
                      dmsetup create slow --table "0 32768 linear /dev/loop0 0"'
     defer in_guest sh -c 'dmsetup remove slow; losetup -d /dev/loop0; rm /dev/shm/slow'
+}
+
+lun_has_writes_in_flight() {
+    local minor writes
+    minor=$(in_guest dmsetup info -c --noheadings -o minor both)
+    read -r _ writes < <(in_guest cat "/sys/block/dm-$minor/inflight")
+    ((writes == $1))
+}
+
+# The first write is held in a suspended device. Later ones go around that, as they may in an array:
+# the LUN is a multipath device, whose two ways lead to one medium.
+a_held_write_lands_over_a_newer_one_only_unfenced() {
+    local fence=$1 expected=$2 writer resets
+    make_slow_device
+    in_guest sh -ec 'modprobe -a dm_multipath dm_round_robin
+        dmsetup create fast --table "0 32768 linear /dev/loop0 0"
+        dmsetup create both --table "0 32768 multipath 2 queue_mode bio 0 2 1 \
+            round-robin 0 1 1 /dev/mapper/slow 1 round-robin 0 1 1 /dev/mapper/fast 1"'
+    defer in_guest dmsetup remove both fast
+    defer linux_target down
+    linux_target up --lun /dev/mapper/both
+    attach "${BOTH_PATHS[@]}" --policy failover --fence "$fence"
+    await_paths
+    await_status attach "$LUN0.fence == \"${fence/auto/drain}\""
+    defer in_guest dmsetup resume slow
+    in_guest dmsetup suspend slow
+    qemu-io -f raw -t writeback "$NBD" -c 'write -P 0xaa 1M 4k' -c 'write -P 0xbb 1M 4k' &
+    writer=$!
+    wait_until 30 lun_has_writes_in_flight 1
+    in_guest dmsetup message both 0 switch_group 2
+    defer mend_link 0
+    cut_link 0
+    await_status attach "$LUN0.paths[0].state == \"failed\""
+    if [ "$fence" = none ]; then
+        wait "$writer"
+        in_guest dmsetup resume slow
+    else
+        sleep 3
+        holds attach "$LUN0.paths[1].writes == 0"
+        in_guest dmsetup resume slow
+        wait "$writer"
+    fi
+    wait_until 30 lun_has_writes_in_flight 0
+    qemu-io -f raw "$NBD" -c "read -P $expected 1M 4k"
+    resets=$(lio_counter resets)
+    if [ "$fence" = reset ]; then ((resets > 0)); else ((resets == 0)); fi
+}
+
+aborts_a_stuck_command() {
+    make_slow_device
     defer linux_target down
     linux_target up --lun /dev/mapper/slow
     attach --path "$PATH0" --command-timeout 1s
@@ -106,8 +154,12 @@ aborts_a_stuck_command() {
     holds attach "$LUN0.paths[0].logins == 1"
 }
 
-always survives_a_silent_cut 0
-in_full survives_a_silent_cut 1
+always survives_a_silent_cut 0 drain
+in_full survives_a_silent_cut 1 drain
+in_full survives_a_silent_cut 1 reset
+in_full a_held_write_lands_over_a_newer_one_only_unfenced auto 0xbb
+in_full a_held_write_lands_over_a_newer_one_only_unfenced reset 0xbb
+in_full a_held_write_lands_over_a_newer_one_only_unfenced none 0xaa
 in_full survives_a_target_restart
 in_full fences_the_writes_of_a_killed_initiator
 in_full repairs_damaged_packets

@@ -163,6 +163,11 @@ use_linux_target() {
     echo "$*" >"$GUEST_SHARE/target-options"
 }
 
+# lio_counter NAME: of task management on LUN 0.
+lio_counter() {
+    in_guest sh -c "cat /sys/kernel/config/target/core/*_0/lun0/statistics/scsi_tgt_dev/$1"
+}
+
 linux_initiator() { in_guest "$INTEROP_DIR/guest/srp-initiator" "$@"; }
 
 # log_in LINK [PARAMETER,...]: Linux logs in to our target. DISKS[LINK] is then LUN 0.

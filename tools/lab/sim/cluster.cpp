@@ -83,9 +83,11 @@ std::optional<target::ScriptedAnswer> Cluster::on_command(size_t node, const srp
 void Cluster::start_node(size_t node) {
     SimTarget& target = nodes.at(node);
     const bool needs_hcas = target.ports.empty();
+    const auto siblings = std::make_shared<emu::Siblings>();
     for (size_t port = 0; needs_hcas && port < settings.hcas; ++port) {
         if (settings.node_of(port) == node) {
-            target.ports.push_back(world_.make_hca(static_cast<uint8_t>(port), kTargetAddress));
+            target.ports.push_back(
+                world_.make_hca(static_cast<uint8_t>(port), kTargetAddress, siblings));
         }
     }
     target.start(world_.scheduler, world_.events);

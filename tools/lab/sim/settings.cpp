@@ -35,6 +35,7 @@ void draw_make(Random& random, Settings& settings) {
                  Make::twinpath_without_fencing, Make::lio, Make::lio, Make::lio, Make::scst});
     settings.target.fencing = settings.make == Make::twinpath;
     Imitation& imitation = settings.target.imitation;
+    imitation.keeps_connections_until_drained = settings.make >= Make::lio;
     if (settings.make == Make::lio) {
         imitation.write_cache = pick(random, {Cache::off, Cache::with_fua, Cache::without_fua});
         imitation.power_on_attention = Imitation::PowerOnAttention::never;
@@ -108,11 +109,16 @@ void draw_host(Random& random, Settings& settings) {
     mpio::Options& options = settings.host;
     options.policy =
         static_cast<mpio::Policy>(random.below(to_underlying(mpio::Policy::failover) + 1));
-    const FenceMethod strongest =
-        settings.target.fencing ? FenceMethod::relogin : FenceMethod::reset;
+    FenceMethod strongest = FenceMethod::reset;
+    if (settings.target.fencing) {
+        strongest = pick(random, {FenceMethod::relogin, FenceMethod::relogin, FenceMethod::drain});
+    } else if (settings.target.imitation.keeps_connections_until_drained) {
+        strongest = FenceMethod::drain;
+    }
     options.fence = pick(
         random, {FenceMethod::automatic, FenceMethod::automatic, strongest, FenceMethod::reset});
-    options.path_timeout = pick<std::optional<Duration>>(random, {std::nullopt, 15ms, 30ms, 200ms});
+    options.path_timeout =
+        pick<std::optional<Duration>>(random, {std::nullopt, std::nullopt, 15ms, 30ms, 200ms});
     options.stall_timeout = pick<Duration>(random, {200ms, 5s});
     options.no_path_timeout =
         pick<std::optional<Duration>>(random, {std::nullopt, 300ms, 60s, 60s});

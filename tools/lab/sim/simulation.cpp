@@ -25,6 +25,8 @@ Settings draw_settings(Random& random, const RunOptions& options) {
     Settings settings = Settings::draw(random);
     settings.host.fence = options.fence.value_or(settings.host.fence);
     settings.target.fencing |= settings.host.fence == mpio::FenceMethod::relogin;
+    settings.target.imitation.keeps_connections_until_drained |=
+        settings.host.fence == mpio::FenceMethod::drain;
     settings.host.is_one_medium |= settings.target.fencing && settings.topology == Topology::array;
     return settings;
 }

@@ -1,6 +1,5 @@
 #include "tools/lab/sim/world.hpp"
 
-#include "hca_emu/hca.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::sim {
@@ -118,7 +117,7 @@ void crash(std::unique_ptr<SimHost>& host, MemoryLedger& ledger) {
     ledger.ignores_release = false;
 }
 
-SimHca World::make_hca(uint8_t subnet, uint8_t number) {
+SimHca World::make_hca(uint8_t subnet, uint8_t number, std::shared_ptr<emu::Siblings> siblings) {
     const IpAddress address = IpAddress::from_v4(0x0a000000U | subnet << 8 | number);
     auto faulty = std::make_unique<emu::FaultyLink>(
         scheduler, unwrap(network.attach(address, link_options)), random.next());
@@ -127,16 +126,18 @@ SimHca World::make_hca(uint8_t subnet, uint8_t number) {
     if (tap) {
         link = std::make_unique<TappedLink>(std::move(link), tap);
     }
-    hca.device = emu::create_hca(scheduler, std::move(link),
-                                 {.seed = random.next(), .first_psn = first_psn});
+    hca.device = emu::create_hca(
+        scheduler, std::move(link),
+        {.seed = random.next(), .first_psn = first_psn, .siblings = std::move(siblings)});
     return hca;
 }
 
 std::vector<SimHca> World::make_hcas(size_t count, uint8_t number) {
     std::vector<SimHca> hcas;
     hcas.reserve(count);
+    const auto siblings = std::make_shared<emu::Siblings>();
     for (size_t subnet = 0; subnet < count; ++subnet) {
-        hcas.push_back(make_hca(static_cast<uint8_t>(subnet), number));
+        hcas.push_back(make_hca(static_cast<uint8_t>(subnet), number, siblings));
     }
     return hcas;
 }

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "hca_emu/hca.hpp"
 #include "hca_emu/link/faulty_link.hpp"
 #include "hca_emu/link/sim_link.hpp"
 #include "mpio/multipath.hpp"
@@ -87,8 +88,9 @@ public:
     explicit World(uint64_t seed) : network(scheduler, seed), random(seed) {}
 
     // At 10.0.SUBNET.NUMBER.
-    SimHca make_hca(uint8_t subnet, uint8_t number);
-    // One on each of the first `count` subnets.
+    SimHca make_hca(uint8_t subnet, uint8_t number,
+                    std::shared_ptr<emu::Siblings> siblings = nullptr);
+    // Siblings, one on each of the first `count` subnets.
     std::vector<SimHca> make_hcas(size_t count, uint8_t number);
     // Its HCAs are not plugged in yet.
     std::unique_ptr<SimHost> make_host(std::vector<SimHca> hcas, const mpio::Options& options,

@@ -59,7 +59,7 @@ void LogicalUnit::keep_region(uint32_t port, verbs::MemoryRegion region) {
 std::optional<verbs::LocalSegment> LogicalUnit::read_in_place(Task& task) {
     const verbs::MemoryRegion& region = regions_[task.request.nexus->id().port];
     const Plan& plan = task.plan;
-    if (!region || !faults_.empty() ||
+    if (!region || !faults_.empty() || aborted_in_store_ > 0 ||
         !fits_within(plan.offset, plan.length, region.description().length) ||
         !store_->is_in_place({plan.offset, plan.offset + plan.length})) {
         return std::nullopt;
@@ -97,7 +97,10 @@ void LogicalUnit::execute(Task& task) {
 }
 
 void LogicalUnit::resume(Task& task) {
-    if (faults_.empty() || !take_detour(task)) {
+    if (aborted_in_store_ > 0) [[unlikely]] {
+        task.stage_ = Task::Stage::waiting;
+        barred_.push_back(task);
+    } else if (faults_.empty() || !take_detour(task)) {
         run_steps(task);
     }
 }
@@ -196,6 +199,9 @@ void LogicalUnit::end_aborted(Task& task) {
     hand_back(task);
     while (aborted_in_store_ == 0 && !awaiting_drain_.empty()) {
         hand_back(take_front(awaiting_drain_));
+    }
+    while (aborted_in_store_ == 0 && !barred_.empty()) {
+        resume(take_front(barred_));
     }
 }
 

@@ -101,6 +101,7 @@ private:
     TaskSet tasks_;
     size_t aborted_in_store_ = 0;
     IntrusiveList<Task> awaiting_drain_;
+    IntrusiveList<Task> barred_;  // from the store, by those
     // The task whose store request is being submitted, until that completes.
     const Task* submitting_ = nullptr;
     Deferred* when_idle_ = nullptr;

@@ -55,6 +55,10 @@ public:
     void abort(Abort how);
     std::optional<Abort> aborted() const { return aborted_; }
     bool is_answered() const { return stage_ == Stage::answered; }
+    // It was aborted inside the store, and every later task for that store waits until it is out.
+    bool bars_its_unit() const {
+        return aborted_ && stage_ == Stage::in_store && uses_store(plan.action);
+    }
     // Null if the task was refused, or its LUN does not exist.
     LogicalUnit* unit() const { return unit_; }
 

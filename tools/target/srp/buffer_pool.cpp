@@ -72,7 +72,8 @@ BufferPool::Shortage BufferPool::try_grant(BufferLease& lease) {
     BufferAccount& account = lease.account_;
     BufferAccount::Peer& peer = account.peer_->second;
     const size_t size = lease.block_size_;
-    if (account.bytes_in_use_ > 0 && account.bytes_in_use_ + size > limit_per_peer_ / 2) {
+    if (!account.has_room_for(lease) ||
+        (account.bytes_in_use_ > 0 && account.bytes_in_use_ + size > limit_per_peer_ / 2)) {
         return Shortage::in_account;
     }
     if (peer.bytes_in_use + size > limit_per_peer_) {
@@ -82,6 +83,7 @@ BufferPool::Shortage BufferPool::try_grant(BufferLease& lease) {
     if (!lease.offset_) {
         return Shortage::in_pool;
     }
+    *lease.bytes_of_lun_ += size;
     account.bytes_in_use_ += size;
     peer.bytes_in_use += size;
     bytes_in_use_ += size;
@@ -99,9 +101,12 @@ void BufferPool::grant_waiting_leases() {
         }
         // Whoever is first in line for what is short keeps it from those behind.
         BufferAccount::Peer& peer = account.peer_->second;
-        const Shortage shortage = peer.blocked_in_round == round_
-                                      ? Shortage::in_peer
-                                      : try_grant(account.waiting_.front());
+        const auto lease = std::ranges::find_if(
+            account.waiting_, std::bind_front(&BufferAccount::has_room_for, &account));
+        Shortage shortage = Shortage::in_account;
+        if (lease != account.waiting_.end()) {
+            shortage = peer.blocked_in_round == round_ ? Shortage::in_peer : try_grant(*lease);
+        }
         if (shortage == Shortage::in_pool) {
             break;
         }
@@ -111,7 +116,9 @@ void BufferPool::grant_waiting_leases() {
         account.unlink();
         if (shortage == Shortage::none) {
             waiting_accounts_.push_back(account);
-            take_front(account.waiting_).on_granted_();
+            BufferLease& granted = *lease;
+            granted.unlink();
+            granted.on_granted_();
         } else {
             passed_over.push_back(account);
         }
@@ -130,10 +137,17 @@ BufferAccount::~BufferAccount() {
     }
 }
 
-bool BufferLease::acquire(size_t size) {
+// Whatever its size, so that the leases of one LUN keep their order.
+bool BufferAccount::has_room_for(const BufferLease& lease) const {
+    const size_t share = pool_.limit_per_peer_ / 2;
+    return *lease.bytes_of_lun_ <= 2 * (share - std::min(share, bytes_in_use_));
+}
+
+bool BufferLease::acquire(size_t size, uint32_t lun) {
     assert(!offset_ && !is_linked());
     BufferPool& pool = account_.pool_;
     block_size_ = BuddyAllocator::block_size_for(size);
+    bytes_of_lun_ = &account_.bytes_by_lun_[lun];
     if (pool.waiting_accounts_.empty() && pool.try_grant(*this) == BufferPool::Shortage::none) {
         return true;
     }
@@ -155,6 +169,7 @@ void BufferLease::release() {
     if (offset_) {
         pool.allocator_.release(*offset_, block_size_);
         offset_.reset();
+        *bytes_of_lun_ -= block_size_;
         account_.bytes_in_use_ -= block_size_;
         account_.peer_->second.bytes_in_use -= block_size_;
         pool.bytes_in_use_ -= block_size_;

@@ -47,7 +47,7 @@ public:
     ~BufferLease() { release(); }
 
     // If this returns false, `on_granted` is called later.
-    bool acquire(size_t size);
+    bool acquire(size_t size, uint32_t lun);
     // Gives the buffer back, or stops waiting for it.
     void release();
 
@@ -55,15 +55,18 @@ public:
     size_t offset() const { return *offset_; }
 
 private:
+    friend class BufferAccount;
     friend class BufferPool;
 
     BufferAccount& account_;
     std::function<void()> on_granted_;
     size_t block_size_ = 0;
+    size_t* bytes_of_lun_ = nullptr;  // in the account
     std::optional<size_t> offset_;
 };
 
 // One channel's share. It is half of its peer's, so that a dead channel leaves some for the others.
+// A LUN stops at twice what is left of the share, so that one whose store hangs does the same.
 class BufferAccount : public ListHook, Pinned {
 public:
     BufferAccount(BufferPool& pool, const IpAddress& peer);
@@ -79,9 +82,12 @@ private:
         uint64_t blocked_in_round = 0;
     };
 
+    bool has_room_for(const BufferLease& lease) const;
+
     BufferPool& pool_;
     std::map<IpAddress, Peer>::iterator peer_;
     size_t bytes_in_use_ = 0;
+    std::map<uint32_t, size_t> bytes_by_lun_;
     IntrusiveList<BufferLease> waiting_;
 };
 

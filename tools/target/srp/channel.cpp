@@ -65,9 +65,14 @@ Result<void> Channel::accept(verbs::ConnectRequest& request, srp::OtherChannels 
                                 .other_channels = other_channels,
                                 .immediate_data = immediate_offset_.has_value()};
     if (options.fencing) {
-        response.fencing = srp::FencingSupport{options.cache_incarnation};
+        response.fencing =
+            srp::FencingSupport{options.cache_incarnation, port.attributes().answers_in_turn,
+                                port.attributes().anchors_connections};
     }
-    TWINPATH_TRY(queues_.accept(request, srp::encode(response), *this));
+    if (options.fencing || options.imitation.keeps_connections_until_drained) {
+        anchor_ = std::make_shared<const ChannelId>(login_.id);
+    }
+    TWINPATH_TRY(queues_.accept(request, srp::encode(response), anchor_, *this));
 
     if (login_.only_fences()) {
         tick_.arm_after(kFenceConnectionLifetime);

@@ -9,7 +9,7 @@ namespace twinpath::target {
 // for as long as it has tasks in execution.
 class Channel final : verbs::ConnectionObserver, Pinned {
 public:
-    // `on_drained` is scheduled when the channel is closed and has no task left.
+    // `on_drained` is scheduled when the channel is closed, and may have no task left.
     Channel(Services& services, const Login& login, Deferred& on_drained);
 
     Result<void> accept(verbs::ConnectRequest& request, srp::OtherChannels other_channels);
@@ -26,6 +26,7 @@ public:
     const Login& login() const { return login_; }
     bool is_open() const { return state_ != State::closed; }
     bool is_drained() const { return tasks_.is_drained(); }
+    bool has_only_barring_tasks() const { return tasks_.has_only_barring_tasks(); }
     ChannelStatus status() const;
 
 private:
@@ -53,6 +54,7 @@ private:
 
     Services& services_;
     Login login_;
+    std::shared_ptr<const void> anchor_;  // as in verbs::ConnectionOptions
     State state_ = State::accepted;
     ItNexus* nexus_ = nullptr;
     uint32_t request_limit_;

@@ -53,11 +53,12 @@ Result<void> ChannelQueues::open(const Port& port, const Sizes& sizes,
 }
 
 Result<void> ChannelQueues::accept(verbs::ConnectRequest& request, ConstBytes private_data,
+                                   const std::shared_ptr<const void>& anchor,
                                    verbs::ConnectionObserver& observer) {
     // The provider lowers the depths to what the peer offers. Retries never run out, since an
     // initiator that is merely stalled must keep its channel.
-    verbs::ConnectionOptions options{.private_data = private_data,
-                                     .retry_count = verbs::kRetryForever};
+    verbs::ConnectionOptions options{
+        .private_data = private_data, .retry_count = verbs::kRetryForever, .anchor = anchor};
     const verbs::DeviceAttributes& device = port_->attributes();
     options.initiator_depth = std::min(options.initiator_depth, device.max_initiator_depth);
     options.responder_resources =

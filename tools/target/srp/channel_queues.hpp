@@ -23,6 +23,7 @@ public:
     // Posts every receive. A completion's ID is the receive's index.
     Result<void> open(const Port& port, const Sizes& sizes, std::function<void()> on_completion);
     Result<void> accept(verbs::ConnectRequest& request, ConstBytes private_data,
+                        const std::shared_ptr<const void>& anchor,
                         verbs::ConnectionObserver& observer);
     // Disconnects. The HCA touches no memory afterwards, and what was received stays readable.
     void close();

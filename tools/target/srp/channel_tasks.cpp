@@ -16,7 +16,7 @@ ChannelTasks::ChannelTasks(const Parts& channel, uint32_t slot_count,
       on_drained_(channel.on_drained),
       immediate_offset_(immediate_offset),
       slots_(services_, login_.peer, slot_count, *this),
-      manager_(services_, slots_, std::bind_front(&ChannelTasks::respond, this)) {}
+      manager_(services_, login_, slots_, std::bind_front(&ChannelTasks::respond, this)) {}
 
 TaskRequest ChannelTasks::request_for(srp::Lun lun) const {
     return {.nexus = nexus_,
@@ -48,7 +48,7 @@ void ChannelTasks::start(const srp::Command& command, uint32_t receive) {
         execute(slot);
     } else if (!send_in_place(slot)) {
         slot.phase = Slot::Phase::awaiting_buffer;
-        if (slot.lease.acquire(size)) {
+        if (slot.lease.acquire(size, slot.unit() != nullptr ? slot.unit()->number() : 0)) {
             on_buffer_granted(slot);
         }
     }
@@ -256,9 +256,15 @@ void ChannelTasks::release(Slot& slot) {
         end_request(slot);
     }
     slots_.give_back(slot);
-    if (is_drained()) {
+    if (is_closed_) {
         on_drained_.schedule();
     }
+}
+
+bool ChannelTasks::has_only_barring_tasks() const {
+    return is_closed_ && std::ranges::all_of(slots_, [](const Slot& slot) {
+               return slot.phase == Slot::Phase::free || slot.bars_its_unit();
+           });
 }
 
 void ChannelTasks::close() {

@@ -10,7 +10,7 @@ namespace twinpath::target {
 class ChannelTasks final : Slot::Observer, Pinned {
 public:
     // What the channel lends. `work` is scheduled when there is something to post, and `on_drained`
-    // when the last task has ended after close().
+    // whenever a task ends after close().
     struct Parts {
         Services& services;
         const Login& login;
@@ -31,6 +31,7 @@ public:
     const IoCounters& io() const { return io_; }
     bool holds_management_answers() const { return manager_.holds_answers(); }
     bool is_drained() const { return is_closed_ && slots_.are_all_free(); }
+    bool has_only_barring_tasks() const;
 
     // Each needs a free slot. The request stays in that receive until it ends.
     void start(const srp::Command& command, uint32_t receive);

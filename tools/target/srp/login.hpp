@@ -9,6 +9,8 @@ namespace twinpath::target {
 struct Login {
     // Such a login gets no credits, and its initiator drops the connection at once.
     bool only_fences() const { return epoch && srp::only_fences(*epoch); }
+    // Whether its fences and aborts may leave tasks inside a store; see Task::bars_its_unit().
+    bool relies_on_barriers() const { return epoch && request.is_sole_target; }
 
     ChannelId id{};
     Port* port = nullptr;

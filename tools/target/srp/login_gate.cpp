@@ -200,7 +200,8 @@ bool LoginGate::try_to_answer(HeldLogin& held) {
         held.ended_channels = held.ended_channels || channel.is_open();
         if (services_.options.fencing) {
             channel.fence("a later login fenced it");
-            must_wait = must_wait || !channel.is_drained();
+            must_wait |= login.relies_on_barriers() ? !channel.has_only_barring_tasks()
+                                                    : !channel.is_drained();
         } else {
             channel.close("a later login replaced it");
         }

@@ -60,6 +60,8 @@ public:
 
     auto begin() { return slots_.begin(); }
     auto end() { return slots_.end(); }
+    auto begin() const { return slots_.begin(); }
+    auto end() const { return slots_.end(); }
     bool has_free() const { return !free_.empty(); }
     bool are_all_free() const { return in_use_ == 0; }
 

@@ -49,7 +49,8 @@ void TaskManager::release_answers() {
                 return false;
             }
             return request.function == srp::TaskFunction::abort_task
-                       ? other.tag == request.managed_tag
+                       ? other.tag == request.managed_tag &&
+                             !(login_.relies_on_barriers() && other.bars_its_unit())
                        : srp::number_of(other.request.lun) == srp::number_of(request.lun);
         };
         if (std::ranges::none_of(slots_, is_awaited)) {

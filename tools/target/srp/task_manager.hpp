@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tools/target/srp/login.hpp"
 #include "tools/target/srp/slots.hpp"
 
 namespace twinpath::target {
@@ -8,8 +9,9 @@ namespace twinpath::target {
 class TaskManager : Pinned {
 public:
     // `respond` is given each request, with its response code, when it may be answered.
-    TaskManager(Services& services, Slots& slots, std::function<void(Slot&)> respond)
-        : services_(services), slots_(slots), respond_(std::move(respond)) {}
+    TaskManager(Services& services, const Login& login, Slots& slots,
+                std::function<void(Slot&)> respond)
+        : services_(services), login_(login), slots_(slots), respond_(std::move(respond)) {}
 
     bool holds_answers() const { return !held_.empty(); }
 
@@ -20,6 +22,7 @@ public:
 
 private:
     Services& services_;
+    const Login& login_;
     Slots& slots_;
     std::function<void(Slot&)> respond_;
     IntrusiveList<Slot> held_;

@@ -23,6 +23,8 @@ namespace twinpath::target {
 namespace {
 
 constexpr size_t kMaxTransfersInFlight = 256;
+// io_uring's default is four for each core, which one hung store would take from all the others.
+constexpr unsigned kMaxKernelWorkers = 16 * kMaxTransfersInFlight;
 constexpr size_t kZerosSize = kMiB;
 constexpr Duration kPauseBetweenEvents = 10s;
 
@@ -452,6 +454,9 @@ Result<void> FileStore::rescan() {
 
 Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, events::Sink& events,
                                                       BackingFile file, StoreHistory history) {
+    std::array<unsigned, 2> workers_for_files_and_sockets{kMaxKernelWorkers, 0};
+    io_uring_register_iowq_max_workers(&UringLoop::of(loop).ring(),
+                                       workers_for_files_and_sockets.data());
     auto zeros = PageBuffer::allocate(kZerosSize);
     TWINPATH_TRY(zeros);
     auto store = std::make_shared<FileStore>(loop, events, std::move(file), std::move(history),
