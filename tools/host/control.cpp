@@ -148,8 +148,10 @@ Result<std::string> send_control_request(const std::string& path, const Words& w
     std::string reply;
     std::array<char, 16 * kKiB> chunk{};
     ssize_t received = 0;
+    // The end of an io_uring that this process has had interrupts a call that has a timeout.
     while (reply.size() < kMaxReplySize &&
-           (received = recv(socket->get(), chunk.data(), chunk.size(), 0)) > 0) {
+           (received = TEMP_FAILURE_RETRY(recv(socket->get(), chunk.data(), chunk.size(), 0))) >
+               0) {
         reply.append(chunk.data(), received);
     }
     if (received < 0 && errno == EAGAIN) {
