@@ -57,6 +57,16 @@ void LoginTerms::note_lost_packets_of(verbs::Mtu mtu) {
     }
 }
 
+// Once may be a passing fault. Otherwise the scan cannot see what is wrong, and is overruled.
+void LoginTerms::note_stuck_data(verbs::Mtu mtu) {
+    const bool is_lasting = has_avoided_loss_ || stuck_at_ == mtu;
+    start_over();
+    stuck_at_ = mtu;
+    if (is_lasting) {
+        note_lost_packets_of(mtu);
+    }
+}
+
 bool LoginTerms::suit_round_trip(Duration round_trip) {
     uint8_t code = least_ack_timeout_code_;
     while (code < kLongestAckTimeoutCode && kAckTimeoutUnit * (1 << code) < round_trip * 3 / 2) {
@@ -69,6 +79,7 @@ void LoginTerms::start_over() {
     mtu_ = configured_mtu_;
     iu_ = configured_iu_;
     has_avoided_loss_ = false;
+    stuck_at_.reset();
 }
 
 }  // namespace twinpath::initiator

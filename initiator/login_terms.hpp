@@ -16,7 +16,9 @@ public:
 
     // Returns whether a smaller request may pass where that one was refused.
     bool yield_to(const srp::ChannelFailure& failure, verbs::Mtu port_mtu);
+    // In a scan, and under a login that had passed its scan.
     void note_lost_packets_of(verbs::Mtu mtu);
+    void note_stuck_data(verbs::Mtu mtu);
     // Returns whether the present login has the target resend too soon.
     bool suit_round_trip(Duration round_trip);
     // The next login may reach another target, or take another route.
@@ -30,6 +32,7 @@ private:
     uint32_t iu_ = configured_iu_;
     uint8_t ack_timeout_code_ = least_ack_timeout_code_;
     bool has_avoided_loss_ = false;
+    std::optional<verbs::Mtu> stuck_at_;
 };
 
 }  // namespace twinpath::initiator

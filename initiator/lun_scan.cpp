@@ -47,7 +47,7 @@ void LunScan::run(Step step) {
 
 void LunScan::send_for_step() {
     lun = current_.lun;
-    pad_message_to = step_ == Step::large_send ? kLargestMtu : 0;
+    pad_message_to = 0;
     switch (step_) {
         case Step::list_luns:
             return send(scsi::report_luns(kPageSize), kPageSize);
@@ -71,6 +71,9 @@ void LunScan::send_for_step() {
         case Step::activation:
             return send_activation();
         case Step::large_send:
+            // One packet. Several would leave as a batch, which a virtual link passes at any MTU.
+            pad_message_to =
+                std::min(kLargestMtu, to_underlying(session_.channel().queue_pair_status().mtu));
             return send(scsi::test_unit_ready(), 0);
         case Step::large_read:
             follow_.arm_after(kFirstFollow);

@@ -174,12 +174,16 @@ void Path::finish_scan(Result<Inventory> inventory) {
 }
 
 void Path::become_active() {
-    events_.record(kPathUpEvent, {id_}, fmt::format("path {} is up", id_));
+    const verbs::Mtu mtu = session_->channel().queue_pair_status().mtu;
+    events_.record(kPathUpEvent, {id_},
+                   mtu < verbs::Mtu::b4096
+                       ? fmt::format("path {} is up, with an MTU of {}", id_, to_underlying(mtu))
+                       : fmt::format("path {} is up", id_));
     if (terms_.has_avoided_loss()) {
         log::warning(
-            "path {} uses an MTU of {}, since larger packets do not get through; set the same MTU "
+            "path {} uses an MTU of {}, since larger packets did not get through; set the same MTU "
             "along the route",
-            id_, to_underlying(session_->channel().queue_pair_status().mtu));
+            id_, to_underlying(mtu));
     }
     state_ = PathState::active;
     active_since_ = scheduler_.now();
@@ -280,14 +284,26 @@ void Path::on_session_closed(const srp::ChannelFailure& failure) {
 }
 
 void Path::fail(const Error& reason) {
-    if (state_ == PathState::disabled) {
-        return;
-    }
     if (is_active()) {
         terms_.start_over();
-        if (scheduler_.now() - active_since_ > kMaxReconnectDelay) {
-            reconnect_delay_ = 0s;
-        }
+    }
+    if (state_ != PathState::disabled) {
+        reconnect_after(reason);
+    }
+}
+
+void Path::fail_for_stuck_data() {
+    const verbs::Mtu mtu = session_->channel().queue_pair_status().mtu;
+    terms_.note_stuck_data(mtu);
+    reconnect_after({Errc::timed_out,
+                     fmt::format("small packets get through, but data in packets of up to {} bytes "
+                                 "does not; set the same MTU along the route",
+                                 to_underlying(mtu))});
+}
+
+void Path::reconnect_after(const Error& reason) {
+    if (is_active() && scheduler_.now() - active_since_ > kMaxReconnectDelay) {
+        reconnect_delay_ = 0s;
     }
     go_down(PathState::waiting, reason);
     reconnect_delay_ = std::clamp(2 * reconnect_delay_, kFirstReconnectDelay, kMaxReconnectDelay);

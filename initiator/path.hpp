@@ -100,6 +100,8 @@ public:
 
     // Drops the connection, ends its commands, and starts reconnecting.
     void fail(const Error& reason);
+    // The same for an active path whose probes pass and whose data does not.
+    void fail_for_stuck_data();
     void disable();
     // Ends a wait between attempts, or a disable().
     void connect_now();
@@ -111,6 +113,7 @@ private:
     void become_active();
     void keep_alive();
     void give_up_on_scan();
+    void reconnect_after(const Error& reason);
     void go_down(PathState next, const Error& reason);
 
     void on_logged_in() override;

@@ -272,6 +272,7 @@ void Session::watch() {
         slot.timed_out =
             slot.command != nullptr && has_timed_out(slot.age_in_ticks, options_.command_timeout);
     }
+    lun_told_of_.reset();
     recover_next();
     if (outstanding() > 0 || is_starved || !management_.empty()) {
         watchdog_.arm_after(kTick);
@@ -290,9 +291,12 @@ void Session::recover_next() {
 void Session::recover(const Slot& slot) {
     const srp::Lun lun = slot.command->lun;
     const srp::Tag tag = slot.tag;
-    events_.record(
-        kCommandTimeoutEvent, {},
-        fmt::format("a command to {} timed out; aborting it", options_.channel.portal.to_string()));
+    if (std::exchange(lun_told_of_, lun) != lun) {
+        events_.record(
+            kCommandTimeoutEvent, {},
+            fmt::format("a command for LUN {} at {} timed out; aborting it",
+                        srp::number_of(lun).value_or(0), options_.channel.portal.to_string()));
+    }
     manage(srp::TaskFunction::abort_task, lun, tag, [this, lun, tag](bool aborted) {
         Slot* stuck = find(tag);
         if (stuck == nullptr) {

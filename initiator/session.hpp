@@ -117,6 +117,7 @@ private:
     std::vector<srp::Descriptor> descriptors_;
     Timer watchdog_;
     unsigned starved_ticks_ = 0;
+    std::optional<srp::Lun> lun_told_of_;  // in this tick, since its commands time out together
 };
 
 }  // namespace twinpath::initiator

@@ -65,7 +65,14 @@ std::string Disk::note() const {
                "that target is switched off for good, attach once with --fence none";
     }
     if (fence_.blocks_writes()) {
-        return "writes wait until an earlier write, which is in doubt, has been fenced";
+        const bool has_no_last_resort =
+            options_.fence == FenceMethod::relogin || options_.fence == FenceMethod::drain;
+        return std::string(
+                   "writes wait until an earlier write, which is in doubt, has been fenced") +
+               (has_no_last_resort ? "; if this lasts, attach with --fence auto" : "");
+    }
+    if (outcomes_.is_timing_out()) {
+        return "its commands time out though the paths answer; check its store at the target";
     }
     return std::string(cache_.losses().count > 0 ? CacheWatch::kLossNote : "");
 }

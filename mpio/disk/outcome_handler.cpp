@@ -11,6 +11,7 @@ void OutcomeHandler::on_outcome(Fragment& fragment, const initiator::Outcome& ou
     learn_from(path, outcome);
     const bool is_flush = fragment.is_flush();
     const bool is_question = fragment.is_question();
+    is_timing_out_ = (is_timing_out_ || outcome.timed_out) && (is_question || !outcome.is_good());
     if (is_question) {
         path.is_being_asked = false;
         dispatcher_.dispatch_soon();

@@ -12,6 +12,8 @@ public:
         : disk_(disk), dispatcher_(dispatcher) {}
 
     void persevere_until(Instant end) { perseveres_until_ = end; }
+    // From a command's timeout until the next command succeeds.
+    bool is_timing_out() const { return is_timing_out_; }
     void on_outcome(Fragment& fragment, const initiator::Outcome& outcome);
 
 private:
@@ -22,6 +24,7 @@ private:
     DiskParts disk_;
     Dispatcher& dispatcher_;
     Instant perseveres_until_;
+    bool is_timing_out_ = false;
 };
 
 }  // namespace twinpath::mpio

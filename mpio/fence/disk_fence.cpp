@@ -131,7 +131,7 @@ void DiskFence::advance() {
     });
     bool needs_reset = reset_state_ != ResetState::idle;
     for (Doubt& doubt : doubts_) {
-        doubt.needs_reset = !try_relogin(doubt) && !try_drain(doubt) && are_packets_dead(doubt);
+        doubt.needs_reset = !try_drain(doubt) && !try_relogin(doubt) && are_packets_dead(doubt);
         needs_reset |= doubt.needs_reset;
     }
     if (needs_reset &&
@@ -173,8 +173,7 @@ bool DiskFence::leads_to_node_of(const Doubt& doubt, const DiskPath& path) const
 
 // Returns whether this doubt can be left to a relogin.
 bool DiskFence::try_relogin(const Doubt& doubt) {
-    if (options_.fence == FenceMethod::reset || options_.fence == FenceMethod::drain ||
-        !doubt.login.can_be_fenced_by_relogin) {
+    if (options_.fence == FenceMethod::reset || !doubt.login.can_be_fenced_by_relogin) {
         return false;
     }
     const DiskPath* via = next_answering_path([&](const DiskPath& path) {

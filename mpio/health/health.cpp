@@ -89,11 +89,7 @@ void HealthMonitor::examine(MonitoredPath& monitored, Duration elapsed) {
     }
     const verbs::QueuePairStatus status = path.session().channel().queue_pair_status();
     if (is_stuck(monitored, status)) {
-        return path.fail(
-            {Errc::timed_out,
-             fmt::format("small packets get through, but data in packets of up to {} bytes does "
-                         "not; set the same MTU along the route",
-                         to_underlying(status.mtu))});
+        return path.fail_for_stuck_data();
     }
     measure_loss(monitored, status);
 }

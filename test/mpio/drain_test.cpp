@@ -158,6 +158,17 @@ TEST_F(Drain, WhenInsistedOnRulesOutATargetWithoutIt) {
     EXPECT_EQ(disk().state(), mpio::DiskState::queueing);
 }
 
+TEST_F(Drain, WhenInsistedOnLeavesToAReloginWhatOnlyThatCanFence) {
+    target.options.fencing = true;
+    start();
+    prefer(0);
+    hold_a_write();
+    options.fence = FenceMethod::drain;
+    restart_host_with_hca1_alone();
+    EXPECT_EQ(write(0, newer), IoStatus::ok);
+    EXPECT_EQ(target.status().held_writes, 0);
+}
+
 TEST_F(Drain, ThatAnotherLunHoldsUpYieldsToAResetOfTheHealthyOne) {
     target.add_lun(0, kMiB);
     TestStore& hung = target.add_lun(1, kMiB);

@@ -76,6 +76,11 @@ TEST_F(HungLun, FailsNoPathAndLeavesTagsAndBuffersToTheOthers) {
     expect_untouched(load, 50ms);
     EXPECT_EQ(host->path(0).failures + host->path(1).failures, 0);
     EXPECT_EQ(ios.front().status, IoStatus::device_error);
+    EXPECT_THAT(disk().note(), HasSubstr("time out"));
+    EXPECT_EQ(host->disk(1).note(), "");
+    store().release();
+    EXPECT_EQ(write(0, newer), IoStatus::ok);
+    EXPECT_EQ(disk().note(), "");
 }
 
 TEST_F(HungLun, OfLinuxKeepsItsConnectionWhileOthersUseIt) {

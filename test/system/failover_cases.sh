@@ -60,6 +60,29 @@ a_frozen_process_fails_no_path() {
 run_case a_frozen_process_fails_no_path target_pid
 run_case a_frozen_process_fails_no_path attach_pid
 
+# The first attach's file is the store of LUN 1, and hangs while that attach is stopped.
+a_hung_store_holds_up_no_other_lun() {
+    need_mounting
+    prepare
+    local store_pid reader
+    touch store
+    serve store twinpath lab --lun mem:256M --file store --control "$work/store.control"
+    store_pid=$served
+    start_target --lun mem:8M --lun store
+    start_attach "${both_paths[@]}"
+    kill -STOP "$store_pid"
+    defer kill -CONT "$store_pid"
+    fio --name=hung --thread --ioengine=nbd --uri="nbd+unix:///1?socket=$work/nbd" --rw=randread \
+        --iodepth=64 --number_ios=64 &
+    reader=$!
+    wait_until 10 target_status_is '[.channels[].in_flight] | add >= 32'
+    twinpath fault hca0 cut
+    timeout 20 qemu-io -f raw "$nbd" -c 'write -P 1 0 4M' -c 'read -P 1 0 4M'
+    kill -CONT "$store_pid"
+    wait "$reader"
+}
+run_case a_hung_store_holds_up_no_other_lun
+
 a_restarted_target_resumes_queued_io() {
     prepare
     start_target --lun disk.img --size 32M

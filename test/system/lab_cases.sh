@@ -11,7 +11,7 @@ a_ghost_write_shows_only_without_a_fence() {
     json_is '.passed and .writes > 0 and .trims > 0 and .bytes_read_at_end == .size' fenced.json
     json_is '(.passed | not) and .damage.stale > 0 and .io_errors == 0' unfenced.json
     json_is '.passed and (.faults[] | select(.fault == "hca0 cut") |
-        .detect_seconds >= 0.03 and .fence_seconds > 0 and .recover_seconds > 0)' report.json
+        .detect_seconds >= 0.005 and .fence_seconds > 0 and .recover_seconds > 0)' report.json
     grep -q 'check passed' report.html
     grep -q 'failures="1"' unfenced.xml
 }

@@ -12,7 +12,8 @@ wire_two_hosts() {
     for number in 0 1; do
         "${at_target[@]}" ip link add "far$number" mtu 9000 up type veth \
             peer name "near$number" mtu 9000 netns "$served"
-        "${inside[@]}" ip link set "near$number" up
+        # A veth passes a batch of packets whatever its MTU.
+        "${inside[@]}" ip link set "near$number" gso_max_segs 1 up
     done
 }
 
@@ -51,6 +52,23 @@ a_path_whose_mtu_is_lowered_returns_with_that() {
 }
 run_case a_path_whose_mtu_is_lowered_returns_with_that read
 run_case a_path_whose_mtu_is_lowered_returns_with_that write
+
+# Neither route shows the narrow port, and with its default offloads a veth passes any batch.
+a_narrow_port_of_a_virtual_switch_is_found_at_login() {
+    wire_two_hosts
+    "${at_target[@]}" ip -batch - <<'END'
+link add switch up type bridge
+link set far0 master switch mtu 1500
+link set switch mtu 9000
+address add 10.9.0.2/24 dev switch
+END
+    "${inside[@]}" ip link set near0 gso_max_segs 64
+    "${inside[@]}" ip address add 10.9.0.1/24 dev near0
+    serve_far_target --listen 10.9.0.2
+    serve_inside attach --path 10.9.0.2 --nbd nbd --connect-timeout 15s
+    expect_status '.disks[0].paths[0].mtu == 1024'
+}
+run_case a_narrow_port_of_a_virtual_switch_is_found_at_login
 
 subnet_findings_are() {
     "${inside[@]}" twinpath doctor --json "${both_paths[@]}" |

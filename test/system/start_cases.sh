@@ -39,6 +39,7 @@ discover_and_doctor_ask_the_attach_that_has_the_address() {
     expect_status '(.disks | length) == 1 and all(.disks[0].paths[]; .logins == 1)'
     twinpath path fail hca0
     twinpath doctor "${both_paths[@]}" "$@" >findings && fail "a disabled path passed"
+    grep 'taken out of service' findings
     twinpath discover --json "${both_paths[@]}" "$@" | json_is '[.disks[].paths[].hca] == ["hca1"]'
 }
 run_case discover_and_doctor_ask_the_attach_that_has_the_address

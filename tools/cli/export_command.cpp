@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tools/cli/commands.hpp"
 #include "tools/cli/control_commands.hpp"

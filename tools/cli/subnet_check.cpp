@@ -27,7 +27,9 @@ std::optional<monitor::Finding> check_shared_subnet(const IpAddress& local) {
                                             printable(interface->shared_subnet->other_interface));
     if (settings.empty()) {
         return monitor::Finding{check, monitor::Health::ok,
-                                sharing + ", and each carries its own traffic"};
+                                sharing + ", and this host's settings keep their traffic apart",
+                                "if the target has two interfaces in it too, give it arp_ignore=1, "
+                                "arp_announce=2 and rp_filter=2"};
     }
     return monitor::Finding{check, monitor::Health::warning,
                             sharing + ", so both paths may depend on one cable",

@@ -53,7 +53,8 @@ void keep_if(Json& list, const Predicate& is_wanted) {
     std::erase_if(list.get_ref<Json::array_t&>(), std::not_fn(is_wanted));
 }
 
-void keep_only_path(Json& status, const IpAddress& local, const Endpoint& portal) {
+// Returns the path as a disk shows it, if it is down and so lists none.
+std::optional<Json> keep_only_path(Json& status, const IpAddress& local, const Endpoint& portal) {
     keep_if(status.at("hcas"),
             [&](const Json& hca) { return hca.at("address") == local.to_string(); });
     const Json hca = status.at("hcas").at(0).at("name");
@@ -68,11 +69,18 @@ void keep_only_path(Json& status, const IpAddress& local, const Endpoint& portal
     keep_if(status.at("controllers"), [&](const Json& controller) {
         return controller.at("hca") == hca && !controller.at("paths").empty();
     });
+    std::optional<Json> down;
     for (Json& disk : status.at("disks")) {
+        for (const Json& path : disk.at("paths")) {
+            if (is_it(path) && !path.contains("mtu")) {
+                down = path;
+            }
+        }
         keep_if(disk.at("paths"),
                 [&](const Json& path) { return is_it(path) && path.value("listed", false); });
     }
     keep_if(status.at("disks"), [](const Json& disk) { return !disk.at("paths").empty(); });
+    return down;
 }
 
 Error problem_of(const Json& path) {
@@ -92,8 +100,9 @@ PathSurvey read_survey(const AttachAnswer& answer, const Endpoint& portal) {
         survey.expected_mtu = status["expected_mtu"].get<uint32_t>();
         status.erase("expected_mtu");
     }
-    keep_only_path(status, answer.local, portal);
-    Error problem{Errc::not_found, "the target shows no disk; give it a LUN"};
+    const std::optional<Json> down = keep_only_path(status, answer.local, portal);
+    Error problem = down ? problem_of(*down)
+                         : Error{Errc::not_found, "the target shows no disk; give it a LUN"};
     for (const Json& path : status["pending_paths"]) {
         problem = problem_of(path);
     }

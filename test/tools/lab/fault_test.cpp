@@ -13,7 +13,7 @@ TEST(StackFaultTest, AQueuePairErrorFailsOnePathAndNoRequest) {
     stack.start();
     const test::Buffer data(64 * kKiB, std::byte{7});
     const test::Io& write = stack.submit_write(0, data);
-    stack.scheduler.run_for(50us);
+    stack.scheduler.run_for(250us);  // until some of the data has left
     stack.host->hcas[0].fault("qp-error");
     stack.scheduler.run_for(1us);
 

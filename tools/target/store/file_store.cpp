@@ -26,6 +26,7 @@ constexpr size_t kMaxTransfersInFlight = 256;
 // io_uring's default is four for each core, which one hung store would take from all the others.
 constexpr unsigned kMaxKernelWorkers = 16 * kMaxTransfersInFlight;
 constexpr size_t kZerosSize = kMiB;
+constexpr Duration kLongestHealthyPause = 20ms;
 constexpr Duration kPauseBetweenEvents = 10s;
 
 StoreResult result_of(int error_number) {
@@ -37,10 +38,24 @@ bool is_transient(int result) {
     return result == -EINTR || result == -EAGAIN;
 }
 
-bool lives_in_memory(const BackingFile& file) {
+enum class Home { memory, disk, server };
+
+Home home_of(const BackingFile& file) {
     struct statfs file_system{};
-    return !file.is_block_device && fstatfs(file.data.get(), &file_system) == 0 &&
-           file_system.f_type == TMPFS_MAGIC;
+    if (file.is_block_device || fstatfs(file.data.get(), &file_system) != 0) {
+        return Home::disk;
+    }
+    switch (file_system.f_type) {
+        case TMPFS_MAGIC:
+            return Home::memory;
+        case EXT4_SUPER_MAGIC:
+        case XFS_SUPER_MAGIC:
+        case BTRFS_SUPER_MAGIC:
+        case OVERLAYFS_SUPER_MAGIC:
+            return Home::disk;
+        default:
+            return Home::server;
+    }
 }
 
 ByteRange range_of(const StoreRequest& request) {
@@ -57,7 +72,7 @@ public:
         : loop_(loop),
           events_(events),
           file_(std::move(file)),
-          is_in_memory_(lives_in_memory(file_)),
+          home_(home_of(file_)),
           unmapping_(probe_unmapping(file_)),
           history_(std::move(history)),
           cuts_(file_, history_.lost),
@@ -100,6 +115,7 @@ private:
     };
 
     bool transfer_at_once(const StoreRequest& request) const;
+    bool may_block_a_read() const;
     void start(Transfer& transfer, StoreRequest& request);
     void prepare(const Transfer& transfer, io_uring_sqe* sqe) const;
     void resume(Transfer& transfer);
@@ -120,7 +136,7 @@ private:
     EventLoop& loop_;
     events::Sink& events_;
     BackingFile file_;
-    bool is_in_memory_;
+    Home home_;
     Unmapping unmapping_;
     uint64_t size_ = 0;
     StoreHistory history_;
@@ -135,6 +151,8 @@ private:
     // After a failed sync the kernel has dropped the dirty pages, and the next one would succeed.
     StoreResult sync_result_ = StoreResult::ok;
 
+    size_t transfers_in_kernel_ = 0;
+    Instant last_progress_;
     IntrusiveList<StoreRequest> waiting_;
     IntrusiveList<Transfer> idle_transfers_;
     std::deque<Transfer> transfers_;
@@ -176,7 +194,7 @@ void FileStore::submit(StoreRequest& request) {
 bool FileStore::transfer_at_once(const StoreRequest& request) const {
     const bool is_read = request.operation == StoreOperation::read;
     const bool has_data = is_read || request.operation == StoreOperation::write;
-    if (!is_in_memory_ || request.durable || !has_data) {
+    if (home_ != Home::memory || request.durable || !has_data) {
         return false;
     }
     const int fd = file_.data.get();
@@ -186,7 +204,15 @@ bool FileStore::transfer_at_once(const StoreRequest& request) const {
     return std::cmp_equal(moved, request.length);
 }
 
+// io_uring starts a read on the loop's own thread, and that waits if the store's queue is full.
+bool FileStore::may_block_a_read() const {
+    return home_ == Home::server || loop_.now() - last_progress_ > kLongestHealthyPause;
+}
+
 void FileStore::start(Transfer& transfer, StoreRequest& request) {
+    if (transfers_in_kernel_++ == 0) {
+        last_progress_ = loop_.now();
+    }
     transfer.request = &request;
     transfer.done = 0;
     transfer.cuts_seen = cuts_seen_;
@@ -219,6 +245,7 @@ void FileStore::prepare(const Transfer& transfer, io_uring_sqe* sqe) const {
     } else if (request.operation == StoreOperation::read) {
         io_uring_prep_read(sqe, fd, request.data.data() + transfer.done,
                            static_cast<unsigned>(left), offset);
+        io_uring_sqe_set_flags(sqe, may_block_a_read() ? IOSQE_ASYNC : 0);
     } else {
         io_uring_prep_write(sqe, fd, request.data.data() + transfer.done,
                             static_cast<unsigned>(left), offset);
@@ -256,6 +283,8 @@ void FileStore::on_result(Transfer& transfer, int result) {
 }
 
 void FileStore::finish(Transfer& transfer, StoreResult result) {
+    --transfers_in_kernel_;
+    last_progress_ = loop_.now();
     inspect_once_a_pass();
     StoreRequest& request = *std::exchange(transfer.request, nullptr);
     const uint64_t cuts_seen = transfer.cuts_seen;
@@ -405,6 +434,7 @@ void FileStore::abandon_requests() {
     // A sync in flight touches no request, and runs on so that its error is not lost.
     flushes_in_sync_.clear();
     transfers_.clear();
+    transfers_in_kernel_ = 0;
     discards_.abandon_requests();
     hole_searches_.abandon_requests();
 }
