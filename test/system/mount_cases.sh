@@ -15,9 +15,11 @@ a_tree_copied_during_a_cut_is_intact() {
     head -c 48M /dev/urandom >tree/large
     twinpath lab --lun disk.img --size 256M --mount mnt --mkfs ext4 --run '
         set -e
+        written() { twinpath status --json | jq ".disks[0].paths[0].written_bytes"; }
+        by_mkfs=$(written)
         twinpath fault all bandwidth 30M
         (cp -a tree "$TWINPATH_MOUNT/" && sync -f "$TWINPATH_MOUNT") &
-        until twinpath status --json | jq -e ".disks[0].paths[0].written_bytes > 8e6"; do sleep 0.02; done
+        until [ "$(written)" -gt $((by_mkfs + 4000000)) ]; do sleep 0.02; done
         twinpath fault hca0 cut
         twinpath fault hca1 clear
         wait $!
