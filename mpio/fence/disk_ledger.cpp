@@ -23,10 +23,12 @@ void DiskLedger::note_fenced() {
     }
 }
 
-// For all paths at once, so that a failover does not wait for it.
+// For all paths at once, so that a failover does not wait for it. A port that has not told the size
+// may yet turn out to be another target's, where no path of this disk could fence the entry.
 Result<void> DiskLedger::enter_paths() {
     for (const auto& path : roster_.paths()) {
-        if (path->reaches_disk() && !path->is_in_ledger) {
+        const bool is_unproven = !path->is_accessible() && path->lun.blocks == 0;
+        if (path->reaches_disk() && !is_unproven && !path->is_in_ledger) {
             TWINPATH_TRY(ledger_.note_write(path->path(), roster_.disk_name()));
             path->is_in_ledger = true;
         }

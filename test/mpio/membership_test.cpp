@@ -35,6 +35,10 @@ protected:
     void attach() {
         serve(target);
         serve(other);
+        attach_host();
+    }
+
+    void attach_host() {
         host = World::make_host(make_hcas(2, 1), options, &ledger);
         plug_in(*host, 0);
         await_paths(1);
@@ -80,6 +84,21 @@ TEST_F(TwoTargets, ClonesOfLinuxStayApartThoughTheyListTheSamePorts) {
     imitate_linux(other, WriteCache::off);
     attach();
     expect_second_stays_out("another target");
+}
+
+TEST_F(TwoTargets, ACloneThatHidesItsSizeForAWhileLeavesNothingToFence) {
+    imitate_linux(target, WriteCache::off);
+    imitate_linux(other, WriteCache::off);
+    other.options.guid = target.options.guid;
+    clone(kDiskSize / 2);
+    attach();
+    other.fault("alua transitioning");
+    kill_host();
+    attach_host();
+    ASSERT_TRUE(disk().paths()[1]->reaches_disk());
+    ASSERT_EQ(write(0, older), IoStatus::ok);
+    EXPECT_THAT(ledger.entries.at(disk().paths()[1]->path().login().nexus).wwids,
+                testing::IsEmpty());
 }
 
 TEST_F(TwoTargets, ACloneDoesNotStepInWhenTheOriginalDies) {
