@@ -56,6 +56,16 @@ std::string_view name_of(wire::Operation operation) {
     return kNames.at(to_underlying(operation));
 }
 
+template <typename Message>
+std::optional<Message> cm_message_in(ConstBytes datagram) {
+    const verbs::Mad mad = load<verbs::Mad>(datagram).value_or(verbs::Mad{});
+    if (mad.header.management_class != verbs::ManagementClass::connection_management ||
+        mad.header.attribute.get() != to_underlying(Message::kAttribute)) {
+        return std::nullopt;
+    }
+    return emu::cm::message_of<Message>(mad);
+}
+
 // Empty if only the sender maps the buffer, and at the address that its command names.
 std::string object_to_mapping(const verbs::DeviceTree& tree, const SimHca& sender,
                               ConstBytes buffer, std::optional<verbs::DmaAddress> named) {
@@ -90,6 +100,9 @@ void WireAudit::on_sent(const IpAddress& source, const emu::OutboundPacket& sent
                      to_underlying(packet.destination), packet.psn.value(),
                      name_of(packet.operation), sent.size(), packet.ack.syndrome);
     }
+    if (packet.operation == wire::Operation::datagram) {
+        note_new_connection(source, packet.payload);
+    }
     const bool starts_message = packet.operation == wire::Operation::send && packet.first;
     if (!cluster_.host || (!starts_message && packet.operation != wire::Operation::datagram)) {
         return;
@@ -106,14 +119,22 @@ void WireAudit::on_sent(const IpAddress& source, const emu::OutboundPacket& sent
     }
 }
 
+// A restarted target may draw a queue pair number that its predecessor used.
+void WireAudit::note_new_connection(const IpAddress& source, ConstBytes datagram) {
+    if (const auto reply = cm_message_in<emu::cm::Reply>(datagram)) {
+        Connection& known = connections_[{source.v4(), verbs::QpNumber{reply->queue_pair.get()}}];
+        if (known.id != reply->ids.sender.get()) {
+            known = {.id = reply->ids.sender.get()};
+        }
+    }
+}
+
 void WireAudit::check_login(const SimHca& hca, ConstBytes datagram) {
-    const verbs::Mad mad = load<verbs::Mad>(datagram).value_or(verbs::Mad{});
-    if (mad.header.management_class != verbs::ManagementClass::connection_management ||
-        mad.header.attribute.get() != to_underlying(emu::cm::Attribute::request)) {
+    const auto request = cm_message_in<emu::cm::Request>(datagram);
+    if (!request) {
         return;
     }
-    const auto login =
-        srp::parse_login_request(emu::cm::message_of<emu::cm::Request>(mad).private_data);
+    const auto login = srp::parse_login_request(request->private_data);
     const std::optional<srp::Epoch> epoch = login ? srp::epoch_of(login->tag) : std::nullopt;
     if (!epoch) {
         return judge_.fail(Rule::right_data, "the host sent a login without an epoch");
@@ -133,8 +154,8 @@ void WireAudit::check_command(const SimHca& hca, const IpAddress& destination,
     if (!command || command->type != CommandStart::kType) {
         return;
     }
-    const auto [seen, is_new] = commands_.try_emplace(
-        {destination.v4(), packet.destination, command->tag.get()}, packet.psn);
+    Connection& connection = connections_[{destination.v4(), packet.destination}];
+    const auto [seen, is_new] = connection.psn_by_tag.try_emplace(command->tag.get(), packet.psn);
     // The same PSN is the HCA's retransmission, which the target's HCA drops.
     if (seen->second != packet.psn) {
         judge_.fail(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tuple>
+#include <map>
 
 #include "hca_emu/wire/packet.hpp"
 #include "tools/lab/sim/cluster.hpp"
@@ -25,6 +25,12 @@ public:
 private:
     struct CommandStart;
 
+    struct Connection {
+        uint32_t id = 0;  // the target's communication ID
+        std::map<uint64_t, verbs::Psn> psn_by_tag;
+    };
+
+    void note_new_connection(const IpAddress& source, ConstBytes datagram);
     void check_login(const SimHca& hca, ConstBytes datagram);
     void check_command(const SimHca& hca, const IpAddress& destination,
                        const emu::wire::Packet& packet);
@@ -39,8 +45,8 @@ private:
     uint64_t packets_ = 0;
     uint64_t digest_ = 0;
     uint64_t disk_commands_ = 0;
-    // By the target's address and queue pair, and the command's tag.
-    std::map<std::tuple<uint32_t, verbs::QpNumber, uint64_t>, verbs::Psn> commands_;
+    // By the target's address and queue pair.
+    std::map<std::pair<uint32_t, verbs::QpNumber>, Connection> connections_;
 };
 
 }  // namespace twinpath::sim
