@@ -125,6 +125,14 @@ TEST_F(EventLoopTest, ADestroyedOperationTouchesNothingAfterwards) {
     EXPECT_EQ(byte, 0);
 }
 
+// The kernel can set the flag from another core just after the work was collected.
+TEST_F(EventLoopTest, SleepsThoughTheKernelHasLeftItsFlagOfPendingWorkSet) {
+    *UringLoop::of(*loop).ring().sq.kflags |= IORING_SQ_TASKRUN;
+    int passes = 0;
+    loop->run_until([&] { return ++passes < 0; }, 20ms);
+    EXPECT_LT(passes, 10);
+}
+
 TEST_F(EventLoopTest, AMailboxRunsMessagesOnTheLoopsThread) {
     const auto mailbox = must(Mailbox::create(*loop));
     std::thread::id ran_on;

@@ -33,6 +33,7 @@ bool is_last(uint32_t cqe_flags) {
     return (cqe_flags & IORING_CQE_F_MORE) == 0;
 }
 
+// Only a hint: the kernel may leave it set with nothing to collect, until the next completion.
 bool kernel_has_completions(const io_uring& ring) {
     return (IO_URING_READ_ONCE(*ring.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0;
 }
@@ -112,7 +113,7 @@ void UringLoop::submit_and_collect() {
 
 bool UringLoop::has_work() {
     return has_deferred_work() || !finished_.empty() || io_uring_cq_ready(&ring_) > 0 ||
-           kernel_has_completions(ring_) || std::ranges::any_of(pollers_, &Poller::has_work);
+           std::ranges::any_of(pollers_, &Poller::has_work);
 }
 
 // Being put to sleep and woken takes longer than a round trip, so a busy loop stays awake.
@@ -121,10 +122,13 @@ bool UringLoop::poll_for_work() {
     if (now() >= end || now() < no_polling_until_) {
         return false;
     }
+    if (kernel_has_completions(ring_)) {
+        return true;
+    }
     io_uring_submit(&ring_);
     const Instant next_timer = next_deadline().value_or(Instant::max());
     for (read_clock(); now() < end; read_clock()) {
-        if (has_work() || now() >= next_timer) {
+        if (has_work() || kernel_has_completions(ring_) || now() >= next_timer) {
             return true;
         }
         if (core_is_shared_ || now() - last_yield_ >= kLongestSpin) {
