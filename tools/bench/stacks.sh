@@ -52,7 +52,8 @@ start_nbd() {
 
 start_block() {
     local device
-    start_attach 3 --block
+    # The other stacks write to the same LUN.
+    start_attach 3 --block --shared
     device=$(sed -n 's/^ready.* device=\([^ ]*\).*/\1/p' "$work/log")
     [ -b "$device" ] || die "attach made no block device"
     reach_by_device block "$device"
