@@ -92,4 +92,8 @@ void ManagementAgent::send(const IpAddress& destination, const verbs::Mad& mad) 
     }
 }
 
+std::optional<std::string> ManagementAgent::explain_silence_of(const IpAddress& peer) const {
+    return is_live() ? service_.engine().port.link().explain_silence_of(peer) : std::nullopt;
+}
+
 }  // namespace twinpath::emu

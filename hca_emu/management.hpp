@@ -23,6 +23,7 @@ public:
     // Goes to the link at once. If that is full the datagram is lost, as it could be on the wire.
     void send(const IpAddress& destination, verbs::Mad mad);
     void on_packet(const IpAddress& source, const wire::Packet& packet);
+    Engine& engine() const { return engine_; }
 
 private:
     struct Subscriber {
@@ -53,6 +54,7 @@ public:
     ~ManagementAgent() override { release(); }
 
     void send(const IpAddress& destination, const verbs::Mad& mad) override;
+    std::optional<std::string> explain_silence_of(const IpAddress& peer) const override;
 
 private:
     void on_release() override { service_.unsubscribe(subscription_); }

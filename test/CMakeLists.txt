@@ -32,6 +32,8 @@ twinpath_library(twinpath_test_stack FOLDER test
 target_compile_options(twinpath_test_stack PRIVATE -O0)
 target_precompile_headers(twinpath_test_stack REUSE_FROM twinpath_test_support)
 
+add_executable(without-io-uring support/without_io_uring.cpp)
+
 add_subdirectory(transport)
 add_subdirectory(initiator)
 add_subdirectory(mpio)

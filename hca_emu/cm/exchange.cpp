@@ -306,11 +306,14 @@ void Exchange::give_up() {
         return;
     }
     close_with(make_timeout_reject(ids(), engine_.guid));
+    const std::optional<std::string> cause = engine_.port.link().explain_silence_of(peer_);
     observer->on_connect_failed(
         {{Errc::timed_out,
-          fmt::format("no answer from {} within {}; check the address, that the peer is running, "
-                      "and that UDP port 4791 is open both ways",
-                      peer_.to_string(), format_duration(patience_))}});
+          fmt::format("no answer from {} within {}{}", peer_.to_string(),
+                      format_duration(patience_),
+                      cause ? ", and " + *cause
+                            : "; check the address, that the peer is running, and that UDP port "
+                              "4791 is open both ways, with no NAT")}});
 }
 
 void Exchange::disconnect() {

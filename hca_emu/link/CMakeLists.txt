@@ -6,16 +6,15 @@ twinpath_library(twinpath_links FOLDER hca_emu
     ../wire/icrc.cpp
     ../wire/ip_headers.cpp
     capture_file.cpp
-    datagram_receiver.cpp
     faulty_link.cpp
     host_interface.cpp
     link_fault.cpp
+    nat_witness.cpp
     packet_pipe.cpp
     packet_queue.cpp
     roce_link.cpp
     roce_sender.cpp
     roce_socket.cpp
-    send_ring.cpp
     shm_link.cpp
     shm_ring.cpp
     shm_socket.cpp

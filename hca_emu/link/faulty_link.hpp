@@ -36,6 +36,9 @@ public:
     IpAddress address() const override { return inner_->address(); }
     bool has_carrier() const override { return !forced_down_ && inner_->has_carrier(); }
     Result<verbs::Mtu> route_mtu(const IpAddress& peer) const override;
+    std::optional<std::string> explain_silence_of(const IpAddress& peer) const override {
+        return inner_->explain_silence_of(peer);
+    }
     size_t receive_capacity() const override { return inner_->receive_capacity(); }
     std::vector<verbs::Counter> counters() const override;
 

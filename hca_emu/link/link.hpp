@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "transport/io/address.hpp"
@@ -76,6 +77,11 @@ public:
     // The largest RoCE MTU that fits the route to `peer`, or for address() its own interface.
     // Fails if there is no route. Not for the I/O path.
     virtual Result<verbs::Mtu> route_mtu(const IpAddress& peer) const = 0;
+
+    // A cause and a next step, if the link knows why nothing comes back from `peer`.
+    virtual std::optional<std::string> explain_silence_of(const IpAddress& /*peer*/) const {
+        return std::nullopt;
+    }
 
     // How many payload bytes can arrive at once without loss. There is no flow control, so
     // senders keep what is in flight below this, and take their peer to be alike.

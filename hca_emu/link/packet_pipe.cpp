@@ -51,7 +51,7 @@ PacketPipe::Reader::Reader(EventLoop& loop, PacketPipe& pipe, Handler handler)
       handler_(std::move(handler)),
       packet_(pipe.longest_packet_),
       doorbell_(loop, pipe.doorbell_.fd(), [this] { pipe_.doorbell_.silence(); }) {
-    UringLoop::of(loop).add_poller(*this);
+    SystemLoop::of(loop).add_poller(*this);
 }
 
 bool PacketPipe::Reader::has_work() const {

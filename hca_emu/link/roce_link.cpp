@@ -2,10 +2,11 @@
 
 #include <poll.h>
 
-#include "hca_emu/link/datagram_receiver.hpp"
 #include "hca_emu/link/host_interface.hpp"
+#include "hca_emu/link/nat_witness.hpp"
 #include "hca_emu/link/roce_sender.hpp"
 #include "hca_emu/link/threaded_link.hpp"
+#include "transport/io/datagram_receiver.hpp"
 
 namespace twinpath::emu {
 namespace {
@@ -27,8 +28,7 @@ constexpr int kLingerStepMs = 10;
 
 class RoceLink final : public Link {
 public:
-    RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring,
-             std::shared_ptr<CaptureFile> capture);
+    RoceLink(EventLoop& loop, RoceSocket socket, std::shared_ptr<CaptureFile> capture);
     ~RoceLink() override;
 
     Result<void> start(EventLoop& loop);
@@ -40,6 +40,9 @@ public:
     bool has_carrier() const override { return carrier_->up(); }
     Result<verbs::Mtu> route_mtu(const IpAddress& peer) const override {
         return socket_.route_mtu(peer);
+    }
+    std::optional<std::string> explain_silence_of(const IpAddress& peer) const override {
+        return nat_.explain_silence_of(peer);
     }
     size_t receive_capacity() const override { return receive_capacity_; }
     std::vector<verbs::Counter> counters() const override;
@@ -59,6 +62,7 @@ private:
     uint64_t batches_received_ = 0;
     uint64_t ids_solved_ = 0;
 
+    NatWitness nat_;
     RoceSender sender_;
     bool refused_ = false;
     Deferred flush_;
@@ -68,19 +72,19 @@ private:
     std::unique_ptr<CarrierWatcher> carrier_;
 };
 
-RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::unique_ptr<SendRing> ring,
-                   std::shared_ptr<CaptureFile> capture)
+RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::shared_ptr<CaptureFile> capture)
     : socket_(std::move(socket)),
       receive_capacity_(std::clamp<size_t>(
           socket_.receive_buffer_size() * kPayloadPercentOfBuffer / 100,
           to_underlying(verbs::Mtu::b4096),  // an empty socket takes one packet of any size
           kMaxReceiveCapacity)),
       capture_(std::move(capture)),
-      sender_(socket_, std::move(ring), counters_, capture_.get()),
+      nat_(loop, socket_),
+      sender_(socket_, counters_, capture_.get()),
       flush_(
           loop, [this] { flush(); }, Deferred::Order::late),
       capture_flush_(loop, [this] { capture_->flush(); }),
-      wait_for_room_(loop, [this](int, uint32_t) { on_socket_writable(); }) {}
+      wait_for_room_(loop, [this](int) { on_socket_writable(); }) {}
 
 RoceLink::~RoceLink() {
     pollfd room{.fd = socket_.fd(), .events = POLLOUT};
@@ -141,8 +145,7 @@ bool RoceLink::flush() {
     if (sender_.flush()) {
         return true;
     }
-    wait_for_room_.start(
-        [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.fd(), POLLOUT); });
+    wait_for_room_.start(io::Poll{socket_.fd(), POLLOUT});
     return false;
 }
 
@@ -178,11 +181,15 @@ void RoceLink::receive_one(Datagram& datagram, ConstBytes payload) {
     }
     const std::optional<uint16_t> id = verify_icrc(datagram, payload);
     datagram.ipv4_id = id.value_or(datagram.ipv4_id);
+    if (!id && nat_.take_notice(datagram, payload)) {
+        return;
+    }
     if (capture_) [[unlikely]] {
         capture_->record(datagram, payload);
     }
     if (!id) {
         ++counters_.icrc_errors;
+        nat_.notify_sender(datagram, payload);
         return;
     }
     const bool is_solved = *id >= kMaxSegments && datagram.source.address.is_v4();
@@ -205,10 +212,7 @@ void RoceLink::flush_capture_soon() {
 
 Result<std::unique_ptr<Link>> open_on_socket(EventLoop& loop, RoceSocket socket,
                                              std::shared_ptr<CaptureFile> capture) {
-    Result<std::unique_ptr<SendRing>> ring = SendRing::create();
-    TWINPATH_TRY(ring);
-    auto link =
-        std::make_unique<RoceLink>(loop, std::move(socket), *std::move(ring), std::move(capture));
+    auto link = std::make_unique<RoceLink>(loop, std::move(socket), std::move(capture));
     TWINPATH_TRY(link->start(loop));
     return link;
 }

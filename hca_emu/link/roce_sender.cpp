@@ -14,7 +14,6 @@ constexpr size_t kLongestBatch = 65000;
 constexpr size_t kStagingSize = 2 * kLongestBatch;
 constexpr size_t kMaxBatches = 64;
 constexpr size_t kMaxBatchesAfterSplit = kMaxBatches + kMaxSegments;
-static_assert(kMaxBatchesAfterSplit <= SendRing::kMaxMessages);
 constexpr size_t kMaxUnsegmentedDestinations = 64;
 
 // EIO: the device has no checksum offload, or the route uses IPsec. The others can also mean that
@@ -41,10 +40,8 @@ Bytes RoceSender::Batch::segment(size_t index) const {
     return rest.first(std::min<size_t>(segment_size, rest.size()));
 }
 
-RoceSender::RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring,
-                       LinkCounters& counters, CaptureFile* capture)
+RoceSender::RoceSender(const RoceSocket& socket, LinkCounters& counters, CaptureFile* capture)
     : socket_(socket),
-      ring_(std::move(ring)),
       counters_(counters),
       capture_(capture),
       buffer_(kStagingSize),
@@ -90,18 +87,20 @@ bool RoceSender::flush() {
         for (size_t index = 0; index < batches_.size(); ++index) {
             prepare_message(index);
         }
-        const auto [sent, error_number] =
-            ring_->send(socket_.fd(), std::span(messages_).first(batches_.size()));
+        // It stops at a message that fails, and tells why when that one comes first.
+        const int sent = sendmmsg(socket_.fd(), messages_.data(),
+                                  static_cast<unsigned>(batches_.size()), MSG_DONTWAIT);
+        if (sent < 0 && errno == EAGAIN) {
+            return false;
+        }
+        if (sent < 0) {
+            handle_failure_of_first(errno);
+            continue;
+        }
         for (const Batch& batch : std::span(batches_).first(sent)) {
             note_sent(batch);
         }
-        batches_.erase(batches_.begin(), batches_.begin() + static_cast<ptrdiff_t>(sent));
-        if (error_number == EAGAIN) {
-            return false;
-        }
-        if (error_number != 0) {
-            handle_failure_of_first(error_number);
-        }
+        batches_.erase(batches_.begin(), batches_.begin() + sent);
     }
     buffer_used_ = 0;
     return true;
@@ -132,7 +131,7 @@ void RoceSender::prepare_message(size_t index) {
     MessageParts& parts = message_parts_[index];
     parts.name = Endpoint{batch.destination, kRoceUdpPort}.to_socket_address();
     parts.data = {batch.bytes.data(), batch.bytes.size()};
-    msghdr& message = messages_[index];
+    msghdr& message = messages_[index].msg_hdr;
     message = {.msg_name = parts.name.get(),
                .msg_namelen = parts.name.length,
                .msg_iov = &parts.data,

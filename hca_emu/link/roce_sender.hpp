@@ -9,7 +9,6 @@
 #include "hca_emu/link/link.hpp"
 #include "hca_emu/link/link_counters.hpp"
 #include "hca_emu/link/roce_socket.hpp"
-#include "hca_emu/link/send_ring.hpp"
 
 namespace twinpath::emu {
 
@@ -17,8 +16,7 @@ namespace twinpath::emu {
 class RoceSender : Pinned {
 public:
     // `capture` may be null.
-    RoceSender(const RoceSocket& socket, std::unique_ptr<SendRing> ring, LinkCounters& counters,
-               CaptureFile* capture);
+    RoceSender(const RoceSocket& socket, LinkCounters& counters, CaptureFile* capture);
 
     // Returns false if there is no room until a flush() succeeds.
     bool try_queue(const OutboundPacket& packet);
@@ -66,7 +64,6 @@ private:
     void split_first();
 
     const RoceSocket& socket_;
-    std::unique_ptr<SendRing> ring_;
     LinkCounters& counters_;
     CaptureFile* capture_;
     const std::optional<HostInterface>* interface_ = nullptr;
@@ -74,7 +71,7 @@ private:
     std::vector<std::byte> buffer_;
     size_t buffer_used_ = 0;
     std::vector<Batch> batches_;
-    std::vector<msghdr> messages_;
+    std::vector<mmsghdr> messages_;
     std::vector<MessageParts> message_parts_;
     std::vector<IpAddress> unsegmented_destinations_;
     uint64_t batches_sent_ = 0;

@@ -113,7 +113,7 @@ ShmLink::ShmLink(EventLoop& loop, ShmLinkOptions options, FileDescriptor listene
       listener_(std::move(listener)),
       accept_pause_(loop, [this] { watch_listener(); }) {
     watch_listener();
-    UringLoop::of(loop).add_poller(*this);
+    SystemLoop::of(loop).add_poller(*this);
 }
 
 std::vector<verbs::Counter> ShmLink::counters() const {

@@ -139,6 +139,9 @@ public:
     Result<verbs::Mtu> route_mtu(const IpAddress& peer) const override {
         return own_->route_mtu(peer);
     }
+    std::optional<std::string> explain_silence_of(const IpAddress& peer) const override {
+        return own_->explain_silence_of(peer);
+    }
     size_t receive_capacity() const override { return own_->receive_capacity(); }
 
     std::vector<verbs::Counter> counters() const override {

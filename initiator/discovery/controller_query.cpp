@@ -63,10 +63,13 @@ void ControllerQuery::ask(dm::Attribute attribute, uint32_t modifier) {
 
 void ControllerQuery::send_or_give_up() {
     if (attempts_ == kMaxQueryAttempts) {
-        return finish(Error{Errc::timed_out,
-                            fmt::format("nothing answers at {}; check the address, that a target "
-                                        "runs there, and that UDP port 4791 is open",
-                                        address_.to_string())});
+        const std::optional<std::string> cause = agent_->explain_silence_of(address_);
+        return finish(
+            Error{Errc::timed_out,
+                  fmt::format("nothing answers at {}{}", address_.to_string(),
+                              cause ? ", and " + *cause
+                                    : "; check the address, that a target runs there, and "
+                                      "that UDP port 4791 is open, with no NAT")});
     }
     agent_->send(address_, request_);
     retry_.arm_after(kFirstRetry * (1U << attempts_++));

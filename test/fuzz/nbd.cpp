@@ -83,16 +83,14 @@ size_t converse(ConstBytes input) {
     static std::array<std::byte, 64 * kKiB> replies;
     size_t received = 0;
     bool is_closed = false;
-    IoOperation receive(*loop, [&](int result, uint32_t) {
+    IoOperation receive(*loop, [&](int result) {
         received += std::max(result, 0);
         is_closed = result <= 0;
     });
     // A hang is for libFuzzer's timeout to report.
     loop->run_until([&] {
         if (!is_closed && !receive.pending()) {
-            receive.start([&](io_uring_sqe* sqe) {
-                io_uring_prep_recv(sqe, client.get(), replies.data(), replies.size(), 0);
-            });
+            receive.start(io::Receive{client.get(), replies});
         }
         return is_finished && is_closed;
     });

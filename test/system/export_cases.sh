@@ -70,21 +70,3 @@ a_late_disk_delays_only_its_own_export() {
     if grep " $work/" /proc/mounts; then fail "something is still mounted"; fi
 }
 run_case a_late_disk_delays_only_its_own_export
-
-# With a /dev/fuse of its own that is open to all, as udev makes it.
-a_file_needs_no_privilege() {
-    need_mounting
-    prepare
-    command -v fusermount3 >/dev/null || skip "fusermount3 is missing"
-    head -c 1M /dev/urandom >data
-    mkdir dev
-    export -f without_privilege
-    # shellcheck disable=SC2016  # the inner shells expand these
-    work=$work unshare --mount bash -ec '
-        mount -t tmpfs tmpfs dev && cp -a /dev/fuse dev/ && chmod 666 dev/fuse && mount --bind dev/fuse /dev/fuse
-        without_privilege twinpath lab --lun disk.img --size 4M --file lun --run "$0"' \
-        'dd if=data of="$TWINPATH_FILE" conv=notrunc'
-    cmp -n 1M data disk.img
-    [ ! -e lun ]
-}
-run_case a_file_needs_no_privilege

@@ -197,6 +197,26 @@ fio_engine_names_what_is_wrong() {
     engine_refuses "path hca0" --paths="$net.11,$net.99" --connect_timeout=100ms
 }
 
+fio_engine_replays_a_log() {
+    start_engine_target roce --lun mem:16M
+    trace_of() { printf '%s\n' 'fio version 2 iolog' "$1 add" "$1 open" "$1 write 0 4096" "$1 close" >trace; }
+    trace_of /dev/elsewhere
+    engine_fio --read_iolog=trace --replay_redirect=1
+    engine_fio --read_iolog=trace --disk=1
+    engine_refuses "replay_redirect=LUN" --read_iolog=trace --connect_timeout=300ms
+    trace_of 1
+    engine_fio --read_iolog=trace --read_iolog_chunked=1
+    expect_on_target '[.luns[].writes] == [0, 3]'
+}
+
+fio_engine_runs_all_jobs_or_none() {
+    start_engine_target roce
+    engine_refuses "add 'thread'" --numjobs=4 --group_reporting --rw=write --control="$TWINPATH_CONTROL"
+    expect_on_target '.luns[0].writes == 0'
+}
+
+run_case fio_engine_replays_a_log
+run_case fio_engine_runs_all_jobs_or_none
 run_case fio_reaches_depth_32_by_nbd
 for link in roce shm; do
     run_case fio_reaches_depth_32_by_engine "$link"

@@ -120,6 +120,7 @@ the_examples_run() {
 
 for page in "$checkout"/README.md "$checkout"/docs/*.md; do
     grep -qE '^ *```sh( |$)' "$page" || continue
+    [[ $page != */ci.md ]] || continue  # a case runs it without privilege
     run_case the_examples_run "${page#"$checkout"/}"
 done
 

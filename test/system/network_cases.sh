@@ -107,3 +107,41 @@ interfaces_in_one_subnet_each_carry_their_own_path() {
 }
 run_case interfaces_in_one_subnet_each_carry_their_own_path 10.9.0. 24
 run_case interfaces_in_one_subnet_each_carry_their_own_path fd09:: 64
+
+# The near host is a container, and the far one its host, which rewrites the container's address.
+hide_the_near_host_by_nat() {
+    command -v nft >/dev/null || skip "nft is missing"
+    wire_two_hosts
+    "${inside[@]}" ip address add 10.9.0.1/24 dev near0
+    "${inside[@]}" ip route add default via 10.9.0.2
+    "${at_target[@]}" ip address add 10.9.0.2/24 dev far0
+    "${at_target[@]}" ip address add 10.9.7.2/32 dev lo
+    "${at_target[@]}" nft -f - <<'END' || skip "this kernel has no NAT"
+table ip nat {
+    chain input { type nat hook input priority 100; ip saddr 10.9.0.1 snat to 10.9.0.77; }
+}
+END
+}
+
+nat_is_recognised() {
+    hide_the_near_host_by_nat
+    local attach=("${inside[@]}" twinpath attach --nbd nbd --state-dir state --path 10.9.7.2)
+    refuses 1 "looks like a container's address" "${attach[@]}" --connect-timeout 1500ms
+    serve_far_target --listen 10.9.7.2
+    refuses 1 "NAT lies on the way: what 10.9.0.1:4791 sends to 10.9.7.2:4791 arrives from 10.9.0.77" \
+        "${attach[@]}" --connect-timeout 1500ms
+    refuses 1 "NAT lies on the way" "${attach[@]}" --target-id 0123456789abcdef --connect-timeout 3s
+    exits_with 1 "${inside[@]}" twinpath doctor --path 10.9.7.2 --connect-timeout 1500ms --json >doctor.json
+    json_is 'any(.checks[]; (.detail | contains("NAT")) and (.advice | contains("--network host")))' doctor.json
+}
+run_case nat_is_recognised
+
+damage_is_not_taken_for_nat() {
+    start_both
+    twinpath fault hca0 corrupt 100% out
+    twinpath fault hca0 qp-error
+    await_status '.disks[0].paths[0].reason | contains("no answer")'
+    target_status_is '.hcas[0].counters.icrc_errors > 0'
+    expect_status '.disks[0].paths[0].reason | contains("NAT lies") | not'
+}
+run_case damage_is_not_taken_for_nat

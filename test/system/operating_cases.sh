@@ -203,7 +203,7 @@ doctor_says_what_to_mend() {
     start_target --lun mem:8M --allow "$net.11"
     printf 'nbd = unused\npath = %s\n' "$net.11,$net.21" >attach.conf
     twinpath doctor --config attach.conf --json >doctor.json
-    doctor_finds '.check == "io_uring" and .result == "ok"'
+    doctor_finds '.check == "socket directory" and .result == "ok"'
     doctor_finds '(.check | startswith("MTU")) and (.detail | contains("4096"))'
     twinpath doctor --path "$net.12,$net.21" --json >doctor.json && fail "a refused path passed"
     doctor_finds '.result == "failed" and (.detail | contains("denies access")) and .advice != ""'
@@ -221,10 +221,12 @@ run_case doctor_finds_a_route_that_drops_large_packets
 
 doctor_notices_that_io_uring_is_forbidden() {
     prepare
-    strace -o /dev/null true || skip "strace cannot trace here"
-    strace -o /dev/null -e inject=io_uring_setup:error=EPERM twinpath doctor --json >doctor.json &&
-        fail "it passed without io_uring"
+    env -u TWINPATH_IO "$build/test/without-io-uring" twinpath doctor --json >doctor.json
+    doctor_finds '.check == "io_uring" and .result == "warning" and (.detail | contains("epoll"))'
+    TWINPATH_IO=io_uring exits_with 1 "$build/test/without-io-uring" twinpath doctor --json >doctor.json
     doctor_finds '.check == "io_uring" and (.advice | contains("io_uring_disabled"))'
+    TWINPATH_IO=io_uring twinpath doctor --json >doctor.json || skip "io_uring is refused here"
+    doctor_finds '.check == "io_uring" and .result == "ok"'
 }
 run_case doctor_notices_that_io_uring_is_forbidden
 

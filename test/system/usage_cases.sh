@@ -53,13 +53,31 @@ what_is_in_use_is_refused() {
 }
 run_case what_is_in_use_is_refused
 
-refused_io_uring_is_explained() {
+# $1 is the system call that is refused, and $2 how.
+epoll_stands_in_for_io_uring() {
     prepare
     strace -o /dev/null true || skip "strace cannot trace here"
-    refuses 1 "cannot use io_uring" \
-        strace -o /dev/null -e inject=io_uring_setup:error=EPERM twinpath lab --run true
+    local refusing=(env -u TWINPATH_IO strace -f -o /dev/null --seccomp-bpf -e "trace=$1" -e "inject=$1:error=$2")
+    "${refusing[@]}" twinpath lab --lun disk.img --size 8M --run '
+        twinpath check --overwrite --duration 100ms && twinpath status >status.txt &&
+        twinpath status --json --control "$TWINPATH_TARGET_CONTROL" >target.json'
+    grep -x 'I/O runs on epoll' status.txt
+    json_is '.io_backend == "epoll"' target.json
+    refuses 1 "unset TWINPATH_IO" "${refusing[@]}" env TWINPATH_IO=io_uring twinpath lab --run true
 }
-run_case refused_io_uring_is_explained
+run_case epoll_stands_in_for_io_uring io_uring_setup EPERM
+run_case epoll_stands_in_for_io_uring io_uring_setup EINVAL
+run_case epoll_stands_in_for_io_uring io_uring_enter EPERM
+run_case epoll_stands_in_for_io_uring io_uring_register ENOSYS
+
+the_back_end_can_be_chosen() {
+    prepare
+    refuses 2 "set it to auto, io_uring or epoll" env TWINPATH_IO=kqueue twinpath lab --run true
+    TWINPATH_IO=epoll twinpath lab --run 'twinpath status --json' | json_is '.io_backend == "epoll"'
+    TWINPATH_IO=io_uring twinpath doctor >/dev/null || skip "io_uring is refused here"
+    TWINPATH_IO='' twinpath lab --run 'twinpath status --json' | json_is '.io_backend == "io_uring"'
+}
+run_case the_back_end_can_be_chosen
 
 missing_fuse_is_explained() {
     need_mounting

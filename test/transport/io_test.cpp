@@ -1,9 +1,6 @@
-#include <thread>
-
 #include "test/support/pattern.hpp"
 #include "test/support/results.hpp"
 #include "transport/io/address.hpp"
-#include "transport/io/mailbox.hpp"
 #include "transport/io/random.hpp"
 #include "transport/io/sim_scheduler.hpp"
 #include "transport/io/text.hpp"
@@ -82,62 +79,6 @@ TEST(Scheduler, LateWorkRunsOnceAfterAllNormalWork) {
     first.schedule();
     scheduler.run_for(0s);
     EXPECT_THAT(order, ElementsAre("first", "second", "late"));
-}
-
-class EventLoopTest : public testing::Test {
-protected:
-    EventLoopTest() {
-        std::array<int, 2> ends{};
-        EXPECT_EQ(pipe(ends.data()), 0);
-        reader = FileDescriptor(ends[0]);
-        writer = FileDescriptor(ends[1]);
-    }
-
-    void start_read(IoOperation& operation) {
-        operation.start(
-            [this](io_uring_sqe* sqe) { io_uring_prep_read(sqe, reader.get(), &byte, 1, 0); });
-    }
-
-    std::unique_ptr<EventLoop> loop = must(EventLoop::create());
-    FileDescriptor reader;
-    FileDescriptor writer;
-    char byte = 0;
-};
-
-TEST_F(EventLoopTest, DeliversTheResultOfAnOperation) {
-    int bytes_read = 0;
-    IoOperation operation(*loop, [&](int result, uint32_t) { bytes_read = result; });
-    start_read(operation);
-    ASSERT_EQ(write(writer.get(), "x", 1), 1);
-    ASSERT_TRUE(loop->run_until([&] { return !operation.pending(); }, 5s));
-    EXPECT_EQ(bytes_read, 1);
-    EXPECT_EQ(byte, 'x');
-}
-
-TEST_F(EventLoopTest, ADestroyedOperationTouchesNothingAfterwards) {
-    {
-        IoOperation operation(*loop, [](int, uint32_t) { ADD_FAILURE() << "the handler ran"; });
-        start_read(operation);
-        loop->run_for(1ms);
-    }
-    ASSERT_EQ(write(writer.get(), "x", 1), 1);
-    loop->run_for(5ms);
-    EXPECT_EQ(byte, 0);
-}
-
-// The kernel can set the flag from another core just after the work was collected.
-TEST_F(EventLoopTest, SleepsThoughTheKernelHasLeftItsFlagOfPendingWorkSet) {
-    *UringLoop::of(*loop).ring().sq.kflags |= IORING_SQ_TASKRUN;
-    int passes = 0;
-    loop->run_until([&] { return ++passes < 0; }, 20ms);
-    EXPECT_LT(passes, 10);
-}
-
-TEST_F(EventLoopTest, AMailboxRunsMessagesOnTheLoopsThread) {
-    const auto mailbox = must(Mailbox::create(*loop));
-    std::thread::id ran_on;
-    const std::jthread sender([&] { mailbox->post([&] { ran_on = std::this_thread::get_id(); }); });
-    EXPECT_TRUE(loop->run_until([&] { return ran_on == std::this_thread::get_id(); }, 5s));
 }
 
 }  // namespace

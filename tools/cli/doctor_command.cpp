@@ -124,7 +124,7 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
     const auto foreground = Foreground::start(arguments, "doctor", log::Level::off);
     if (!foreground && !EventLoop::create()) {
         return std::vector<Finding>{
-            {"paths", Health::skipped, "they cannot be tried without io_uring"}};
+            {"paths", Health::skipped, "they cannot be tried until that is mended"}};
     }
     TWINPATH_TRY(foreground);
     options.hcas = (*foreground)->hca_options();

@@ -14,7 +14,7 @@ Acceptor::Acceptor(EventLoop& loop, FileDescriptor socket, ClientHandler on_clie
     : socket_(std::move(socket)),
       on_client_(std::move(on_client)),
       retry_(loop, [this] { await_client(); }),
-      poll_(loop, [this](int, uint32_t) { accept_client(); }) {
+      poll_(loop, [this](int) { accept_client(); }) {
     await_client();
 }
 
@@ -25,7 +25,7 @@ FileDescriptor Acceptor::release() {
 }
 
 void Acceptor::await_client() {
-    poll_.start([this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLIN); });
+    poll_.start(io::Poll{socket_.get(), POLLIN});
 }
 
 void Acceptor::accept_client() {

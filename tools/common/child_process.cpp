@@ -180,8 +180,7 @@ Result<std::unique_ptr<ChildProcess>> ChildProcess::spawn(EventLoop& loop,
     if (!child->pidfd_) {
         return start_error(errno);
     }
-    child->exit_poll_.start(
-        [&](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, child->pidfd_.get(), POLLIN); });
+    child->exit_poll_.start(io::Poll{child->pidfd_.get(), POLLIN});
     return child;
 }
 
@@ -189,7 +188,7 @@ ChildProcess::ChildProcess(EventLoop& loop, pid_t pid, bool leads_group, ExitHan
     : pid_(pid),
       leads_group_(leads_group),
       on_exit_(std::move(on_exit)),
-      exit_poll_(loop, [this](int, uint32_t) {
+      exit_poll_(loop, [this](int) {
           const ExitHandler handler = std::move(on_exit_);
           handler(reap());
       }) {}

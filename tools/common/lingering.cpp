@@ -33,6 +33,11 @@ std::string_view status_field(std::string_view status, std::string_view name) {
     return {};
 }
 
+bool has_signal(std::string_view status, std::string_view set, int signal) {
+    return (parse_digits<uint64_t>(status_field(status, set), 16).value_or(0) &
+            uint64_t{1} << (signal - 1)) != 0;
+}
+
 // Stops at an error, as when the process goes meanwhile.
 template <typename Predicate>
 bool any_entry_of(const std::filesystem::path& directory, const Predicate& matches) {
@@ -54,15 +59,16 @@ Liveness liveness_of(pid_t process) {
     if (status.empty() || (is_zombie && status_field(status, "Threads:") == "1")) {
         return Liveness::unseen;
     }
-    const auto has_kill_in = [&](std::string_view set) {
-        return (parse_digits<uint64_t>(status_field(status, set), 16).value_or(0) &
-                uint64_t{1} << (SIGKILL - 1)) != 0;
-    };
     // Memory is the first thing that an exiting process gives up.
-    const bool is_ending = is_zombie || has_kill_in("ShdPnd:") || has_kill_in("SigPnd:") ||
+    const bool is_ending = is_zombie || has_signal(status, "ShdPnd:", SIGKILL) ||
+                           has_signal(status, "SigPnd:", SIGKILL) ||
                            status_field(status, "VmSize:").empty() ||
                            status_field(status, "CoreDumping:") == "1";
     return is_ending ? Liveness::ending : Liveness::living;
+}
+
+bool catches_signal(pid_t process, int signal) {
+    return has_signal(status_of(process), "SigCgt:", signal);
 }
 
 std::optional<pid_t> process_with_socket(uint64_t inode) {

@@ -17,6 +17,7 @@ enum class Liveness {
 };
 
 Liveness liveness_of(pid_t process);
+bool catches_signal(pid_t process, int signal);
 
 // A process that has this socket open, as far as /proc shows.
 std::optional<pid_t> process_with_socket(uint64_t inode);

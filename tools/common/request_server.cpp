@@ -18,8 +18,8 @@ public:
           id_(id),
           socket_(std::move(socket)),
           deadline_(server.loop_, [this] { server_.drop(*this); }),
-          receive_(server.loop_, [this](int result, uint32_t) { on_received(result); }),
-          send_(server.loop_, [this](int result, uint32_t) { on_sent(result); }) {
+          receive_(server.loop_, [this](int result) { on_received(result); }),
+          send_(server.loop_, [this](int result) { on_sent(result); }) {
         deadline_.arm_after(kClientPatience);
         receive();
     }
@@ -37,10 +37,8 @@ public:
 
 private:
     void receive() {
-        receive_.start([this](io_uring_sqe* sqe) {
-            io_uring_prep_recv(sqe, socket_.get(), &request_[received_],
-                               request_.size() - received_, 0);
-        });
+        const Bytes room = std::as_writable_bytes(std::span(request_));
+        receive_.start(io::Receive{socket_.get(), room.subspan(received_)});
     }
 
     void on_received(int result) {
@@ -64,10 +62,7 @@ private:
         if (result < 0 || sent_ == reply_.size()) {
             return server_.drop(*this);
         }
-        send_.start([this](io_uring_sqe* sqe) {
-            io_uring_prep_send(sqe, socket_.get(), &reply_[sent_], reply_.size() - sent_,
-                               MSG_NOSIGNAL);
-        });
+        send_.start(io::Send{socket_.get(), std::as_bytes(std::span(reply_)).subspan(sent_)});
     }
 
     RequestServer& server_;

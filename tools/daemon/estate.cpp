@@ -51,6 +51,21 @@ void raise_limit_on_open_files() {
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Refusing leaves the devices with the keeper, for a successor that can.
+Result<void> check_can_serve(EventLoop& loop, const exports::KeeperLink& keeper) {
+    const IoBackend& backend = SystemLoop::of(loop).backend();
+    for (const auto& [name, entry] : keeper.entries()) {
+        if (backend.kind() != IoBackendKind::io_uring && entry.find_number("ublk_id")) {
+            return Error{
+                Errc::unsupported,
+                fmt::format(
+                    "cannot take over a ublk device on epoll ({}); start again with io_uring",
+                    backend.why_not_io_uring())};
+        }
+    }
+    return {};
+}
+
 bool is_outdated_by(const host::Words& earlier, const host::Words& later) {
     if (later.front() == "policy" || earlier.front() == "policy") {
         return earlier.front() == later.front();
@@ -81,6 +96,7 @@ Result<std::unique_ptr<Estate>> Estate::open(EventLoop& loop, const Options& opt
     }
     std::unique_ptr<Estate> estate(
         new Estate(loop, options, address, exports::keeper::claim_inheritance(address, marks)));
+    TWINPATH_TRY(check_can_serve(loop, estate->keeper_));
     if (address.state_directory) {
         TWINPATH_TRY(estate->open_memories());
     }

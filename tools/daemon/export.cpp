@@ -26,6 +26,7 @@ auto with_kernel_disk_options(const Options& options, const ExportSpec& spec, co
                             .mount_options = spec.mount_options,
                             .file = spec.file,
                             .driver = spec.block_driver,
+                            .needs_device = spec.block,
                             .waits_for_successor = !options.is_transient};
     if (!spec.file) {
         own.link_dir = kLinkDirectory;

@@ -34,6 +34,8 @@ struct JobState {
 struct Engine {
     Roster roster;
     std::deque<JobState> states;
+    // fio would run the others, and report them as if they were all.
+    bool has_refused_a_job = false;
 };
 
 // Never destroyed: fio may exit while a job's thread still runs.
@@ -138,15 +140,35 @@ int set_up(thread_data* td) {
     if (td->o.stonewall != 0) {
         engine().roster.add_barrier();
     }
-    return report(td, plan_job(td));
+    const Result<void> planned = plan_job(td);
+    engine().has_refused_a_job |= !planned;
+    return report(td, planned);
+}
+
+// A replayed log brings in files of its own, at the start or as it is read.
+Result<void> find_disks_of_new_files(const thread_data* td) {
+    const JobState& state = state_of(td);
+    for (const fio_file* file : files_of(td).subspan(state.job->disk_count())) {
+        const std::string name = state.plan->settings.disk.value_or(file->file_name);
+        if (const Result<void> added = state.job->add_disk(name); !added) {
+            return cli::wrong_usage(
+                fmt::format("cannot replay the log's file {}: {}. Name the disk with "
+                            "replay_redirect=LUN or disk=LUN",
+                            quoted_text(file->file_name), added.error().message));
+        }
+    }
+    return {};
 }
 
 Result<void> start_job(const thread_data* td) {
+    if (engine().has_refused_a_job) {
+        return Error{Errc::rejected, "it is not run, since another job was refused"};
+    }
     if (td->io_ops_data == nullptr) {
         return cli::wrong_usage("jobs must be set up in turn; leave create_serialize at 1");
     }
     TWINPATH_ASSIGN(state_of(td).job, Job::start(*state_of(td).plan));
-    return {};
+    return find_disks_of_new_files(td);
 }
 
 // From here on in the job's own thread or process.
@@ -181,8 +203,8 @@ fio_q_status queue(thread_data* td, io_u* unit) {
     const std::optional<mpio::Operation> operation = operation_of(unit->ddir);
     const JobState& state = state_of(td);
     const auto file_number = static_cast<size_t>(unit->file->fileno);
-    // A replayed log can bring in more files.
-    if (!operation || file_number >= state.plan->disks.size()) {
+    if (!operation ||
+        (file_number >= state.job->disk_count() && report(td, find_disks_of_new_files(td)) != 0)) {
         unit->error = EINVAL;
         return FIO_Q_COMPLETED;
     }

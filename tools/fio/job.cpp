@@ -24,6 +24,13 @@ Result<std::unique_ptr<Job>> Job::start(const JobPlan& plan) {
 Job::Job(const JobPlan& plan)
     : plan_(plan), batch_size_(plan.pauses ? 1 : std::max(plan.depth / kBatchesInFlight, 1U)) {}
 
+Result<void> Job::add_disk(const std::string& name) {
+    const auto found = stack_->wait_for_disks({&name, 1});
+    TWINPATH_TRY(found);
+    disks_.push_back(found->front());
+    return {};
+}
+
 void Job::queue(Io& io) {
     queued_.push_back(&io);
     ++outstanding_;

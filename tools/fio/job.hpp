@@ -28,6 +28,9 @@ public:
     mpio::BlockDevice& disk(size_t file_number) const { return *disks_.at(file_number); }
     Io& make_io(void* unit) { return ios_.emplace_back(*stack_, unit); }
 
+    size_t disk_count() const { return disks_.size(); }
+    Result<void> add_disk(const std::string& name);
+
     void queue(Io& io);
     // fio calls this after every request, but sending is far cheaper in batches. So requests may
     // stay queued until collect() runs out of completions.

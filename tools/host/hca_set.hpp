@@ -63,6 +63,7 @@ public:
     void release_name(const std::string& name) { reserved_names_.erase(name); }
     static std::string name_of(size_t number) { return "hca" + std::to_string(number); }
 
+    EventLoop& loop() const { return loop_; }
     const HcaSetOptions& options() const { return options_; }
     const std::vector<Hca>& all() const { return hcas_; }
 

@@ -121,6 +121,10 @@ Json hcas_json(const HcaSet& hcas) {
     return list;
 }
 
+Json io_backend_json(const HcaSet& hcas) {
+    return name_of(SystemLoop::of(hcas.loop()).backend().kind());
+}
+
 Json event_counts_json(const EventHistory& history) {
     Json counts = Json::object();
     for (const EventHistory::Tally& tally : history.tallies()) {

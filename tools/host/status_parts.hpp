@@ -23,6 +23,7 @@ struct LongList {
 Slicer slices_of(Json outline, std::map<std::string, LongList> lists);
 
 Json hcas_json(const HcaSet& hcas);
+Json io_backend_json(const HcaSet& hcas);
 Json event_counts_json(const EventHistory& history);
 
 }  // namespace twinpath::host

@@ -5,10 +5,11 @@
 #include <sys/socket.h>
 #include <sys/utsname.h>
 
+#include "tools/common/child_process.hpp"
 #include "tools/monitor/json_view.hpp"
 #include "tools/monitor/lines.hpp"
-#include "transport/io/event_loop.hpp"
 #include "transport/io/file_descriptor.hpp"
+#include "transport/io/io_backend.hpp"
 
 namespace twinpath::monitor {
 namespace {
@@ -21,12 +22,28 @@ constexpr std::array kHealthNames{"ok", "skipped", "warning", "failed"};
 constexpr std::array kHealthTones{Tone::good, Tone::faint, Tone::warning, Tone::bad};
 
 Finding check_io_uring() {
-    if (const auto loop = EventLoop::create(); !loop) {
-        return Finding::of("io_uring", Health::failure, loop.error());
+    const Result<std::unique_ptr<IoBackend>> backend = IoBackend::open();
+    if (!backend) {
+        return Finding::of("io_uring", Health::failure, backend.error());
+    }
+    if ((*backend)->kind() == IoBackendKind::epoll) {
+        return {"io_uring", Health::warning,
+                "epoll runs in its place: " + (*backend)->why_not_io_uring(),
+                "all but ublk works. io_uring needs Linux 6.1 or later with the sysctl "
+                "kernel.io_uring_disabled at 0, and a container must allow its system calls"};
     }
     utsname system{};
     uname(&system);
-    return {"io_uring", Health::ok, fmt::format("works, on Linux {}", printable(system.release))};
+    return {"io_uring", Health::ok, fmt::format("in use, on Linux {}", printable(system.release))};
+}
+
+Finding check_fuse2fs() {
+    const Result<std::string> program = tools::find_program("fuse2fs", "/usr/sbin:/sbin");
+    if (program) {
+        return {"fuse2fs", Health::ok, printable(*program)};
+    }
+    return {"fuse2fs", Health::warning, "it is not installed",
+            "install the package fuse2fs. Without it, a mount needs root and a block device"};
 }
 
 Finding check_device(const std::string& name, const std::string& path, const std::string& module,
@@ -80,12 +97,13 @@ Finding Finding::of(std::string check, Health health, const Error& error) {
 }
 
 std::vector<Finding> check_machine() {
-    const std::string without_fuse = "Without it or ublk there is only NBD";
     return {check_io_uring(),
             check_device("ublk", "/dev/ublk-control", "ublk_drv",
                          "Without it, block devices use FUSE and loop"),
-            check_device("FUSE", "/dev/fuse", "fuse", without_fuse),
-            check_device("loop devices", "/dev/loop-control", "loop", without_fuse),
+            check_device("FUSE", "/dev/fuse", "fuse", "Without it or ublk there is only NBD"),
+            check_device("loop devices", "/dev/loop-control", "loop",
+                         "Without it or ublk there is no block device"),
+            check_fuse2fs(),
             check_socket_buffers()};
 }
 

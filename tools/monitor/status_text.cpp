@@ -133,7 +133,7 @@ Result<std::string> status_text(const std::string& json) {
         for (const Json& hca : status.at("hcas")) {
             text += faults_text(hca, field(hca, "name"));
         }
-        return text;
+        return text + fmt::format("I/O runs on {}\n", status.value("io_backend", "io_uring"));
     });
 }
 

@@ -7,9 +7,10 @@ Options export_spec_options() {
     const Options own{
         {"block", "", "make a block device of the chosen disk (needs root)"},
         {"block-driver", "NAME",
-         "ublk, fuse (with a loop device), or auto (default): ublk if it can"},
+         "ublk, fuse (with a loop device), fuse2fs (only a mount), or auto (default): the first "
+         "that works"},
         {"file", "PATH", "show the chosen disk as one regular file, through FUSE"},
-        {"mount", "DIR", "mount the chosen disk (needs root)"},
+        {"mount", "DIR", "mount the chosen disk (without root: ext4, through fuse2fs)"},
         {"mount-options", "LIST", "with --mount: options as for mount -o"},
         {"mkfs", "ext4|xfs", "with --mount: format the disk if it is blank"},
         {"overwrite", "", "with --mkfs: format the disk whatever it holds"},

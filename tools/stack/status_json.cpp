@@ -181,6 +181,7 @@ host::Slicer status_slices(const InitiatorHost& host, std::optional<uint32_t> ex
         return std::make_optional(disk_json(host, *disks[index++], pending_paths));
     };
     host::Json outline{{"role", "initiator"},
+                       {"io_backend", host::io_backend_json(host.hcas())},
                        {"events", host::event_counts_json(host.events())},
                        {"disks", nullptr},
                        {"pending_paths", pending_paths},

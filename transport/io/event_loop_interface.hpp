@@ -22,7 +22,7 @@ public:
     virtual void run_once() = 0;
 
 private:
-    friend class UringLoop;
+    friend class SystemLoop;
 
     EventLoop() = default;
 };

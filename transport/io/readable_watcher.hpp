@@ -13,7 +13,7 @@ namespace twinpath {
 class ReadableWatcher {
 public:
     ReadableWatcher(EventLoop& loop, int fd, std::function<void()> on_readable)
-        : fd_(fd), on_readable_(std::move(on_readable)), poll_(loop, [this](int, uint32_t) {
+        : fd_(fd), on_readable_(std::move(on_readable)), poll_(loop, [this](int) {
               watch();
               on_readable_();
           }) {
@@ -23,9 +23,7 @@ public:
     void stop() { poll_.cancel(); }
 
 private:
-    void watch() {
-        poll_.start([this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, fd_, POLLIN); });
-    }
+    void watch() { poll_.start(io::Poll{fd_, POLLIN}); }
 
     int fd_;
     std::function<void()> on_readable_;

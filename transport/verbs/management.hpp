@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "transport/io/address.hpp"
 #include "transport/io/pinned.hpp"
@@ -39,6 +41,8 @@ public:
     virtual ~ManagementAgent() = default;
 
     virtual void send(const IpAddress& destination, const Mad& mad) = 0;
+    // A cause and a next step, if the HCA knows why nothing comes back from there.
+    virtual std::optional<std::string> explain_silence_of(const IpAddress& peer) const = 0;
 };
 
 }  // namespace twinpath::verbs

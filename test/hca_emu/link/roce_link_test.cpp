@@ -111,7 +111,7 @@ TEST_F(RoceLinkTest, WhereSegmentationIsRefusedPacketsGoSingly) {
     const int on = 1;  // the kernel does not segment datagrams that have no checksum
     ASSERT_EQ(setsockopt(socket.fd(), SOL_SOCKET, SO_NO_CHECK, &on, sizeof(on)), 0);
     emu::LinkCounters counters;
-    emu::RoceSender singly(socket, must(emu::SendRing::create()), counters, nullptr);
+    emu::RoceSender singly(socket, counters, nullptr);
     for (const uint32_t number : sequence(0, 8)) {
         const Buffer packet = numbered_packet(number, 1036);
         const ConstBytes piece = packet;

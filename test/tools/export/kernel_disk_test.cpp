@@ -209,7 +209,7 @@ TEST_F(Kernel, UserWithoutPrivilegeIsPointedToNbd) {
                                                              Errc::permission_denied, "--nbd");
         return told ? 0 : 1;
     };
-    EXPECT_EQ(ForkedCopy(*loop, check_as_nobody).wait(), 0);
+    EXPECT_EQ(ForkedCopy(check_as_nobody).wait(), 0);
 }
 
 TEST_F(Kernel, MountOptionsReachTheMountAndTheFileSystem) {

@@ -29,8 +29,7 @@ inline exports::BlockDriver driver_under_test() {
 // Runs `body` in a copy of this process that holds none of its descriptors.
 class ForkedCopy : Pinned {
 public:
-    ForkedCopy(EventLoop& loop, const std::function<int()>& body) {
-        io_uring_ring_dontfork(&UringLoop::of(loop).ring());
+    explicit ForkedCopy(const std::function<int()>& body) {
         pid_ = fork();
         if (pid_ == 0) {
             close_range(STDERR_FILENO + 1, ~0U, 0);
@@ -180,7 +179,7 @@ protected:
             own_loop->run_for(kPatience);
             return 0;
         };
-        return std::make_unique<ForkedCopy>(*loop, serve);
+        return std::make_unique<ForkedCopy>(serve);
     }
 
     // By hand, since the kernel may know no kind of partition table.

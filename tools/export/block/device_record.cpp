@@ -41,14 +41,15 @@ tools::Parcel DeviceRecord::pack() const {
 
 bool DeviceRecord::is_intact() const {
     struct stat status{};
-    if (!buffers || (!options.file && stat(device.c_str(), &status) < 0)) {
+    if (!buffers || (options.has_device() && stat(device.c_str(), &status) < 0)) {
         return false;
     }
     if (ublk_id) {
         return ublk::exists(*ublk_id);
     }
     return fuse_connection && FuseFile::is_alive(*fuse_connection) &&
-           (options.file || loop_backing_file(status.st_rdev) == backing_file_path(options));
+           (!options.has_device() ||
+            loop_backing_file(status.st_rdev) == backing_file_path(options));
 }
 
 Result<std::unique_ptr<BlockServer>> DeviceRecord::start_server(EventLoop& loop,

@@ -18,7 +18,7 @@ struct DeviceRecord {
     Result<std::unique_ptr<BlockServer>> start_server(EventLoop& loop, ExportedDisk& disk) const;
 
     KernelDiskOptions options;
-    std::string device;  // empty for a file, and until it is ready
+    std::string device;  // empty if there is none, and until it is ready
     std::optional<ublk::DeviceId> ublk_id;
     tools::SharedDescriptor runtime_lock;
     tools::SharedDescriptor buffers;

@@ -130,7 +130,8 @@ void KernelDisk::on_ready() {
 // A device never shrinks: what lies past the end of the disk just fails.
 void KernelDisk::follow_size() {
     const uint64_t size = disk_->geometry().size;
-    if (state_ == State::running && !record_.options.file && size > record_.options.geometry.size) {
+    if (state_ == State::running && record_.options.has_device() &&
+        size > record_.options.geometry.size) {
         record_.options.geometry.size = size;
         helpers_.start_errand(HelperJob::grow, record_.without_descriptors(),
                               [this](const Result<void>& grown) {

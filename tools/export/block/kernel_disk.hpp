@@ -9,7 +9,7 @@
 namespace twinpath::exports {
 
 // A disk that the event loop serves to the kernel: a ublk device or a loop device over a FUSE
-// file, mounted if the options say so, or else just the FUSE file.
+// file, mounted if the options say so, or else the FUSE file alone or under fuse2fs.
 //
 // Only helper processes touch the device and the mount. A thread of ours that waited on them would
 // survive SIGKILL, keep the server's descriptor open and so wait for ever. For the same reason the

@@ -51,6 +51,7 @@ MountEntry parse_mount(const std::string& line) {
     for (std::string field; fields >> field;) {
         if (field == "-") {
             fields >> entry.type >> entry.source;
+            entry.source = unescape(entry.source);
             break;
         }
     }
@@ -94,6 +95,22 @@ std::optional<std::string> mount_seen_by(const std::string& process, dev_t devic
     return found == table.end() ? std::nullopt : std::optional(quoted_text(found->path));
 }
 
+// Those with a descriptor, or a working directory, whose path matches.
+template <typename Predicate>
+std::vector<std::string> processes_using(const Predicate& matches) {
+    std::vector<std::string> processes = other_processes();
+    std::erase_if(processes, [&](const std::string& process) {
+        std::vector<std::string> links = paths_matching("/proc/" + process + "/fd/*");
+        links.push_back("/proc/" + process + "/cwd");
+        return std::ranges::none_of(links, matches, read_link);
+    });
+    return processes;
+}
+
+std::optional<std::string> first_of(const std::vector<std::string>& processes) {
+    return processes.empty() ? std::nullopt : std::optional(processes.front());
+}
+
 }  // namespace
 
 std::vector<MountEntry> read_mount_table() {
@@ -116,16 +133,19 @@ std::optional<std::string> find_mount_anywhere(dev_t device) {
     return std::nullopt;
 }
 
-std::optional<std::string> find_opener(const std::string& device) {
-    for (const std::string& process : other_processes()) {
-        for (const std::string& descriptor : paths_matching("/proc/" + process + "/fd/*")) {
-            const std::string path = read_link(descriptor);
-            if (path == device || (device.starts_with("/dev/") && path.starts_with(device + 'p'))) {
-                return process;
-            }
-        }
-    }
-    return std::nullopt;
+std::vector<std::string> find_openers(const std::string& file) {
+    return processes_using([&](const std::string& path) {
+        return path == file || (file.starts_with("/dev/") && path.starts_with(file + 'p'));
+    });
+}
+
+std::optional<std::string> find_opener(const std::string& file) {
+    return first_of(find_openers(file));
+}
+
+std::optional<std::string> find_user_of_directory(const std::string& directory) {
+    return first_of(processes_using(
+        [&](const std::string& path) { return (path + '/').starts_with(directory + '/'); }));
 }
 
 std::optional<MountEntry> top_mount_at(const std::string& path) {

@@ -32,8 +32,12 @@ std::optional<MountEntry> top_mount_at(const std::string& path);
 // visible process's namespace.
 std::optional<std::string> find_mount_anywhere(dev_t device);
 
-// The ID of another process that has the file, or a partition of the device, open under that name.
-std::optional<std::string> find_opener(const std::string& device);
+// The IDs of other processes that have the file, or a partition of the device, open under that
+// name.
+std::vector<std::string> find_openers(const std::string& file);
+std::optional<std::string> find_opener(const std::string& file);
+// The ID of another process that works in the directory, or has something in it open.
+std::optional<std::string> find_user_of_directory(const std::string& directory);
 
 // The file behind a loop device or its partition. Empty for an unused one and for any other device.
 std::string loop_backing_file(dev_t device);

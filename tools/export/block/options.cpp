@@ -14,7 +14,7 @@
 namespace twinpath::exports {
 namespace {
 
-constexpr std::array<std::string_view, 3> kDriverNames{"auto", "ublk", "fuse"};
+constexpr std::array<std::string_view, 4> kDriverNames{"auto", "ublk", "fuse", "fuse2fs"};
 
 bool has_been_removed(const FileDescriptor& directory) {
     struct stat status{};
@@ -42,6 +42,7 @@ KernelDiskOptions KernelDiskOptions::unpack(const tools::Parcel& parcel) {
             .driver = driver ? *driver : BlockDriver::automatic,
             .link_dir = parcel.find("link_dir"),
             .needed_paths = parcel.list("needed_paths"),
+            .needs_device = parcel.flag("needs_device"),
             .waits_for_successor = parcel.flag("waits_for_successor"),
             .disk_name = parcel.text("disk_name"),
             .vendor = parcel.text("vendor"),
@@ -63,6 +64,7 @@ void KernelDiskOptions::pack(tools::Parcel& parcel) const {
         .set("driver", name_of(driver))
         .set("link_dir", link_dir)
         .set_list("needed_paths", needed_paths)
+        .set_flag("needs_device", needs_device)
         .set_flag("waits_for_successor", waits_for_successor)
         .set("disk_name", disk_name)
         .set("vendor", vendor)

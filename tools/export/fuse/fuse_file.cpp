@@ -77,7 +77,7 @@ FuseFile::FuseFile(EventLoop& loop, ExportedDisk& disk, tools::SharedMemory memo
                    tools::SharedDescriptor connection)
     : BlockServer(disk, std::move(memory)),
       connection_(std::move(connection)),
-      poll_(loop, [this](int, uint32_t) { read_requests(); }) {
+      poll_(loop, [this](int) { read_requests(); }) {
     for (size_t index = 0; index < slots_.size(); ++index) {
         Slot& slot = slots_[index];
         slot.file = this;
@@ -119,8 +119,7 @@ FuseFile::Slot* FuseFile::slot_to_read_into() {
 
 void FuseFile::watch() {
     if (!poll_.pending() && slot_to_read_into() != nullptr) {
-        poll_.start(
-            [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, connection_->get(), POLLIN); });
+        poll_.start(io::Poll{connection_->get(), POLLIN});
     }
 }
 

@@ -10,10 +10,12 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "tools/export/fuse2fs/fuse2fs_process.hpp"
 #include "tools/export/helper/file_system.hpp"
 #include "tools/export/helper/footprint.hpp"
 #include "tools/export/helper/mount_options.hpp"
 #include "transport/io/files.hpp"
+#include "transport/io/io_backend.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::exports {
@@ -36,18 +38,16 @@ Result<void> check_privilege() {
     if (syscall(SYS_capget, &header, sets.data()) < 0 ||
         (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN)) == 0) {
         return Error{Errc::permission_denied,
-                     "a block device or a mount needs root (CAP_SYS_ADMIN); use sudo, or --nbd or "
-                     "--file, which need no privilege"};
+                     "a block device needs root (CAP_SYS_ADMIN); use sudo, or --nbd, --file or "
+                     "--mount alone, which need no privilege"};
     }
     return {};
 }
 
-Result<void> check_driver(const char* node, std::string_view module) {
+Result<void> check_can_open(const char* node, std::string_view next_step) {
     if (!FileDescriptor(open(node, O_RDWR | O_CLOEXEC))) {
         const int cause = errno;
-        return system_error(
-            cause, fmt::format("cannot open {}", node),
-            fmt::format("run 'modprobe {}', give the container that device, or use --nbd", module));
+        return system_error(cause, fmt::format("cannot open {}", node), next_step);
     }
     return {};
 }
@@ -67,10 +67,30 @@ Result<void> check_no_fuse_timeout() {
     return {};
 }
 
-Result<BlockDriver> choose_driver(BlockDriver wanted) {
+Result<void> check_fuse() {
+    TWINPATH_TRY(check_can_open(
+        "/dev/fuse",
+        fmt::format("a host needs 'modprobe fuse', and mode 0666 on it. {}", kWhatFuseNeeds)));
+    return check_no_fuse_timeout();
+}
+
+// A helper gets the same back end as its attach, whose environment and filters it has.
+Result<void> check_ublk() {
+    const Result<std::unique_ptr<IoBackend>> backend = IoBackend::open();
+    TWINPATH_TRY(backend);
+    if ((*backend)->kind() != IoBackendKind::io_uring) {
+        return Error{Errc::unsupported, "ublk works only on io_uring (" +
+                                            (*backend)->why_not_io_uring() +
+                                            "); use --block-driver fuse"};
+    }
+    ublk::load_driver();
+    return ublk::check_support();
+}
+
+Result<BlockDriver> choose_device_driver(BlockDriver wanted) {
+    TWINPATH_TRY(check_privilege());
     if (wanted != BlockDriver::fuse) {
-        ublk::load_driver();
-        const Result<void> support = ublk::check_support();
+        const Result<void> support = check_ublk();
         if (support) {
             return BlockDriver::ublk;
         }
@@ -78,10 +98,27 @@ Result<BlockDriver> choose_driver(BlockDriver wanted) {
             return Error{Errc::unsupported, support.error().message};
         }
     }
-    TWINPATH_TRY(check_driver("/dev/fuse", "fuse"));
-    TWINPATH_TRY(check_driver("/dev/loop-control", "loop"));
-    TWINPATH_TRY(check_no_fuse_timeout());
+    TWINPATH_TRY(check_fuse());
+    TWINPATH_TRY(check_can_open(
+        "/dev/loop-control", "run 'modprobe loop', give the container that device, or use --nbd"));
     return BlockDriver::fuse;
+}
+
+Result<BlockDriver> choose_driver(const KernelDiskOptions& options) {
+    const bool may_have_no_device = options.mount_dir && !options.needs_device;
+    if (options.driver != BlockDriver::fuse2fs) {
+        Result<BlockDriver> driver = choose_device_driver(options.driver);
+        if (driver || options.driver != BlockDriver::automatic || !may_have_no_device) {
+            return driver;
+        }
+    } else if (!may_have_no_device) {
+        return Error{
+            Errc::invalid_argument,
+            "fuse2fs makes no block device; give --mount without --block, or another driver"};
+    }
+    TWINPATH_TRY(check_fuse());
+    TWINPATH_TRY(fuse2fs::check_support(options));
+    return BlockDriver::fuse2fs;
 }
 
 Result<void> check_not_hidden(const std::string& directory, const std::string& path) {
@@ -117,8 +154,7 @@ Result<void> resolve_mount_dir(KernelDiskOptions& options) {
 }
 
 Result<void> resolve_file(KernelDiskOptions& options) {
-    TWINPATH_TRY(check_driver("/dev/fuse", "fuse"));
-    TWINPATH_TRY(check_no_fuse_timeout());
+    TWINPATH_TRY(check_fuse());
     const std::filesystem::path given = *options.file;
     const Result<std::string> directory =
         resolve_directory(given.parent_path(), "the file's directory");
@@ -157,8 +193,7 @@ Result<KernelDiskOptions> resolve_options(const KernelDiskOptions& options) {
     if (options.mkfs) {
         TWINPATH_TRY(mkfs_command(*options.mkfs));
     }
-    TWINPATH_TRY(check_privilege());
-    TWINPATH_ASSIGN(resolved.driver, choose_driver(options.driver));
+    TWINPATH_ASSIGN(resolved.driver, choose_driver(options));
     if (options.mount_dir) {
         TWINPATH_TRY(resolve_mount_dir(resolved));
     }

@@ -6,7 +6,6 @@
 #include <sys/mount.h>
 
 #include <cerrno>
-#include <filesystem>
 
 #include "tools/export/block/mount_table.hpp"
 #include "tools/export/helper/device_link.hpp"
@@ -17,8 +16,6 @@
 
 namespace twinpath::exports {
 namespace {
-
-constexpr Duration kInterruptionCheckInterval = 10ms;
 
 std::string_view advice_on_mounting(int cause, bool read_only) {
     if (cause == ENODEV) {
@@ -53,16 +50,14 @@ DeviceMount::DeviceMount(std::unique_ptr<HeldDevice> device, KernelDiskOptions o
 
 Result<void> DeviceMount::set_up() {
     if (options_.mount_dir || options_.mkfs) {
-        TWINPATH_ASSIGN(file_system_type_, prepare_file_system(*device_, options_));
+        TWINPATH_ASSIGN(file_system_type_,
+                        prepare_file_system({device_->path(), device_->fd()}, options_));
     }
     if (options_.overwrite) {
         ioctl(device_->fd(), BLKRRPART);  // the partitions that were formatted away
     }
     if (options_.mount_dir) {
-        std::error_code unreadable;
-        if (!std::filesystem::is_empty(*options_.mount_dir, unreadable) && !unreadable) {
-            log::warning("the mount hides what is in {}", quoted_text(*options_.mount_dir));
-        }
+        warn_of_hidden_files(*options_.mount_dir);
         TWINPATH_TRY(mount());
     }
     return {};
@@ -84,7 +79,7 @@ FileDescriptor DeviceMount::create_link() const {
 
 // The first sync takes the time, with the mount in place. The second has only what came meanwhile.
 Result<std::string> DeviceMount::write_out(const Interrupted& interrupted) {
-    TWINPATH_TRY(await_sync(interrupted));
+    TWINPATH_TRY(sync_.await(interrupted));
     if (const std::optional<std::string> process = device_->find_lasting_opener()) {
         return device_in_use(device_->path(), "open in process " + *process);
     }
@@ -98,7 +93,7 @@ Result<std::string> DeviceMount::write_out(const Interrupted& interrupted) {
         return device_in_use(device_->path(), "mounted on " + *place);
     }
     TWINPATH_TRY(sync(interrupted));
-    return sync_complaint_;
+    return sync_.complaint();
 }
 
 Result<void> DeviceMount::resume() {
@@ -163,26 +158,11 @@ Result<void> DeviceMount::sync(const Interrupted& interrupted) {
     }
     FileDescriptor root = held_mount_ ? held_mount_->open_root() : FileDescriptor();
     if (held_mount_ && !root) {
-        sync_complaint_ = system_error(errno, "cannot open the file system").message;
+        sync_.complain(errno, "cannot open the file system");
     }
-    sync_ = std::async(std::launch::async, sync_and_close, std::move(root),
-                       FileDescriptor(fcntl(device_->fd(), F_DUPFD_CLOEXEC, 0)));
-    return await_sync(interrupted);
-}
-
-Result<void> DeviceMount::await_sync(const Interrupted& interrupted) {
-    if (!sync_.valid()) {
-        return {};
-    }
-    while (sync_.wait_for(kInterruptionCheckInterval) != std::future_status::ready) {
-        if (interrupted()) {
-            return Error{Errc::timed_out, "the cached data is still being written out"};
-        }
-    }
-    if (const int cause = sync_.get(); cause != 0) {
-        sync_complaint_ = system_error(cause, "cannot write out " + device_->path()).message;
-    }
-    return {};
+    sync_.start(device_->path(), sync_and_close, std::move(root),
+                FileDescriptor(fcntl(device_->fd(), F_DUPFD_CLOEXEC, 0)));
+    return sync_.await(interrupted);
 }
 
 }  // namespace twinpath::exports

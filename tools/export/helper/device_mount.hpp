@@ -1,10 +1,10 @@
 #pragma once
 
-#include <future>
 #include <memory>
 #include <string>
 
 #include "tools/export/block/options.hpp"
+#include "tools/export/helper/background_sync.hpp"
 #include "tools/export/helper/held_device.hpp"
 #include "tools/export/helper/held_mount.hpp"
 #include "tools/export/helper/releasable.hpp"
@@ -29,14 +29,12 @@ private:
     Result<void> mount(std::optional<unsigned long> flags = std::nullopt);
     Result<void> hold_mount();
     Result<void> sync(const Interrupted& interrupted);
-    Result<void> await_sync(const Interrupted& interrupted);
 
     std::unique_ptr<HeldDevice> device_;
     KernelDiskOptions options_;
     std::string file_system_type_;
     std::optional<HeldMount> held_mount_;
-    std::future<int> sync_;  // gives an errno; nothing interrupts a sync, so it has a thread
-    std::string sync_complaint_;
+    BackgroundSync sync_;
 };
 
 }  // namespace twinpath::exports

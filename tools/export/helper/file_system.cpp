@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 #include <memory>
 
 #include "tools/common/child_process.hpp"
@@ -59,12 +60,12 @@ bool has_partitions(const Probe& probe) {
 }
 
 // mkfs.xfs writes its signature first, with this mark. mkfs.ext4 writes its signature last.
-bool is_unfinished_xfs(const HeldDevice& device) {
+bool is_unfinished_xfs(const OpenDisk& device) {
     char in_progress = 0;
-    return pread(device.fd(), &in_progress, 1, kXfsInProgressOffset) == 1 && in_progress != 0;
+    return pread(device.fd, &in_progress, 1, kXfsInProgressOffset) == 1 && in_progress != 0;
 }
 
-Content judge_signature(const HeldDevice& device, const Probe& probe, const std::string& type) {
+Content judge_signature(const OpenDisk& device, const Probe& probe, const std::string& type) {
     if (probed_value(probe, "USAGE") != "filesystem") {
         return {Content::Kind::other, type + " at its start or end"};
     }
@@ -78,8 +79,8 @@ Content judge_signature(const HeldDevice& device, const Probe& probe, const std:
     return {Content::Kind::file_system, type};
 }
 
-Result<Content> search_for_data(const HeldDevice& device, uint64_t disk_size) {
-    const Result<std::optional<uint64_t>> found = find_data(device.path(), disk_size);
+Result<Content> search_for_data(const OpenDisk& device, uint64_t disk_size) {
+    const Result<std::optional<uint64_t>> found = find_data(device.path, disk_size);
     if (!found) {
         return Error{Errc::io_error,
                      "cannot tell whether the disk is blank: " + found.error().message +
@@ -94,8 +95,8 @@ Result<Content> search_for_data(const HeldDevice& device, uint64_t disk_size) {
                                **found)};
 }
 
-Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
-    const Result<Probe> probe = new_probe(device.fd());
+Result<Content> inspect(const OpenDisk& device, uint64_t disk_size) {
+    const Result<Probe> probe = new_probe(device.fd);
     TWINPATH_TRY(probe);
     const int found = blkid_do_safeprobe(probe->get());
     if (found == kAmbivalentProbe) {
@@ -114,8 +115,8 @@ Result<Content> inspect(const HeldDevice& device, uint64_t disk_size) {
 }
 
 // A signature that mkfs happens to leave would make the disk ambiguous from then on.
-Result<void> wipe_signatures(const HeldDevice& device) {
-    const FileDescriptor for_writing(open(device.path().c_str(), O_RDWR | O_CLOEXEC));
+Result<void> wipe_signatures(const OpenDisk& device) {
+    const FileDescriptor for_writing(open(device.path.c_str(), O_RDWR | O_CLOEXEC));
     if (!for_writing) {
         const int cause = errno;
         return system_error(cause, "cannot open the disk for writing", "check its paths");
@@ -130,10 +131,13 @@ Result<void> wipe_signatures(const HeldDevice& device) {
     return {};
 }
 
-Result<void> run_mkfs(const HeldDevice& device, const std::string& type) {
+Result<void> run_mkfs(const OpenDisk& device, const std::string& type, BlockDriver driver) {
     Result<std::vector<std::string>> command = mkfs_command(type);
     TWINPATH_TRY(command);
-    command->push_back(device.path());
+    if (driver == BlockDriver::fuse2fs) {
+        command->back() += fmt::format(",root_owner={}:{}", geteuid(), getegid());
+    }
+    command->push_back(device.path);
     const FileDescriptor no_input(open("/dev/null", O_RDONLY | O_CLOEXEC));
     const CapturedOutput output;
     // mkfs holds the device too. Else, if we were killed, its name could pass to another disk.
@@ -141,7 +145,7 @@ Result<void> run_mkfs(const HeldDevice& device, const std::string& type) {
                                                       .stdin_fd = no_input.get(),
                                                       .stdout_fd = output.fd(),
                                                       .stderr_fd = output.fd(),
-                                                      .kept_fd = device.fd(),
+                                                      .kept_fd = device.fd,
                                                       .parent_death_signal = SIGKILL});
     TWINPATH_TRY(status);
     if (*status != 0) {
@@ -152,7 +156,7 @@ Result<void> run_mkfs(const HeldDevice& device, const std::string& type) {
     return {};
 }
 
-Result<std::string> format_disk(const HeldDevice& device, const std::string& type,
+Result<std::string> format_disk(const OpenDisk& device, const std::string& type,
                                 const KernelDiskOptions& options) {
     if (options.geometry.read_only) {
         return Error{Errc::permission_denied,
@@ -162,7 +166,7 @@ Result<std::string> format_disk(const HeldDevice& device, const std::string& typ
               format_size(options.geometry.size), type,
               options.overwrite ? "--overwrite was given" : "no data was found on it");
     TWINPATH_TRY(wipe_signatures(device));
-    TWINPATH_TRY(run_mkfs(device, type));
+    TWINPATH_TRY(run_mkfs(device, type, options.driver));
     return type;
 }
 
@@ -186,8 +190,7 @@ Result<std::vector<std::string>> mkfs_command(const std::string& type) {
     return std::vector<std::string>{*program, "-q", "-f", "-K"};
 }
 
-Result<std::string> prepare_file_system(const HeldDevice& device,
-                                        const KernelDiskOptions& options) {
+Result<std::string> prepare_file_system(const OpenDisk& device, const KernelDiskOptions& options) {
     if (options.mkfs && options.overwrite) {
         return format_disk(device, *options.mkfs, options);
     }
@@ -222,6 +225,13 @@ Result<std::string> prepare_file_system(const HeldDevice& device,
                  fmt::format("{} holds {}, which cannot be mounted; use --block, or --mkfs "
                              "with --overwrite to destroy it",
                              options.disk_name, printable(content->description))};
+}
+
+void warn_of_hidden_files(const std::string& mount_dir) {
+    std::error_code unreadable;
+    if (!std::filesystem::is_empty(mount_dir, unreadable) && !unreadable) {
+        log::warning("the mount hides what is in {}", quoted_text(mount_dir));
+    }
 }
 
 }  // namespace twinpath::exports

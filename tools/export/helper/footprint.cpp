@@ -9,6 +9,7 @@
 #include <cerrno>
 
 #include "tools/export/fuse/fuse_file.hpp"
+#include "tools/export/fuse2fs/fuse2fs_process.hpp"
 #include "tools/export/helper/device_link.hpp"
 #include "tools/export/helper/fuse_mount.hpp"
 #include "tools/export/helper/loop_device.hpp"
@@ -56,8 +57,8 @@ Result<void> detach(const MountEntry& entry) {
         return Error{Errc::in_use, "something else is mounted over the disk on " +
                                        quoted_text(entry.path) + "; unmount it"};
     }
-    if (entry.type == FuseFile::kFileSystemType) {
-        return unmount_fuse_file(entry.path, true);
+    if (entry.type.starts_with("fuse")) {
+        return unmount_fuse(entry.path, true);
     }
     if (umount2(entry.path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) < 0) {
         const int cause = errno;
@@ -114,6 +115,7 @@ Footprint::Footprint(const KernelDiskOptions& options)
 // A dead ublk device has left /sys, but its name is not used again while it is mounted.
 bool Footprint::includes(const MountEntry& entry) const {
     return loop_backing_file(entry.device) == fuse_file_ ||
+           fuse2fs::is_its_mount(entry, options_) ||
            std::ranges::any_of(ublk_devices_, [&](ublk::DeviceId id) {
                return ublk::is_part_of(id, entry.source);
            });
@@ -150,8 +152,12 @@ std::string Footprint::write_out_caches() const {
     };
     for (const MountEntry& entry : mounts()) {
         attempt(entry.path, syncfs);
+        if (fuse2fs::is_its_mount(entry, options_)) {
+            attempt(entry.path, fsync);  // the kernel passes no syncfs on
+        }
     }
     std::ranges::for_each(mounts(), shut_down_file_system);
+    stop_fuse2fs();
     for (const std::string& device : devices()) {
         attempt(device, sync_device);
     }
@@ -167,6 +173,7 @@ void Footprint::fail_waiting_requests() const {
 
 // The mounts go first, since they are recognised by the rest.
 Result<void> Footprint::remove() const {
+    stop_fuse2fs();
     std::vector<MountEntry> entries = mounts();
     std::ranges::reverse(entries);
     for (const MountEntry& entry : entries) {
@@ -185,6 +192,13 @@ Result<void> Footprint::remove() const {
     }
     remove_udev_properties(options_);
     return remove_fuse_file();
+}
+
+// Looking for it takes long on a host with many open files.
+void Footprint::stop_fuse2fs() const {
+    if (top_mount_at(fuse_file_) && devices().empty()) {
+        fuse2fs::stop(options_);
+    }
 }
 
 Result<void> Footprint::remove_fuse_file() const {

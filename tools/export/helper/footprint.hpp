@@ -37,6 +37,7 @@ public:
 private:
     std::vector<MountEntry> mounts() const;
     std::vector<std::string> devices() const;
+    void stop_fuse2fs() const;
     Result<void> remove_fuse_file() const;
 
     KernelDiskOptions options_;

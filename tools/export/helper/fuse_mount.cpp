@@ -10,6 +10,7 @@
 
 #include "tools/common/child_process.hpp"
 #include "tools/export/block/block_server.hpp"
+#include "tools/export/block/options.hpp"
 #include "tools/export/helper/captured_output.hpp"
 #include "transport/io/text.hpp"
 
@@ -39,14 +40,14 @@ Result<FileDescriptor> mount_fuse_file(const std::string& path, const std::strin
     if (!connection) {
         return Error{Errc::permission_denied,
                      fmt::format("cannot mount FUSE on {}: {}; without root it needs fusermount3, "
-                                 "and a container must allow mounting",
-                                 quoted_text(path), complaints.in_one_line())};
+                                 "from the package fuse3. {}",
+                                 quoted_text(path), complaints.in_one_line(), kWhatFuseNeeds)};
     }
     fcntl(connection.get(), F_SETFL, O_NONBLOCK);
     return connection;
 }
 
-Result<void> unmount_fuse_file(const std::string& path, bool even_if_busy) {
+Result<void> unmount_fuse(const std::string& path, bool even_if_busy) {
     if (umount2(path.c_str(), UMOUNT_NOFOLLOW | (even_if_busy ? MNT_DETACH : 0)) == 0) {
         return {};
     }

@@ -13,7 +13,7 @@ namespace twinpath::exports {
 Result<FileDescriptor> mount_fuse_file(const std::string& path, const std::string& source,
                                        bool read_only);
 
-// Unless `even_if_busy`, the error is Errc::in_use for a file that is open.
-Result<void> unmount_fuse_file(const std::string& path, bool even_if_busy);
+// Unless `even_if_busy`, the error is Errc::in_use for a mount that is in use.
+Result<void> unmount_fuse(const std::string& path, bool even_if_busy);
 
 }  // namespace twinpath::exports

@@ -6,6 +6,7 @@
 
 #include "tools/export/block/block_server.hpp"
 #include "tools/export/block/helper_process.hpp"
+#include "tools/export/fuse2fs/user_mount.hpp"
 #include "tools/export/helper/checks.hpp"
 #include "tools/export/helper/device_link.hpp"
 #include "tools/export/helper/device_mount.hpp"
@@ -68,7 +69,7 @@ public:
     Result<void> release() override {
         const std::optional<MountEntry> top = top_mount_at(*options_.file);
         if (top && top->source == Footprint::fuse_source(options_)) {
-            TWINPATH_TRY(unmount_fuse_file(top->path, false));
+            TWINPATH_TRY(unmount_fuse(top->path, false));
             remove_if_empty(top->path);
         }
         return {};
@@ -131,6 +132,9 @@ Result<Parcel> set_up(const Parcel& request) {
     if (options->file) {
         return Parcel();
     }
+    if (options->driver == BlockDriver::fuse2fs) {
+        return as_reply(UserMount(*options).set_up());
+    }
     Result<std::unique_ptr<HeldDevice>> device =
         options->driver == BlockDriver::ublk
             ? UblkDevice::start(ublk_id, getppid())
@@ -159,6 +163,9 @@ Result<void> mount_again(const Parcel& request) {
     options.mkfs.reset();
     options.overwrite = false;
     TWINPATH_TRY(resolve_options(options));
+    if (options.driver == BlockDriver::fuse2fs) {
+        return UserMount(options).set_up();
+    }
     if (top_mount_at(*options.mount_dir)) {
         return {};
     }
@@ -193,6 +200,10 @@ void write_out(const Parcel& request) {
     if (options.file) {
         FileMount file(options);
         stop_gently(file);
+    }
+    if (options.driver == BlockDriver::fuse2fs) {
+        UserMount mount(options);
+        stop_gently(mount);
     }
     Result<std::unique_ptr<HeldDevice>> device = hold_device(request);
     if (!device) {

@@ -19,7 +19,7 @@ KeeperLink::KeeperLink(EventLoop& loop, keeper::Address address, keeper::Inherit
       entries_(std::move(inheritance.entries)),
       predecessor_(std::move(inheritance.connection)),
       replacement_(loop, [this] { replace_keeper(); }),
-      room_poll_(loop, [this](int, uint32_t) { send_outbox(MSG_DONTWAIT); }) {
+      room_poll_(loop, [this](int) { send_outbox(MSG_DONTWAIT); }) {
     // Only an attach with a state directory restarts, and it has started no child yet.
     if (address_.state_directory) {
         earlier_children_.emplace(loop);
@@ -104,9 +104,7 @@ void KeeperLink::send_outbox(int flags) {
     for (; !outbox_.empty(); outbox_.pop_front()) {
         const tools::Parcel::Transfer transfer = outbox_.front().send(channel_.get(), flags);
         if (transfer == tools::Parcel::Transfer::would_block && !room_poll_.pending()) {
-            room_poll_.start([this](io_uring_sqe* sqe) {
-                io_uring_prep_poll_add(sqe, channel_.get(), POLLOUT);
-            });
+            room_poll_.start(io::Poll{channel_.get(), POLLOUT});
         }
         if (transfer != tools::Parcel::Transfer::done) {
             return;

@@ -117,14 +117,13 @@ Connection::Connection(EventLoop& loop, FileDescriptor socket, const Terms& term
       advance_(loop, [this] { advance(); }),
       flush_replies_(
           loop, [this] { start_send(); }, Deferred::Order::late),
-      receive_(loop, [this](int result, uint32_t) { on_received(result); }),
-      send_(loop, [this](int result, uint32_t) { on_sent(result); }),
-      hang_up_poll_(loop, [this](int events, uint32_t) { on_hang_up(events); }) {
+      receive_(loop, [this](int result) { on_received(result); }),
+      send_(loop, [this](int result) { on_sent(result); }),
+      hang_up_poll_(loop, [this](int events) { on_hang_up(events); }) {
     for (Command& command : commands_) {
         free_commands_.push_back(command);
     }
-    hang_up_poll_.start(
-        [this](io_uring_sqe* sqe) { io_uring_prep_poll_add(sqe, socket_.get(), POLLRDHUP); });
+    hang_up_poll_.start(io::Poll{socket_.get(), POLLRDHUP});
     advance_.schedule();
 }
 
@@ -384,9 +383,7 @@ void Connection::start_receive() {
     receive_parts_ = {to_iovec(missing_payload()),
                       to_iovec(Bytes(input_).first(limit).subspan(input_end_))};
     receive_message_ = {.msg_iov = receive_parts_.data(), .msg_iovlen = receive_parts_.size()};
-    receive_.start([this](io_uring_sqe* sqe) {
-        io_uring_prep_recvmsg(sqe, socket_.get(), &receive_message_, 0);
-    });
+    receive_.start(io::ReceiveMessage{socket_.get(), &receive_message_});
 }
 
 void Connection::on_received(int result) {
@@ -479,9 +476,7 @@ void Connection::start_send() {
         }
     }
     send_message_ = {.msg_iov = send_parts_.data(), .msg_iovlen = count};
-    send_.start([this](io_uring_sqe* sqe) {
-        io_uring_prep_sendmsg(sqe, socket_.get(), &send_message_, MSG_NOSIGNAL);
-    });
+    send_.start(io::SendMessage{socket_.get(), &send_message_});
 }
 
 void Connection::on_sent(int result) {

@@ -18,7 +18,7 @@ Handshake::Handshake(EventLoop& loop, FileDescriptor socket, const Catalogue& ca
       catalogue_(catalogue),
       on_end_(std::move(on_end)),
       deadline_(loop, [this] { end(nullptr); }),
-      transfer_(loop, [this](int result, uint32_t) { on_transferred(result); }) {
+      transfer_(loop, [this](int result) { on_transferred(result); }) {
     deadline_.arm_after(timeout);
     std::vector<std::byte> greeting(sizeof(Greeting));
     store(greeting, 0, Greeting{});
@@ -45,13 +45,11 @@ void Handshake::transfer_rest() {
         advance();
         return;
     }
-    transfer_.start([&](io_uring_sqe* sqe) {
-        if (state_ == State::sending_greeting || state_ == State::sending_answer) {
-            io_uring_prep_send(sqe, socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
-        } else {
-            io_uring_prep_recv(sqe, socket_.get(), rest.data(), rest.size(), 0);
-        }
-    });
+    if (state_ == State::sending_greeting || state_ == State::sending_answer) {
+        transfer_.start(io::Send{socket_.get(), rest});
+    } else {
+        transfer_.start(io::Receive{socket_.get(), rest});
+    }
 }
 
 void Handshake::on_transferred(int result) {

@@ -4,8 +4,8 @@
 #include <linux/ublk_cmd.h>
 #include <sys/mman.h>
 
+#include <bit>
 #include <cerrno>
-#include <cstring>
 
 #include "transport/io/log.hpp"
 
@@ -37,7 +37,7 @@ std::optional<mpio::Operation> operation_of(const ublksrv_io_desc& descriptor) {
 UblkQueue::Tag::Tag(EventLoop& loop, UblkQueue& owner, uint16_t tag_number)
     : queue(owner),
       number(tag_number),
-      command(loop, [this](int result, uint32_t) { queue.on_request(*this, result); }) {
+      command(loop, [this](int result) { queue.on_request(*this, result); }) {
     buffer = queue.slot_memory(number).subspan(kHeaderRoom).data();
 }
 
@@ -56,7 +56,7 @@ Result<std::unique_ptr<UblkQueue>> UblkQueue::open(EventLoop& loop, ExportedDisk
     for (uint16_t number = 0; number < kQueueDepth; ++number) {
         queue->hand_back(queue->tags_.emplace_back(loop, *queue, number), UBLK_IO_FETCH_REQ, 0);
     }
-    io_uring_submit(&UringLoop::of(loop).ring());
+    SystemLoop::of(loop).backend().submit();
     return queue;
 }
 
@@ -128,12 +128,9 @@ void UblkQueue::hand_back(Tag& tag, uint32_t command, int result) {
     const std::byte* buffer = is_connected() ? tag.buffer : slot_memory(kScrapSlot).data();
     const ublksrv_io_cmd arguments{
         .tag = tag.number, .result = result, .addr = reinterpret_cast<uintptr_t>(buffer)};
-    tag.command.start([&](io_uring_sqe* sqe) {
-        io_uring_prep_rw(IORING_OP_URING_CMD, sqe, device_.get(), nullptr, 0, 0);
-        sqe->cmd_op = ublk::encode_command(command, sizeof(arguments));
-        std::memcpy(reinterpret_cast<std::byte*>(sqe) + offsetof(io_uring_sqe, cmd), &arguments,
-                    sizeof(arguments));
-    });
+    tag.command.start(
+        io::DriverCommand{device_.get(), ublk::encode_command(command, sizeof(arguments)),
+                          std::bit_cast<decltype(io::DriverCommand::arguments)>(arguments)});
 }
 
 }  // namespace twinpath::exports

@@ -1,12 +1,14 @@
 #include <fcntl.h>
-#include <liburing.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
+#include <deque>
 
 #include "tools/lab/check/medium.hpp"
+#include "transport/io/event_loop.hpp"
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/text.hpp"
 
@@ -15,12 +17,6 @@ namespace {
 
 class DeviceMedium final : public Medium {
 public:
-    ~DeviceMedium() override {
-        if (has_ring_) {
-            io_uring_queue_exit(&ring_);
-        }
-    }
-
     Result<void> open(const std::string& path) {
         const std::string action = "cannot open " + quoted_text(path);
         struct stat status{};
@@ -46,10 +42,7 @@ public:
                          quoted_text(path) + " is read-only; the check needs to write"};
         }
         traits_.block_size = block_size;
-        if (const int result = io_uring_queue_init(kMaxDepth, &ring_, 0); result < 0) {
-            return system_error(-result, "cannot use io_uring", "allow its system calls");
-        }
-        has_ring_ = true;
+        TWINPATH_ASSIGN(loop_, EventLoop::create());
         return {};
     }
 
@@ -59,39 +52,46 @@ public:
         if (transfer.kind == Transfer::Kind::trim) {
             return discard(transfer);
         }
-        io_uring_sqe* sqe = io_uring_get_sqe(&ring_);
-        const auto length = static_cast<unsigned>(transfer.data.size());
-        if (transfer.kind == Transfer::Kind::read) {
-            io_uring_prep_read(sqe, device_.get(), transfer.data.data(), length, transfer.offset);
-        } else if (transfer.kind == Transfer::Kind::write) {
-            io_uring_prep_write(sqe, device_.get(), transfer.data.data(), length, transfer.offset);
-        } else {
-            io_uring_prep_fsync(sqe, device_.get(), IORING_FSYNC_DATASYNC);
-        }
-        io_uring_sqe_set_data(sqe, &transfer);
+        const auto idle = std::ranges::find_if_not(
+            slots_, [](const Slot& slot) { return slot.operation.pending(); });
+        Slot& slot = idle != slots_.end() ? *idle : slots_.emplace_back(*this);
+        slot.transfer = &transfer;
+        slot.operation.start(request_for(transfer));
         return {};
     }
 
     Result<void> wait(Duration limit) override {
-        __kernel_timespec timeout{.tv_sec = limit / 1s, .tv_nsec = (limit % 1s).count()};
-        io_uring_cqe* cqe = nullptr;
-        const int result = io_uring_submit_and_wait_timeout(&ring_, &cqe, 1, &timeout, nullptr);
-        if (result < 0 && result != -ETIME && result != -EINTR) {
-            return system_error(-result, "cannot wait for the device");
-        }
-        while (io_uring_peek_cqe(&ring_, &cqe) == 0) {
-            Transfer& transfer = *static_cast<Transfer*>(io_uring_cqe_get_data(cqe));
-            const bool is_whole = static_cast<size_t>(cqe->res) == transfer.data.size();
-            transfer.error = cqe->res < 0 ? -cqe->res : (is_whole ? 0 : EIO);
-            io_uring_cqe_seen(&ring_, cqe);
-        }
+        const uint64_t before = completed_;
+        loop_->run_until([&] { return completed_ > before; }, limit);
         return {};
     }
 
 private:
+    struct Slot {
+        explicit Slot(DeviceMedium& medium)
+            : operation(*medium.loop_, [this, &medium](int result) {
+                  const bool is_whole = static_cast<size_t>(result) == transfer->data.size();
+                  transfer->error = result < 0 ? -result : (is_whole ? 0 : EIO);
+                  ++medium.completed_;
+              }) {}
+
+        Transfer* transfer = nullptr;
+        IoOperation operation;
+    };
+
+    io::Request request_for(const Transfer& transfer) const {
+        if (transfer.kind == Transfer::Kind::read) {
+            return io::Read{device_.get(), transfer.data, transfer.offset, io::Caching::direct};
+        }
+        if (transfer.kind == Transfer::Kind::write) {
+            return io::Write{device_.get(), transfer.data, transfer.offset, io::Caching::direct};
+        }
+        return io::Fdatasync{device_.get()};
+    }
+
     // Before Linux 6.12 only an ioctl discards, so this waits while the other requests go on.
     Result<void> discard(Transfer& transfer) {
-        io_uring_submit(&ring_);
+        SystemLoop::of(*loop_).backend().submit();
         const std::array<uint64_t, 2> range{transfer.offset, transfer.data.size()};
         const int error = ioctl(device_.get(), BLKDISCARD, range.data()) == 0 ? 0 : errno;
         traits_.can_trim = error != EOPNOTSUPP;
@@ -101,8 +101,9 @@ private:
 
     FileDescriptor device_;
     Traits traits_;
-    io_uring ring_{};
-    bool has_ring_ = false;
+    std::unique_ptr<EventLoop> loop_;
+    std::deque<Slot> slots_;
+    uint64_t completed_ = 0;
 };
 
 }  // namespace

@@ -60,6 +60,7 @@ host::Slicer status_slices(const TargetHost& host) {
     const TargetCounters& counters = status.counters;
     return host::slices_of(
         {{"role", "target"},
+         {"io_backend", host::io_backend_json(host.hcas())},
          {"events", host::event_counts_json(host.events())},
          {"target_port_id", status.port_id.to_string()},
          {"luns", nullptr},

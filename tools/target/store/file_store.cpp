@@ -23,8 +23,6 @@ namespace twinpath::target {
 namespace {
 
 constexpr size_t kMaxTransfersInFlight = 256;
-// io_uring's default is four for each core, which one hung store would take from all the others.
-constexpr unsigned kMaxKernelWorkers = 16 * kMaxTransfersInFlight;
 constexpr size_t kZerosSize = kMiB;
 constexpr Duration kLongestHealthyPause = 20ms;
 constexpr Duration kPauseBetweenEvents = 10s;
@@ -58,6 +56,11 @@ Home home_of(const BackingFile& file) {
     }
 }
 
+io::Caching caching_of(const BackingFile& file) {
+    const bool is_direct = (fcntl(file.data.get(), F_GETFL) & O_DIRECT) != 0;
+    return is_direct ? io::Caching::direct : io::Caching::cached;
+}
+
 ByteRange range_of(const StoreRequest& request) {
     return {request.offset, request.offset + request.length};
 }
@@ -73,6 +76,7 @@ public:
           events_(events),
           file_(std::move(file)),
           home_(home_of(file_)),
+          caching_(caching_of(file_)),
           unmapping_(probe_unmapping(file_)),
           history_(std::move(history)),
           cuts_(file_, history_.lost),
@@ -86,7 +90,7 @@ public:
                              return plan_hole_search(file_, map,
                                                      [this, &map] { complete_map(map); });
                          }),
-          sync_(loop, [this](int result, uint32_t) { on_synced(result); }) {}
+          sync_(loop, [this](int result) { on_synced(result); }) {}
 
     std::string name() const override { return file_.path; }
     Wwid wwid() const override { return file_.wwid; }
@@ -105,7 +109,7 @@ private:
     struct Transfer : ListHook {
         explicit Transfer(FileStore& store)
             : operation(store.loop_,
-                        [this, &store](int result, uint32_t) { store.on_result(*this, result); }) {}
+                        [this, &store](int result) { store.on_result(*this, result); }) {}
 
         StoreRequest* request = nullptr;
         uint64_t done = 0;
@@ -117,7 +121,7 @@ private:
     bool transfer_at_once(const StoreRequest& request) const;
     bool may_block_a_read() const;
     void start(Transfer& transfer, StoreRequest& request);
-    void prepare(const Transfer& transfer, io_uring_sqe* sqe) const;
+    io::Request next_step(const Transfer& transfer) const;
     void resume(Transfer& transfer);
     void on_result(Transfer& transfer, int result);
     void finish(Transfer& transfer, StoreResult result);
@@ -137,6 +141,7 @@ private:
     events::Sink& events_;
     BackingFile file_;
     Home home_;
+    io::Caching caching_;
     Unmapping unmapping_;
     uint64_t size_ = 0;
     StoreHistory history_;
@@ -189,7 +194,7 @@ void FileStore::submit(StoreRequest& request) {
     }
 }
 
-// io_uring hands every request for a file in memory to a worker thread, which costs several times
+// The loop hands a request for a file in memory to a worker thread, which costs several times
 // the copy. One that falls short here is done again in the usual way, which finds out why.
 bool FileStore::transfer_at_once(const StoreRequest& request) const {
     const bool is_read = request.operation == StoreOperation::read;
@@ -204,7 +209,7 @@ bool FileStore::transfer_at_once(const StoreRequest& request) const {
     return std::cmp_equal(moved, request.length);
 }
 
-// io_uring starts a read on the loop's own thread, and that waits if the store's queue is full.
+// A read starts on the loop's own thread, and that waits if the store's queue is full.
 bool FileStore::may_block_a_read() const {
     return home_ == Home::server || loop_.now() - last_progress_ > kLongestHealthyPause;
 }
@@ -226,31 +231,27 @@ void FileStore::start(Transfer& transfer, StoreRequest& request) {
 }
 
 void FileStore::resume(Transfer& transfer) {
-    transfer.operation.start([&](io_uring_sqe* sqe) { prepare(transfer, sqe); });
+    transfer.operation.start(next_step(transfer));
 }
 
-void FileStore::prepare(const Transfer& transfer, io_uring_sqe* sqe) const {
+io::Request FileStore::next_step(const Transfer& transfer) const {
     const StoreRequest& request = *transfer.request;
     const int fd = file_.data.get();
     const uint64_t offset = request.offset + transfer.done;
     const uint64_t left = request.length - transfer.done;
     if (transfer.clearing == Clearing::write_zeros) {
-        const auto length = static_cast<unsigned>(std::min(left, kZerosSize));
-        io_uring_prep_write(sqe, fd, zeros_.bytes().data(), length, offset);
-    } else if (transfer.clearing) {
+        return io::Write{fd, zeros_.bytes().first(std::min(left, kZerosSize)), offset, caching_};
+    }
+    if (transfer.clearing) {
         const int mode =
             transfer.clearing == Clearing::punch_hole ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE;
-        io_uring_prep_fallocate(sqe, fd, mode | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                                static_cast<off_t>(left));
-    } else if (request.operation == StoreOperation::read) {
-        io_uring_prep_read(sqe, fd, request.data.data() + transfer.done,
-                           static_cast<unsigned>(left), offset);
-        io_uring_sqe_set_flags(sqe, may_block_a_read() ? IOSQE_ASYNC : 0);
-    } else {
-        io_uring_prep_write(sqe, fd, request.data.data() + transfer.done,
-                            static_cast<unsigned>(left), offset);
-        sqe->rw_flags = request.durable ? RWF_DSYNC : 0;
+        return io::Fallocate{fd, mode | FALLOC_FL_KEEP_SIZE, offset, left};
     }
+    const Bytes data = request.data.subspan(transfer.done, left);
+    if (request.operation == StoreOperation::read) {
+        return io::Read{fd, data, offset, caching_, may_block_a_read()};
+    }
+    return io::Write{fd, data, offset, caching_, request.durable};
 }
 
 void FileStore::on_result(Transfer& transfer, int result) {
@@ -394,9 +395,7 @@ void FileStore::start_sync() {
         return;
     }
     flushes_in_sync_.splice(flushes_in_sync_.end(), flushes_waiting_);
-    sync_.start([this](io_uring_sqe* sqe) {
-        io_uring_prep_fsync(sqe, file_.flushes.get(), IORING_FSYNC_DATASYNC);
-    });
+    sync_.start(io::Fdatasync{file_.flushes.get()});
 }
 
 void FileStore::on_synced(int result) {
@@ -484,9 +483,6 @@ Result<void> FileStore::rescan() {
 
 Result<std::shared_ptr<BackingStore>> make_file_store(EventLoop& loop, events::Sink& events,
                                                       BackingFile file, StoreHistory history) {
-    std::array<unsigned, 2> workers_for_files_and_sockets{kMaxKernelWorkers, 0};
-    io_uring_register_iowq_max_workers(&UringLoop::of(loop).ring(),
-                                       workers_for_files_and_sockets.data());
     auto zeros = PageBuffer::allocate(kZerosSize);
     TWINPATH_TRY(zeros);
     auto store = std::make_shared<FileStore>(loop, events, std::move(file), std::move(history),
