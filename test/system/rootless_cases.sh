@@ -14,7 +14,8 @@ prepare_rootless() {
 # as_user SCRIPT: with a /dev/fuse of its own that is open to all, as udev makes it, and with
 # namespaces whose end takes any mount and process with it. It fails if it leaves a mount.
 as_user() {
-    local script="set -eo pipefail; $(declare -f wait_until exits_with fail); $1"'
+    local script
+    script="set -eo pipefail; $(declare -f wait_until exits_with fail); $1"'
         ! grep "$PWD" /proc/self/mounts | grep fuse'
     if ((EUID != 0)); then
         timeout 100 bash -c "$script"

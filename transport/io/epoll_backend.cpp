@@ -1,6 +1,7 @@
 #include "transport/io/epoll_backend.hpp"
 
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 #include <sys/uio.h>
 
 #include <cerrno>
@@ -14,6 +15,8 @@ static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLERR == EPOLLERR &&
 
 constexpr size_t kMaxReports = 256;
 constexpr uint64_t kWorkDoneReport = UINT64_MAX;
+constexpr uint64_t kAlarmReport = UINT64_MAX - 1;
+constexpr int kUntilAReport = -1;
 constexpr unsigned kSerialShift = 32;
 constexpr int kNotYet = -EAGAIN;
 
@@ -70,15 +73,21 @@ Result<std::unique_ptr<EpollBackend>> EpollBackend::open() {
     Result<Doorbell> work_done = Doorbell::create();
     TWINPATH_TRY(work_done);
     FileDescriptor epoll(epoll_create1(EPOLL_CLOEXEC));
-    epoll_event interest{.events = EPOLLIN, .data = {.u64 = kWorkDoneReport}};
-    if (!epoll || epoll_ctl(epoll.get(), EPOLL_CTL_ADD, work_done->fd(), &interest) != 0) {
+    FileDescriptor alarm(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    const auto add = [&](int fd, epoll_event interest) {
+        return epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &interest) == 0;
+    };
+    if (!epoll || !alarm || !add(work_done->fd(), {EPOLLIN, {.u64 = kWorkDoneReport}}) ||
+        !add(alarm.get(), {EPOLLIN | EPOLLET, {.u64 = kAlarmReport}})) {
         return system_error(errno, "cannot use epoll", "raise the limit on open files");
     }
-    return std::unique_ptr<EpollBackend>(new EpollBackend(std::move(epoll), *std::move(work_done)));
+    return std::unique_ptr<EpollBackend>(
+        new EpollBackend(std::move(epoll), std::move(alarm), *std::move(work_done)));
 }
 
-EpollBackend::EpollBackend(FileDescriptor epoll, Doorbell work_done)
+EpollBackend::EpollBackend(FileDescriptor epoll, FileDescriptor alarm, Doorbell work_done)
     : epoll_(std::move(epoll)),
+      alarm_(std::move(alarm)),
       workers_(std::move(work_done),
                [this](IoOperation& operation, int result) { finish(operation, result); }) {}
 
@@ -95,16 +104,23 @@ void EpollBackend::exchange() {
     }
 }
 
-// epoll_wait() counts in milliseconds, and filters older than epoll_pwait2() refuse that.
 void EpollBackend::wait(std::optional<Duration> limit) {
     submit();
-    if (!has_results()) {
-        const Duration time = limit.value_or(Duration::zero());
-        const timespec timeout{.tv_sec = time / 1s, .tv_nsec = (time % 1s).count()};
-        pollfd reports{.fd = epoll_.get(), .events = POLLIN};
-        ppoll(&reports, 1, limit ? &timeout : nullptr, nullptr);
+    const bool sleeps = !has_results() && limit != Duration::zero();
+    if (sleeps && limit) {
+        ring_alarm_within(*limit);
     }
-    gather();
+    gather(sleeps ? kUntilAReport : 0);
+}
+
+// epoll_wait() counts in milliseconds, and filters that are older than epoll_pwait2() refuse that.
+void EpollBackend::ring_alarm_within(Duration limit) {
+    const auto deadline = std::chrono::steady_clock::now() + limit;
+    if (!alarm_at_ || deadline < *alarm_at_) {
+        const itimerspec once{.it_value = {.tv_sec = limit / 1s, .tv_nsec = (limit % 1s).count()}};
+        timerfd_settime(alarm_.get(), 0, &once, nullptr);
+        alarm_at_ = deadline;
+    }
 }
 
 bool EpollBackend::peek() {
@@ -162,13 +178,15 @@ void EpollBackend::watch(int fd, Waiters& waiters) {
     }
 }
 
-void EpollBackend::gather() {
+void EpollBackend::gather(int timeout) {
     std::array<epoll_event, kMaxReports> reports;
-    const int count = epoll_wait(epoll_.get(), reports.data(), reports.size(), 0);
+    const int count = epoll_wait(epoll_.get(), reports.data(), reports.size(), timeout);
     for (const epoll_event& report : std::span(reports).first(std::max(count, 0))) {
         const uint64_t name = report.data.u64;
         if (name == kWorkDoneReport) {
             workers_.collect_results();
+        } else if (name == kAlarmReport) {
+            alarm_at_.reset();
         } else {
             on_ready(static_cast<int>(name), static_cast<uint32_t>(name >> kSerialShift),
                      report.events);

@@ -28,7 +28,7 @@ private:
         uint32_t serial = 0;
     };
 
-    EpollBackend(FileDescriptor epoll, Doorbell work_done);
+    EpollBackend(FileDescriptor epoll, FileDescriptor alarm, Doorbell work_done);
 
     void start(IoOperation& operation) override { started_.push_back(operation); }
     void interrupt(IoOperation& operation) override;
@@ -37,10 +37,13 @@ private:
     void begin(IoOperation& operation);
     void finish(IoOperation& operation, int result);
     void watch(int fd, Waiters& waiters);
-    void gather();
+    void ring_alarm_within(Duration limit);
+    void gather(int timeout = 0);
     void on_ready(int fd, uint32_t serial, uint32_t events);
 
     FileDescriptor epoll_;
+    FileDescriptor alarm_;
+    std::optional<std::chrono::steady_clock::time_point> alarm_at_;
     IntrusiveList<IoOperation> started_;
     std::unordered_map<int, Waiters> waiters_;
     bool has_just_gathered_ = false;
