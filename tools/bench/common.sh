@@ -45,8 +45,7 @@ start() {
 }
 
 stop() {
-    # tgtd ignores SIGTERM while it has a target.
-    if [ "$(ps -o comm= -p "$1")" = tgtd ]; then kill -KILL "$1"; else kill "$1"; fi
+    kill "$1"
     wait "$1"
 }
 
