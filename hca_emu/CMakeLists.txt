@@ -20,7 +20,9 @@ twinpath_library(twinpath_hca_emu FOLDER hca_emu
     memory/regions.cpp
     port.cpp
     queue_pair.cpp
+    rc/congestion.cpp
     rc/flow_control.cpp
+    rc/gap_reporter.cpp
     rc/requester.cpp
     rc/responder.cpp
     receive_queue.cpp

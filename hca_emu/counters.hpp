@@ -18,12 +18,16 @@ struct Counters {
     uint64_t duplicate_responses = 0;
     uint64_t out_of_sequence_requests = 0;
     uint64_t sequence_naks_sent = 0;
+    uint64_t sequence_naks_repeated = 0;
     uint64_t sequence_naks_received = 0;
     uint64_t rnr_naks_sent = 0;
     uint64_t rnr_naks_received = 0;
     uint64_t fatal_naks_sent = 0;
     uint64_t fatal_naks_received = 0;
     uint64_t read_slowdowns = 0;
+    uint64_t ecn_marked_packets = 0;
+    uint64_t cnps_sent = 0;
+    uint64_t cnps_received = 0;
     uint64_t dma_faults = 0;
     uint64_t cq_overruns = 0;
     uint64_t dropped_bad_length = 0;

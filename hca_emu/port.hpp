@@ -57,6 +57,7 @@ public:
 
 private:
     friend class Sender;
+    friend class InvitationShare;
 
     void transmit();
     static bool serve(IntrusiveList<Sender>& senders);
@@ -68,7 +69,21 @@ private:
     Deferred transmit_;
     bool was_blocked_ = false;
     uint32_t busy_requesters_ = 0;
+    uint32_t invitation_shares_ = 0;
     std::vector<ConstBytes> pieces_;
+};
+
+// Hardware sends what it has been asked for at line rate, with no window. So the connections to
+// such peers divide what the link can take at once, and each asks for no more than its share.
+class InvitationShare : Pinned {
+public:
+    explicit InvitationShare(Port& port) : port_(port) { ++port_.invitation_shares_; }
+    ~InvitationShare() { --port_.invitation_shares_; }
+
+    size_t bytes() const { return port_.link().receive_capacity() / port_.invitation_shares_; }
+
+private:
+    Port& port_;
 };
 
 }  // namespace twinpath::emu

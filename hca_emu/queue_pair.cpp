@@ -108,6 +108,10 @@ void QueuePair::resend() {
     }
 }
 
+std::optional<size_t> QueuePair::max_invited_bytes() const {
+    return responder_ ? responder_->max_invited_bytes() : std::nullopt;
+}
+
 std::string QueuePair::describe() const {
     const verbs::QueuePairStatus status = query();
     std::string text =
@@ -257,6 +261,12 @@ void QueuePair::on_connected_packet(const InboundPacket& inbound, const wire::Pa
         ++counters.dropped_inexact_icrc;
         return;
     }
+    if (packet.operation == wire::Operation::congestion_notification) [[unlikely]] {
+        return on_congestion_notification();
+    }
+    if (inbound.met_congestion) [[unlikely]] {
+        responder_->on_marked_packet();
+    }
     if (on_next_packet_ != nullptr) {
         std::exchange(on_next_packet_, nullptr)->schedule();
     }
@@ -269,6 +279,15 @@ void QueuePair::on_connected_packet(const InboundPacket& inbound, const wire::Pa
     }
 }
 
+// It does not say whether requests or READ responses were marked.
+void QueuePair::on_congestion_notification() {
+    ++engine().counters.cnps_received;
+    responder_->slow_down();
+    if (requester_) {
+        requester_->slow_down();
+    }
+}
+
 Result<void> QueuePair::check_connectable() const {
     if (type_ != QpType::reliable_connection) {
         return Error{Errc::invalid_argument, "a UD queue pair cannot be connected; use an RC one"};
@@ -278,6 +297,7 @@ Result<void> QueuePair::check_connectable() const {
 
 void QueuePair::set_peer_guid(verbs::Guid guid) {
     peer_is_twinpath_ = is_twinpath_guid(guid);
+    responder_->note_peer(peer_is_twinpath_);
     // Twinpath's links send IP IDs that can be predicted, so any other ID means damage.
     if (peer_is_twinpath_) {
         icrc_check_ = verbs::IcrcCheck::exact;

@@ -31,6 +31,7 @@ public:
     Result<void> post_send(const verbs::SendRequest& request) override;
     Result<void> post_receive(const verbs::ReceiveRequest& request) override;
     void resend() override;
+    std::optional<size_t> max_invited_bytes() const override;
 
     void on_packet(const InboundPacket& inbound, const wire::Packet& packet);
     std::string describe() const;
@@ -53,6 +54,7 @@ private:
     Result<void> check_state(verbs::QpState needed, std::string_view action) const;
     Error wrong_state(std::string_view action, verbs::QpState needed) const;
     void on_connected_packet(const InboundPacket& inbound, const wire::Packet& packet);
+    void on_congestion_notification();
     void stop_transport();
 
     const verbs::QpType type_;

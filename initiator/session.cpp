@@ -67,7 +67,17 @@ size_t Session::max_transfer() const {
     return options_.max_segment == 0 ? UINT32_MAX : max_descriptors() * options_.max_segment;
 }
 
+size_t Session::max_read() const {
+    const std::optional<size_t> limit = channel_->max_invited_bytes();
+    return std::min(max_transfer(), limit ? ReadAllowance::largest_read(*limit) : SIZE_MAX);
+}
+
 size_t Session::room_for(srp::Lun lun) const {
+    const bool is_held = holds_data_back_ && std::ranges::count(waiting_, lun, &Command::lun) > 0;
+    return is_held ? 0 : tags_for(lun);
+}
+
+size_t Session::tags_for(srp::Lun lun) const {
     // A target may silently drop a command that races with a reset of its LUN.
     const auto resets_it = [lun](const ManagementRequest& request) {
         return request.message.function == srp::TaskFunction::lun_reset &&
@@ -84,15 +94,41 @@ void Session::submit(Command& command) {
     send_waiting();
 }
 
+ReadAllowance::Verdict Session::judge_read(const Command& command) const {
+    const std::optional<size_t> limit = channel_->max_invited_bytes();
+    if (!limit) {
+        return ReadAllowance::Verdict::send;
+    }
+    ReadAllowance allowance(*limit, command.lun);
+    for (const Slot& slot : slots_) {
+        if (slot.command != nullptr && slot.command->direction == command.direction) {
+            allowance.count(slot.command->lun, slot.command->data.size(), slot.age_in_ticks > 1);
+        }
+    }
+    return allowance.judge(command.data.size());
+}
+
 void Session::send_waiting() {
     if (!management_.empty() && !management_.front().sent && channel_->can_send_task_management()) {
         management_.front().sent = true;
         channel_->send(management_.front().message);
     }
+    holds_data_back_ = false;
+    // Or else small reads could keep a large one waiting for ever.
+    bool is_a_read_in_line = false;
     for (auto next = waiting_.begin(); next != waiting_.end();) {
         Command& command = *next++;
-        if (room_for(command.lun) == 0) {
+        if (tags_for(command.lun) == 0) {
             continue;
+        }
+        if (command.direction == srp::DataDirection::from_target) {
+            using Verdict = ReadAllowance::Verdict;
+            const Verdict verdict = is_a_read_in_line ? Verdict::wait_in_line : judge_read(command);
+            if (verdict != Verdict::send) {
+                is_a_read_in_line = verdict == Verdict::wait_in_line;
+                holds_data_back_ = true;
+                continue;
+            }
         }
         if (const Result<void> sent = send(command); !sent) {
             return channel_->close(sent.error());
@@ -274,6 +310,9 @@ void Session::watch() {
     }
     lun_told_of_.reset();
     recover_next();
+    if (holds_data_back_) {
+        on_progress();
+    }
     if (outstanding() > 0 || is_starved || !management_.empty()) {
         watchdog_.arm_after(kTick);
     }

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "initiator/command.hpp"
+#include "initiator/read_allowance.hpp"
 #include "transport/io/events.hpp"
 #include "transport/srp/initiator_channel.hpp"
 
@@ -48,6 +49,8 @@ public:
     bool has_callers_waiting() const { return outstanding() > polls_outstanding_; }
     // The most data that one command can describe.
     size_t max_transfer() const;
+    // The most that one should read.
+    size_t max_read() const;
 
     // How many commands submit() would send at once. Any more wait here.
     size_t room_for(srp::Lun lun) const;
@@ -86,6 +89,8 @@ private:
     void on_progress() override;
     void on_closed(const srp::ChannelFailure& failure) override;
 
+    size_t tags_for(srp::Lun lun) const;
+    ReadAllowance::Verdict judge_read(const Command& command) const;
     void send_waiting();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
@@ -113,6 +118,7 @@ private:
     size_t polls_outstanding_ = 0;
     uint32_t tags_issued_ = 0;
     IntrusiveList<Command> waiting_;
+    bool holds_data_back_ = false;  // one of those has a tag to spare, and no room for its data
     std::deque<ManagementRequest> management_;  // one at a time, from the front
     std::vector<srp::Descriptor> descriptors_;
     Timer watchdog_;

@@ -14,17 +14,22 @@ struct Envelope {
     }
 
     static Envelope of(const InboundPacket& packet) {
-        return {.peer = packet.source, .integrity = packet.integrity};
+        return {.peer = packet.source,
+                .integrity = packet.integrity,
+                .met_congestion = packet.met_congestion};
     }
 
     OutboundPacket outbound(std::span<const ConstBytes> pieces) const {
         return {peer, pieces, damaged_bit, source};
     }
 
-    InboundPacket inbound(ConstBytes bytes) const { return {peer, bytes, integrity}; }
+    InboundPacket inbound(ConstBytes bytes) const {
+        return {peer, bytes, integrity, met_congestion};
+    }
 
     IpAddress peer;
     Integrity integrity = Integrity::exact;
+    bool met_congestion = false;
     std::optional<size_t> damaged_bit = std::nullopt;
     verbs::QpNumber source{};
 };

@@ -43,6 +43,7 @@ struct InboundPacket {
     IpAddress source;
     ConstBytes bytes;  // valid only during the call
     Integrity integrity = Integrity::exact;
+    bool met_congestion = false;  // by its ECN field
 };
 
 // Called from the scheduler, never from inside try_send(). Must not destroy the link.

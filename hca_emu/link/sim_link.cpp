@@ -142,7 +142,10 @@ void SimNetwork::SimLink::deliver() {
         ++counters_.packets_received;
         counters_.bytes_received += size;
         if (observer_ != nullptr) {
-            observer_->on_packet({packet.envelope.peer, packet.bytes});
+            observer_->on_packet(
+                {.source = packet.envelope.peer,
+                 .bytes = packet.bytes,
+                 .met_congestion = options_.receive_capacity - room > options_.marking_threshold});
         }
     }
     if (!inbound_.empty()) {

@@ -13,6 +13,8 @@ struct SimLinkOptions {
     // Payload that arrives at one instant beyond this is dropped. The default is what fits a
     // socket buffer of 208 KiB, half of which goes to the kernel's overhead.
     size_t receive_capacity = 104 * kKiB;
+    // Payload that arrives at one instant beyond this is marked, as by a switch with ECN.
+    size_t marking_threshold = SIZE_MAX;
     // One way, for the packets that this link sends.
     Duration latency = 10us;
     // Up to this much more, drawn from the seed for each burst. Packets stay in order.

@@ -53,6 +53,7 @@ Requester::Requester(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       chunk_packets_(std::min(kReadChunkPackets, window_.capacity() / 2)),
       next_work_(sends_.head()),
       sender_(engine_.port, Sender::Kind::data, [this] { return send_one(); }),
+      throttle_(engine_.scheduler, sender_),
       timer_(engine_.scheduler, [this] { on_timer(); }) {}
 
 void Requester::add_to(verbs::QueuePairStatus& status) const {
@@ -76,6 +77,7 @@ void Requester::on_posted(SendWork& work) {
 void Requester::stop() {
     phase_ = Phase::stopped;
     sender_.cancel();
+    throttle_.cancel();
     timer_.cancel();
     update_share_of_link();
 }
@@ -116,7 +118,7 @@ SendOutcome Requester::send_data(SendWork& work) {
     const uint32_t limit = window();
     const uint64_t in_flight = next_ - acknowledged_;
     // If the window has shrunk under packets that asked for no ACK, one more has to ask.
-    if (in_flight >= limit && sent_since_ack_request_ == 0) {
+    if ((in_flight >= limit && sent_since_ack_request_ == 0) || throttle_.must_wait()) {
         return SendOutcome::idle;
     }
     const uint32_t mtu = to_underlying(path_.mtu);
@@ -139,11 +141,12 @@ SendOutcome Requester::send_data(SendWork& work) {
     if (headers.last) {
         describe_end_of_message(work, headers);
     }
-    headers.ack_request = headers.last || in_flight + 1 >= limit ||
+    headers.ack_request = headers.last || in_flight + 1 >= limit || throttle_.is_about_to_wait() ||
                           sent_since_ack_request_ + 1 >= limit / kAckRequestsPerWindow;
     if (!engine_.port.send(path_.peer, headers, *payload)) {
         return SendOutcome::blocked;
     }
+    throttle_.on_sent();
     on_sent(work, 1, headers.ack_request);
     return SendOutcome::more;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hca_emu/rc/congestion.hpp"
 #include "hca_emu/rc/flow_control.hpp"
 #include "hca_emu/work_queues.hpp"
 
@@ -20,6 +21,7 @@ public:
 
     void on_posted(SendWork& work);
     void on_response(const wire::Packet& packet);
+    void slow_down() { throttle_.on_notification(); }
     void resend();
     // For good.
     void stop();
@@ -99,6 +101,7 @@ private:
     uint64_t gaps_ = 0;
 
     Sender sender_;
+    Throttle throttle_;
     Timer timer_;
 };
 

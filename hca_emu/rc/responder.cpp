@@ -34,20 +34,41 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       path_(path),
       remote_access_(remote_access),
       expected_(path.expected_psn),
+      gap_(engine_.scheduler, engine_.counters, [this] { owe(Answer::sequence_nak); }),
       atomic_results_(path.responder_resources),
+      notifier_(engine_, queues.number(), path),
       pacing_timer_(engine_.scheduler, [this] { reply_sender_.wake(); }),
       lazy_ack_timer_(engine_.scheduler, [this] { owe(Answer::ack); }),
       reply_sender_(engine_.port, Sender::Kind::data, [this] { return send_reply(); }),
       answer_sender_(engine_.port, Sender::Kind::acknowledgements,
-                     [this] { return send_answer(); }) {
+                     [this] { return send_answer(); }),
+      throttle_(engine_.scheduler, reply_sender_) {
     replies_.reserve(2 * size_t{path.responder_resources});
 }
 
 void Responder::add_to(verbs::QueuePairStatus& status) const {
     status.last_progress = std::max(status.last_progress, last_progress_);
     status.delivered_packets += accepted_packets_;
-    status.gaps += gaps_;
+    status.gaps += gap_.gaps();
     status.repeats = repeats_.repeats();
+}
+
+void Responder::note_peer(bool is_twinpath) {
+    if (is_twinpath) {
+        gap_.never_repeat();
+    } else {
+        invitations_.emplace(engine_.port);
+    }
+}
+
+std::optional<size_t> Responder::max_invited_bytes() const {
+    return invitations_ ? std::optional(invitations_->bytes()) : std::nullopt;
+}
+
+void Responder::on_marked_packet() {
+    if (!is_stopped_) {
+        notifier_.on_marked_packet();
+    }
 }
 
 void Responder::stop() {
@@ -58,6 +79,9 @@ void Responder::stop() {
     is_stopped_ = true;
     owed_ = Answer::none;
     replies_.clear();
+    invitations_.reset();
+    gap_.stop();
+    throttle_.cancel();
     pacing_timer_.cancel();
     lazy_ack_timer_.cancel();
     reply_sender_.cancel();
@@ -82,10 +106,7 @@ void Responder::on_request(const wire::Packet& packet) {
         on_duplicate(packet);
     } else {
         ++engine_.counters.out_of_sequence_requests;
-        if (!std::exchange(has_asked_for_expected_, true)) {
-            ++gaps_;
-            owe(Answer::sequence_nak);
-        }
+        gap_.on_early(packet.psn);
     }
 }
 
@@ -323,7 +344,7 @@ void Responder::accept(verbs::Psn next, bool ends_message) {
     expected_ = next;
     repeats_.on_progress();
     last_progress_ = engine_.scheduler.now();
-    has_asked_for_expected_ = false;
+    gap_.on_accepted();
     if (ends_message) {
         ++message_number_;
     }
@@ -333,7 +354,7 @@ void Responder::accept(verbs::Psn next, bool ends_message) {
 }
 
 void Responder::report_not_ready() {
-    has_asked_for_expected_ = true;
+    gap_.on_not_ready();
     owe(Answer::rnr_nak);
 }
 
@@ -381,6 +402,9 @@ SendOutcome Responder::send_reply() {
         }
         return SendOutcome::idle;
     }
+    if (throttle_.must_wait()) {
+        return SendOutcome::idle;
+    }
     Reply& reply = replies_.front();
     if (reply.is_paced) {
         if (const std::optional<Instant> until = pacer_.must_wait_until(engine_.scheduler.now())) {
@@ -408,6 +432,7 @@ SendOutcome Responder::send_reply() {
     if (!engine_.port.send(path_.peer, headers, *payload)) {
         return SendOutcome::blocked;
     }
+    throttle_.on_sent();
     if (reply.is_paced) {
         pacer_.on_sent();
     }

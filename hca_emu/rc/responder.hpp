@@ -1,6 +1,7 @@
 #pragma once
 
-#include "hca_emu/rc/flow_control.hpp"
+#include "hca_emu/rc/congestion.hpp"
+#include "hca_emu/rc/gap_reporter.hpp"
 #include "hca_emu/work_queues.hpp"
 
 namespace twinpath::emu {
@@ -13,7 +14,13 @@ public:
 
     void add_to(verbs::QueuePairStatus& status) const;
 
+    // Twinpath keeps to a window and resends early. Any other peer is taken for hardware.
+    void note_peer(bool is_twinpath);
+    std::optional<size_t> max_invited_bytes() const;
+
     void on_request(const wire::Packet& packet);
+    void on_marked_packet();
+    void slow_down() { throttle_.on_notification(); }
     // For good. What has been carried out is acknowledged first.
     void stop();
 
@@ -84,10 +91,9 @@ private:
     uint32_t message_number_ = 0;
     Instant last_progress_;
     uint64_t accepted_packets_ = 0;
-    uint64_t gaps_ = 0;
+    GapReporter gap_;
     RepeatCounter repeats_;
     std::optional<Message> message_;
-    bool has_asked_for_expected_ = false;  // later packets are then dropped in silence
     Answer owed_ = Answer::none;
     uint32_t unacknowledged_ = 0;  // packets
     std::vector<Reply> replies_;   // in PSN order
@@ -95,11 +101,14 @@ private:
     bool is_stopped_ = false;
     std::optional<Refusal> refusal_;
 
+    std::optional<InvitationShare> invitations_;
+    CongestionNotifier notifier_;
     ReadPacer pacer_;
     Timer pacing_timer_;
     Timer lazy_ack_timer_;  // armed while an ACK is owed that may wait
     Sender reply_sender_;
     Sender answer_sender_;
+    Throttle throttle_;
 };
 
 }  // namespace twinpath::emu

@@ -12,6 +12,7 @@ struct BaseHeader {
     static constexpr uint8_t kPadMask = 0x30;
     static constexpr unsigned kPadShift = 4;
     static constexpr uint8_t kVersionMask = 0x0f;
+    static constexpr uint8_t kBackwardCongestion = 0x40;
     static constexpr uint8_t kAckRequest = 0x80;
 
     uint8_t opcode = 0;
@@ -51,6 +52,8 @@ struct DatagramHeader {
     Be24 source;
 };
 static_assert(sizeof(DatagramHeader) == 8);
+
+using CongestionHeader = Reserved<16>;
 
 namespace syndrome {
 

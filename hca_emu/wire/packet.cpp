@@ -49,6 +49,7 @@ constexpr auto kShapes = std::to_array<Shape>({
     {0x17, Operation::send, Position::only, Extra::invalidate},
     {0x64, Operation::datagram, Position::only},
     {0x65, Operation::datagram, Position::only, Extra::immediate},
+    {0x81, Operation::congestion_notification, Position::only},
 });
 
 using ShapeIndex = std::array<const Shape*, 256>;
@@ -103,6 +104,11 @@ void for_each_extension(AnyHeaders& headers, Visitor visit) {
         case Operation::datagram:
             visit(headers.datagram);
             break;
+        case Operation::congestion_notification: {
+            CongestionHeader reserved{};
+            visit(reserved);
+            break;
+        }
     }
     if (headers.extra != Extra::none) {
         visit(headers.extra_value);
@@ -171,6 +177,9 @@ ConstBytes encode(const Headers& headers, size_t payload_size, HeaderBuffer& buf
     }
     if (headers.ack_request) {
         base.ack_request = BaseHeader::kAckRequest;
+    }
+    if (headers.operation == Operation::congestion_notification) {
+        base.congestion = BaseHeader::kBackwardCongestion;
     }
     size_t size = store(buffer, 0, base);
     for_each_extension(headers, [&](const auto& header) { size = store(buffer, size, header); });

@@ -15,6 +15,7 @@ enum class Operation : uint8_t {
     acknowledge,
     atomic_acknowledge,
     datagram,
+    congestion_notification,
 };
 
 // What the last packet of a message may carry after its other headers.

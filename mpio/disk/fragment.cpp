@@ -41,8 +41,11 @@ uint64_t Fragment::limit_on(const DiskPath& via) const {
     if (request->operation == Operation::write_zeroes && zeroing_ != Zeroing::write) {
         return limit_in_bytes(info.max_write_same, info.block_size, kMaxWriteSame);
     }
+    const initiator::Session& session = via.path().session();
+    const size_t most =
+        request->operation == Operation::read ? session.max_read() : session.max_transfer();
     return limit_in_bytes(info.max_transfer, info.block_size,
-                          std::min<uint64_t>(kMaxTransfer, via.path().session().max_transfer()));
+                          std::min<uint64_t>(kMaxTransfer, most));
 }
 
 void Fragment::prepare(DiskPath& via, Bytes zeros) {

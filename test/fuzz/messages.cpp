@@ -45,8 +45,9 @@ void run_roce(ConstBytes input) {
     constexpr size_t kBase = sizeof(wire::BaseHeader);
     const size_t end = encoded.size() - wire::padding_for(packet.payload.size()).size();
     check(encoded.size() == input.size() && encoded[0] == input[0], "size and opcode are kept");
-    check(std::ranges::equal(ConstBytes(encoded).first(end).subspan(kBase),
-                             input.first(end).subspan(kBase)),
+    const bool rest_is_reserved = packet.operation == wire::Operation::congestion_notification;
+    check(rest_is_reserved || std::ranges::equal(ConstBytes(encoded).first(end).subspan(kBase),
+                                                 input.first(end).subspan(kBase)),
           "the further headers and the payload are kept");
     wire::Packet again;
     check(wire::parse(encoded, again) == wire::Defect::none && again.psn == packet.psn &&
@@ -57,7 +58,8 @@ void run_roce(ConstBytes input) {
 
 Seeds roce_seeds() {
     Seeds seeds;
-    for (uint8_t kind = 0; kind <= to_underlying(wire::Operation::datagram); ++kind) {
+    for (uint8_t kind = 0; kind <= to_underlying(wire::Operation::congestion_notification);
+         ++kind) {
         wire::Packet packet;
         packet.operation = wire::Operation{kind};
         seeds.push_back(encode_packet(packet));

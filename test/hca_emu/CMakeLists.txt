@@ -1,6 +1,7 @@
 twinpath_test(hca_emu_test
   SOURCES
     connection_test.cpp
+    hardware_peer_test.cpp
     loopback_test.cpp
     memory_test.cpp
     objects_test.cpp

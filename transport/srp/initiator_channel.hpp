@@ -64,6 +64,7 @@ public:
         return connection_ ? connection_->name() : std::nullopt;
     }
     verbs::QueuePairStatus queue_pair_status() const { return queue_pair_->query(); }
+    std::optional<size_t> max_invited_bytes() const { return queue_pair_->max_invited_bytes(); }
 
     int32_t credits() const { return credits_; }
     // One credit is kept back from commands, so that a stuck one can always be aborted.

@@ -150,6 +150,9 @@ public:
     virtual Result<void> post_receive(const ReceiveRequest& request) = 0;
     // Sends the oldest unanswered packet again now, if the provider can.
     virtual void resend() {}
+    // The most data that the peer should be asked to send or write at once, if more could be lost.
+    // It changes as the HCA's other connections come and go.
+    virtual std::optional<size_t> max_invited_bytes() const { return std::nullopt; }
 
 protected:
     using Handle::Handle;

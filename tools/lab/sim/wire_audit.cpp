@@ -52,7 +52,7 @@ std::string_view name_of(wire::Operation operation) {
     // In the order of the enumerators.
     static constexpr auto kNames =
         std::to_array<std::string_view>({"SEND", "WRITE", "READ", "CMP-SWAP", "FETCH-ADD",
-                                         "READ-DATA", "ACK", "ATOMIC-ACK", "MAD"});
+                                         "READ-DATA", "ACK", "ATOMIC-ACK", "MAD", "CNP"});
     return kNames.at(to_underlying(operation));
 }
 
