@@ -9,4 +9,5 @@ twinpath_library(twinpath_initiator FOLDER initiator
     scsi/commands.cpp
     scsi/lun_info.cpp
     session.cpp
+    staged_data.cpp
   USES twinpath_transport)

@@ -34,8 +34,8 @@ struct Outcome {
 // The caller keeps it, and its data, alive until on_finished().
 class Command : public ListHook, Pinned {
 public:
-    // Called exactly once, never from inside submit(), and after the data's key and mapping are
-    // gone. It may submit commands, but must not fail or destroy the path.
+    // Called exactly once, never from inside submit(), and when no HCA can reach the data any more.
+    // It may submit commands, but must not fail or destroy the path.
     virtual void on_finished(const Outcome& outcome) = 0;
 
     srp::Lun lun{};

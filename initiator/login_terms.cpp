@@ -50,6 +50,12 @@ bool LoginTerms::yield_to(const srp::ChannelFailure& failure, verbs::Mtu port_mt
     return false;
 }
 
+void LoginTerms::yield_to_lack_of_memory() {
+    if (iu_ > srp::kImmediateOffset + kSmallestUsefulImmediateData) {
+        iu_ = next_smaller_iu(iu_);
+    }
+}
+
 void LoginTerms::note_lost_packets_of(verbs::Mtu mtu) {
     if (mtu > verbs::Mtu::b1024) {
         mtu_ = half_of(mtu);

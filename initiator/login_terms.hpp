@@ -16,6 +16,8 @@ public:
 
     // Returns whether a smaller request may pass where that one was refused.
     bool yield_to(const srp::ChannelFailure& failure, verbs::Mtu port_mtu);
+    // The buffers for commands, which are most of what a login pins, did not fit.
+    void yield_to_lack_of_memory();
     // In a scan, and under a login that had passed its scan.
     void note_lost_packets_of(verbs::Mtu mtu);
     void note_stuck_data(verbs::Mtu mtu);

@@ -92,6 +92,9 @@ void Path::connect() {
     Result<std::unique_ptr<Session>> session =
         Session::open(scheduler_, events_, *hca_->context, options_, *this);
     if (!session) {
+        if (session.error().code == Errc::exhausted) {
+            terms_.yield_to_lack_of_memory();
+        }
         return fail(session.error());
     }
     session_ = *std::move(session);

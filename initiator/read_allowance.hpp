@@ -7,16 +7,17 @@
 
 namespace twinpath::initiator {
 
+// Of a command that has a tag, by the room for its data.
+enum class Admission {
+    send,
+    wait_in_line,
+    wait_aside,  // for its own LUN, which is stuck and must not hold up the others
+};
+
 // Whether one more read may go to a target that sends with no window, so that all the data that it
 // has been asked for may arrive at once. It is told of each read that is in flight.
 class ReadAllowance {
 public:
-    enum class Verdict {
-        send,
-        wait_in_line,
-        wait_aside,  // for its own LUN, which is stuck and must not hold up the others
-    };
-
     // Two fit the limit, so that the target is never idle for a whole round trip.
     static size_t largest_read(size_t limit) { return std::bit_floor(limit / 2); }
 
@@ -30,11 +31,11 @@ public:
         }
     }
 
-    Verdict judge(size_t length) const {
+    Admission judge(size_t length) const {
         if (fits(expected_ + own_overdue_, length)) {
-            return Verdict::send;
+            return Admission::send;
         }
-        return own_overdue_ > 0 ? Verdict::wait_aside : Verdict::wait_in_line;
+        return own_overdue_ > 0 ? Admission::wait_aside : Admission::wait_in_line;
     }
 
 private:

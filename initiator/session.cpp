@@ -38,8 +38,11 @@ Result<std::unique_ptr<Session>> Session::open(Scheduler& scheduler, events::Sin
     const Result<verbs::DmaAdapter*> dma = context.dma_adapter();
     TWINPATH_TRY(dma);
     std::unique_ptr<Session> session(new Session(scheduler, events, **dma, options, observer));
+    srp::ChannelOptions channel = options.channel;
+    channel.carries_data = true;
     TWINPATH_ASSIGN(session->channel_,
-                    srp::InitiatorChannel::open(scheduler, context, options.channel, *session));
+                    srp::InitiatorChannel::open(scheduler, context, channel, *session));
+    session->staging_ = session->channel_->staging();
     return session;
 }
 
@@ -64,7 +67,9 @@ size_t Session::max_descriptors() const {
 }
 
 size_t Session::max_transfer() const {
-    return options_.max_segment == 0 ? UINT32_MAX : max_descriptors() * options_.max_segment;
+    const size_t described =
+        options_.max_segment == 0 ? UINT32_MAX : max_descriptors() * options_.max_segment;
+    return staging_ != nullptr ? std::min(described, staging_->largest_loan()) : described;
 }
 
 size_t Session::max_read() const {
@@ -94,10 +99,21 @@ void Session::submit(Command& command) {
     send_waiting();
 }
 
-ReadAllowance::Verdict Session::judge_read(const Command& command) const {
+bool Session::needs_room(const Command& command) const {
+    return !command.data.empty() &&
+           (staging_ != nullptr || command.direction == srp::DataDirection::from_target);
+}
+
+// If it is to be sent, any data that has to be staged is in the next free slot.
+Result<Admission> Session::admit(const Command& command) {
+    if (staging_ != nullptr && !travels_as_immediate_data(command)) {
+        StagedData& staged = slots_[free_slots_.back()].staged;
+        TWINPATH_TRY(staged.stage(*staging_, command));
+        return staged ? Admission::send : Admission::wait_in_line;
+    }
     const std::optional<size_t> limit = channel_->max_invited_bytes();
     if (!limit) {
-        return ReadAllowance::Verdict::send;
+        return Admission::send;
     }
     ReadAllowance allowance(*limit, command.lun);
     for (const Slot& slot : slots_) {
@@ -114,18 +130,21 @@ void Session::send_waiting() {
         channel_->send(management_.front().message);
     }
     holds_data_back_ = false;
-    // Or else small reads could keep a large one waiting for ever.
-    bool is_a_read_in_line = false;
+    // Or else small commands could keep a large one waiting for ever.
+    bool is_one_in_line = false;
     for (auto next = waiting_.begin(); next != waiting_.end();) {
         Command& command = *next++;
         if (tags_for(command.lun) == 0) {
             continue;
         }
-        if (command.direction == srp::DataDirection::from_target) {
-            using Verdict = ReadAllowance::Verdict;
-            const Verdict verdict = is_a_read_in_line ? Verdict::wait_in_line : judge_read(command);
-            if (verdict != Verdict::send) {
-                is_a_read_in_line = verdict == Verdict::wait_in_line;
+        if (needs_room(command)) {
+            const Result<Admission> admission =
+                is_one_in_line ? Admission::wait_in_line : admit(command);
+            if (!admission) {
+                return channel_->close(admission.error());
+            }
+            if (*admission != Admission::send) {
+                is_one_in_line = *admission == Admission::wait_in_line;
                 holds_data_back_ = true;
                 continue;
             }
@@ -148,6 +167,7 @@ Result<void> Session::send(Command& command) {
         TWINPATH_TRY(describe_data(command, slot, message.data));
     }
     free_slots_.pop_back();
+    starved_ticks_ = 0;
     polls_outstanding_ += command.is_polling ? 1 : 0;
     slot.command = &command;
     slot.tag = message.tag;
@@ -159,16 +179,33 @@ Result<void> Session::send(Command& command) {
 
 Result<void> Session::describe_data(const Command& command, Slot& slot, srp::DataBuffer& data) {
     const size_t length = command.data.size();
-    const bool is_out = command.direction == srp::DataDirection::to_target;
     data.direction = command.direction;
     data.length = static_cast<uint32_t>(length);
 
-    if (is_out && command.allow_immediate_data && suits_immediate_data(length)) {
+    if (travels_as_immediate_data(command)) {
         data.format = srp::DataFormat::immediate;
         data.immediate = command.data;
         return {};
     }
 
+    if (!slot.staged) {
+        TWINPATH_TRY(register_data(command, slot));
+    }
+    const verbs::RemoteAddress start = slot.staged ? slot.staged.remote() : slot.region.remote();
+    const bool splits = options_.max_segment != 0 && length <= max_transfer();
+    const size_t segment = splits ? options_.max_segment : length;
+    descriptors_.clear();
+    for (size_t offset = 0; offset < length; offset += segment) {
+        descriptors_.push_back(srp::Descriptor::of({start.address + offset, start.key},
+                                                   std::min(segment, length - offset)));
+    }
+    data.descriptors = descriptors_;
+    data.format = descriptors_.size() == 1 ? srp::DataFormat::direct : srp::DataFormat::indirect;
+    return {};
+}
+
+Result<void> Session::register_data(const Command& command, Slot& slot) {
+    const bool is_out = command.direction == srp::DataDirection::to_target;
     const Flags<verbs::Access> access =
         is_out ? verbs::Access::remote_read
                : Flags{verbs::Access::local_write, verbs::Access::remote_write};
@@ -183,24 +220,17 @@ Result<void> Session::describe_data(const Command& command, Slot& slot, srp::Dat
         TWINPATH_ASSIGN(slot.region, domain.fast_register(*mapping, access));
         slot.mapping = *std::move(mapping);
     }
-
-    const bool splits = options_.max_segment != 0 && length <= max_transfer();
-    const size_t segment = splits ? options_.max_segment : length;
-    descriptors_.clear();
-    for (size_t offset = 0; offset < length; offset += segment) {
-        descriptors_.push_back(
-            srp::Descriptor::of(slot.region.remote(offset), std::min(segment, length - offset)));
-    }
-    data.descriptors = descriptors_;
-    data.format = descriptors_.size() == 1 ? srp::DataFormat::direct : srp::DataFormat::indirect;
     return {};
 }
 
 // Immediate data saves a round trip. But a command that spills into a short second packet cannot
 // share a system call with the next, which under load costs more.
-bool Session::suits_immediate_data(size_t length) const {
+bool Session::travels_as_immediate_data(const Command& command) const {
+    if (command.direction != srp::DataDirection::to_target || !command.allow_immediate_data) {
+        return false;
+    }
     const srp::LoginResponse& login = channel_->login();
-    const size_t size = srp::kImmediateOffset + length;
+    const size_t size = srp::kImmediateOffset + command.data.size();
     if (!login.immediate_data || size > login.max_initiator_iu) {
         return false;
     }
@@ -226,6 +256,7 @@ void Session::finish(Slot& slot, Outcome outcome) {
     polls_outstanding_ -= slot.command->is_polling ? 1 : 0;
     slot.region.reset();
     slot.mapping.reset();
+    slot.staged.finish(*slot.command, outcome);
     free_slots_.push_back(static_cast<uint32_t>(&slot - slots_.data()));
     std::exchange(slot.command, nullptr)->on_finished(outcome);
 }
@@ -298,11 +329,16 @@ void Session::watch() {
         has_timed_out(management_.front().age_in_ticks, kManagementTimeout)) {
         return channel_->close({Errc::timed_out, "the target does not answer an abort or a reset"});
     }
-    const bool is_starved = outstanding() == 0 && !channel_->can_send_command();
+    const bool is_starved =
+        outstanding() == 0 && (!channel_->can_send_command() || holds_data_back_);
     if (!is_starved) {
         starved_ticks_ = 0;
     } else if (has_timed_out(starved_ticks_, options_.command_timeout)) {
-        return channel_->close({Errc::timed_out, "the target returns no credits"});
+        return channel_->close(
+            {Errc::timed_out,
+             channel_->can_send_command()
+                 ? "no memory can be registered; raise the limit on locked memory (ulimit -l)"
+                 : "the target returns no credits"});
     }
     for (Slot& slot : slots_) {
         slot.timed_out =

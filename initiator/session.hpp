@@ -4,6 +4,7 @@
 
 #include "initiator/command.hpp"
 #include "initiator/read_allowance.hpp"
+#include "initiator/staged_data.hpp"
 #include "transport/io/events.hpp"
 #include "transport/srp/initiator_channel.hpp"
 
@@ -71,6 +72,7 @@ private:
         bool timed_out = false;
         verbs::DmaMapping mapping;
         verbs::MemoryRegion region;
+        StagedData staged;  // instead of those two, where the HCA stages data
     };
 
     struct ManagementRequest {
@@ -90,11 +92,13 @@ private:
     void on_closed(const srp::ChannelFailure& failure) override;
 
     size_t tags_for(srp::Lun lun) const;
-    ReadAllowance::Verdict judge_read(const Command& command) const;
+    bool needs_room(const Command& command) const;
+    Result<Admission> admit(const Command& command);
     void send_waiting();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
-    bool suits_immediate_data(size_t length) const;
+    Result<void> register_data(const Command& command, Slot& slot);
+    bool travels_as_immediate_data(const Command& command) const;
     size_t max_descriptors() const;
     srp::Tag new_tag(uint32_t slot_index);
     Slot* find(srp::Tag tag);
@@ -113,6 +117,7 @@ private:
     SessionOptions options_;
     SessionObserver& observer_;
     std::unique_ptr<srp::InitiatorChannel> channel_;
+    verbs::Staging* staging_ = nullptr;  // the channel's, if it has one
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_slots_;
     size_t polls_outstanding_ = 0;

@@ -9,4 +9,8 @@ twinpath_test(verbs_conformance_test
   SOURCES connection_test.cpp object_test.cpp work_test.cpp
   USES twinpath_verbs_fixture)
 
+twinpath_test(ibverbs_provider_test
+  SOURCES locked_memory_test.cpp partition_test.cpp staging_test.cpp
+  USES twinpath_verbs_fixture ${CMAKE_DL_LIBS})
+
 include(manual_example.cmake)

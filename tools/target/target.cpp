@@ -118,7 +118,8 @@ Result<void> SrpTarget::add_port(std::shared_ptr<verbs::Device> device, uint16_t
     TWINPATH_TRY(check_limits(limits.value_or(options_.limits), options_));
     auto opened = Port::open(
         std::move(device),
-        {.target = options_,
+        {.scheduler = services_.scheduler,
+         .target = options_,
          .index = server_.port_count(),
          .service_port = service_port,
          .limits = limits.value_or(options_.limits),

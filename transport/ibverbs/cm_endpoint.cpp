@@ -14,7 +14,7 @@ public:
     void on_event(const CmEvent& event) override {
         if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
             drop_id();
-            context()->report({.kind = verbs::EventKind::device_removed});
+            context()->note_removal();
         }
     }
 

@@ -22,7 +22,7 @@ protected:
     using Resource::Resource;
 
     rdma_cm_id* id() const { return id_.get(); }
-    Owned<rdma_cm_id> take_id() { return std::move(id_); }
+    Owned<rdma_cm_id>& owned_id() { return id_; }
     void drop_id() { id_.reset(); }
 
     void adopt_id(Owned<rdma_cm_id> id) {

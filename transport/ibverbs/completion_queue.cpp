@@ -123,7 +123,9 @@ Result<std::unique_ptr<verbs::CompletionQueue>> CompletionQueue::create(
     kernel->queue.reset(ibv_create_cq(context.kernel(), static_cast<int>(options.capacity),
                                       kernel.get(), kernel->channel.get(), 0));
     if (!kernel->queue) {
-        return system_error(errno, "cannot create a CQ");
+        return context.device().refusal(
+            errno, 0, "cannot create a CQ",
+            "ask for a smaller one, or raise the limit on locked memory");
     }
     return std::make_unique<CompletionQueue>(context, std::move(kernel), options);
 }
@@ -177,12 +179,16 @@ void CompletionQueue::wake() {
     }
 }
 
-// Empty for the leftovers of a queue pair that has been reset or destroyed.
+// Empty for the provider's own work, and the leftovers of a queue pair that was reset or destroyed.
 std::optional<verbs::Completion> CompletionQueue::translate(const ibv_wc& entry) {
     WorkTable* table = context()->work().find(entry.wr_id);
     const auto work = table == nullptr ? std::nullopt : table->take(entry.wr_id);
     QueuePair* queue_pair = context()->find_queue_pair(verbs::QpNumber{entry.qp_num});
     if (!work || queue_pair == nullptr) {
+        return std::nullopt;
+    }
+    if (work->purpose != Purpose::consumer) {
+        queue_pair->complete_own(*work, entry.status);
         return std::nullopt;
     }
     verbs::Completion completion{

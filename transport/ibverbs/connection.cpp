@@ -57,6 +57,15 @@ ibv_path_data with_mtu(const ibv_sa_path_rec& path, verbs::Mtu mtu) {
                      .packetlifetime = static_cast<uint8_t>(kExactly | path.packet_life_time)}};
 }
 
+// On iWARP the status is an errno. Hardware gives that of a closed TCP port for a reject too.
+verbs::RejectReason reject_reason_of(const CmEvent& event, bool is_iwarp) {
+    if (!is_iwarp) {
+        return static_cast<verbs::RejectReason>(event.status);
+    }
+    const bool is_closed_port = event.status == -ECONNREFUSED && event.private_data.empty();
+    return is_closed_port ? verbs::RejectReason::no_listener : verbs::RejectReason::consumer;
+}
+
 class Connection final : public verbs::Connection, public CmEndpoint {
 public:
     Connection(Context& context, const QueuePair& queue_pair, const verbs::ConnectOptions& options,
@@ -68,7 +77,10 @@ public:
                         options.connection.private_data.end()),
           options_(options),
           observer_(observer),
-          deadline_(context.device().loop(), [this] { fail({.error = no_answer()}); }) {
+          deadline_(context.device().loop(), [this] { fail({.error = no_answer()}); }),
+          end_with_device_(context.device().loop(), [this] {
+              on_event({.type = RDMA_CM_EVENT_DEVICE_REMOVAL, .status = -ENODEV});
+          }) {
         const verbs::DeviceAttributes& limits = context.device().attributes();
         options_.connection.private_data = private_data_;
         limit_reads(limits.max_responder_resources, limits.max_initiator_depth);
@@ -77,6 +89,7 @@ public:
 
     Result<void> connect() {
         TWINPATH_TRY(resolve_address());
+        is_active_ = true;
         state_ = State::connecting;
         deadline_.arm_after(options_.timeout);
         return {};
@@ -85,12 +98,16 @@ public:
     Result<void> accept(Owned<rdma_cm_id> request_id, const rdma_conn_param& peer) {
         adopt_id(std::move(request_id));
         state_ = State::connecting;
-        TWINPATH_TRY(make_ready(peer, std::nullopt));
+        if (is_iwarp()) {
+            limit_reads(peer.responder_resources, peer.initiator_depth);
+        } else {
+            TWINPATH_TRY(make_ready(peer, std::nullopt));
+        }
         rdma_conn_param reply = parameters();
         if (rdma_accept(id(), &reply) != 0) {
             return system_error(errno, "cannot accept " + options_.remote.address.to_string());
         }
-        return {};
+        return is_iwarp() ? note_connected() : Result<void>();
     }
 
     void on_event(const CmEvent& event) override {
@@ -117,6 +134,11 @@ private:
                type == RDMA_CM_EVENT_DEVICE_REMOVAL;
     }
 
+    bool is_iwarp() const { return context()->device().traits().is_iwarp; }
+
+    // A device that has failed tells the connection manager nothing.
+    void on_device_leaving() override { end_with_device_.schedule(); }
+
     // Destroying an ID that is not yet connected sends the peer a reject.
     void release() override {
         deadline_.cancel();
@@ -141,8 +163,7 @@ private:
                 step = resolve_route();
                 break;
             case RDMA_CM_EVENT_ROUTE_RESOLVED:
-                step = send_request();
-                break;
+                return send_request();
             case RDMA_CM_EVENT_CONNECT_RESPONSE:
                 step = confirm(event.peer);
                 if (step) {
@@ -151,13 +172,17 @@ private:
                 }
                 break;
             case RDMA_CM_EVENT_ESTABLISHED:
-                establish({});
-                return;
-            case RDMA_CM_EVENT_REJECTED: {
-                const auto reason = static_cast<verbs::RejectReason>(event.status);
-                fail({{Errc::rejected, explain(reason)}, reason, event.private_data});
-                return;
-            }
+                // iWARP has no CONNECT_RESPONSE, so the reply comes with this.
+                if (is_iwarp() && is_active_) {
+                    step = note_connected();
+                    if (step) {
+                        return establish(event.private_data);
+                    }
+                    break;
+                }
+                return establish({});
+            case RDMA_CM_EVENT_REJECTED:
+                return fail_as_rejected(reject_reason_of(event, is_iwarp()), event.private_data);
             case RDMA_CM_EVENT_ADDR_CHANGE:
             case RDMA_CM_EVENT_TIMEWAIT_EXIT:
                 break;
@@ -166,6 +191,10 @@ private:
                            ? no_answer()
                            : unreachable(event.status < 0 ? -event.status : ECONNABORTED);
         }
+        fail_unless(step);
+    }
+
+    void fail_unless(const Result<void>& step) {
         if (!step) {
             fail({.error = {
                       step.error().code == Errc::timed_out ? Errc::timed_out : Errc::unreachable,
@@ -173,10 +202,19 @@ private:
         }
     }
 
+    void fail_as_rejected(verbs::RejectReason reason, std::vector<std::byte> private_data) {
+        fail({{Errc::rejected, explain(reason)}, reason, std::move(private_data)});
+    }
+
     Result<void> resolve_address() {
         TWINPATH_TRY(create_id());
         SocketAddress local = Endpoint{context()->device().address(), 0}.to_socket_address();
         SocketAddress remote = options_.remote.to_socket_address();
+        uint8_t traffic_class = verbs::traffic_class_of(context()->device().options().dscp);
+        if (traffic_class != 0 && rdma_set_option(id(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+                                                  &traffic_class, sizeof(traffic_class)) != 0) {
+            return system_error(errno, "cannot set the DSCP", "leave it out");
+        }
         if (rdma_set_option(id(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
                             &options_.ack_timeout_code, sizeof(options_.ack_timeout_code)) != 0 ||
             rdma_resolve_addr(id(), local.get(), remote.get(), kResolveTimeoutMs) != 0) {
@@ -193,16 +231,23 @@ private:
         return result == 0 ? Result<void>() : unreachable(errno);
     }
 
-    Result<void> send_request() {
+    void send_request() {
         const rdma_route& route = id()->route;
         if (!narrowed_path_ && route.num_paths > 0 &&
             verbs::mtu_of_code(route.path_rec->mtu) > options_.max_mtu) {
             // The request carries the path's MTU, and only an ID without a path can be given one.
             narrowed_path_ = with_mtu(*route.path_rec, options_.max_mtu);
-            return resolve_address();
+            return fail_unless(resolve_address());
         }
         rdma_conn_param request = parameters();
-        return rdma_connect(id(), &request) == 0 ? Result<void>() : unreachable(errno);
+        if (rdma_connect(id(), &request) == 0) {
+            return;
+        }
+        // siw makes its TCP connection within the call.
+        if (errno == ECONNREFUSED) {
+            return fail_as_rejected(verbs::RejectReason::no_listener, {});
+        }
+        fail_unless(unreachable(errno));
     }
 
     Result<void> confirm(const rdma_conn_param& peer) {
@@ -212,9 +257,11 @@ private:
 
     // Takes the queue pair to ready to send. The accepting end keeps the peer's ACK timeout.
     Result<void> make_ready(const rdma_conn_param& peer, std::optional<uint8_t> ack_timeout_code) {
-        QueuePair* queue_pair = context()->find_queue_pair(queue_pair_);
-        if (queue_pair == nullptr) {
-            return Error{Errc::invalid_handle, "the queue pair was destroyed while it connected"};
+        QueuePair* queue_pair = nullptr;
+        TWINPATH_ASSIGN(queue_pair, find_queue_pair());
+        // A request that is accepted may have come through another partition than the address's.
+        if (const std::optional<uint16_t> pkey_index = pkey_index_of(*id())) {
+            TWINPATH_TRY(queue_pair->join_partition(*pkey_index));
         }
         limit_reads(peer.responder_resources, peer.initiator_depth);
         ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR};
@@ -232,6 +279,21 @@ private:
         sending.timeout = ack_timeout_code.value_or(sending.timeout);
         TWINPATH_TRY(queue_pair->modify(QpState::init, receiving, receiving_mask));
         return queue_pair->modify(QpState::ready_to_receive, sending, sending_mask);
+    }
+
+    Result<void> note_connected() {
+        const Result<QueuePair*> queue_pair = find_queue_pair();
+        TWINPATH_TRY(queue_pair);
+        TWINPATH_TRY((*queue_pair)->require_state(QpState::init));
+        (*queue_pair)->note_connected();
+        return {};
+    }
+
+    Result<QueuePair*> find_queue_pair() const {
+        if (QueuePair* queue_pair = context()->find_queue_pair(queue_pair_)) {
+            return queue_pair;
+        }
+        return Error{Errc::invalid_handle, "the queue pair was destroyed while it connected"};
     }
 
     void limit_reads(uint8_t responder_resources, uint8_t initiator_depth) {
@@ -283,91 +345,10 @@ private:
     verbs::ConnectOptions options_;
     verbs::ConnectionObserver& observer_;
     State state_ = State::closed;
+    bool is_active_ = false;  // this end asked
     std::optional<ibv_path_data> narrowed_path_;
     Timer deadline_;
-};
-
-// It has an ID for as long as the peer waits for an answer.
-class ConnectRequest final : public verbs::ConnectRequest, public CmEndpoint {
-public:
-    ConnectRequest(Context& context, const CmEvent& event)
-        : CmEndpoint(context),
-          peer_(Endpoint::from_socket_address(rdma_get_peer_addr(event.id))),
-          peer_parameters_(event.peer),
-          private_data_(event.private_data) {
-        adopt_id(Owned<rdma_cm_id>(event.id));
-    }
-    ~ConnectRequest() override { release(); }
-
-    IpAddress peer() const override { return peer_.address; }
-    ConstBytes private_data() const override { return private_data_; }
-
-    Result<std::unique_ptr<verbs::Connection>> accept(
-        verbs::QueuePair& queue_pair, const verbs::ConnectionOptions& options,
-        verbs::ConnectionObserver& observer) override {
-        if (context() == nullptr) {
-            return closed_handle();
-        }
-        if (id() == nullptr) {
-            return Error{Errc::invalid_state,
-                         "the request has been answered already, or the peer has given up"};
-        }
-        const auto ours = check_connectable(*context(), queue_pair, options, verbs::kMaxAcceptData);
-        TWINPATH_TRY(ours);
-        auto connection = std::make_unique<Connection>(
-            *context(), **ours, verbs::ConnectOptions{.remote = peer_, .connection = options},
-            observer);
-        TWINPATH_TRY(connection->accept(take_id(), peer_parameters_));
-        return connection;
-    }
-
-    void reject(ConstBytes private_data) override {
-        if (id() != nullptr) {
-            const size_t length = std::min(private_data.size(), verbs::kMaxRejectData);
-            rdma_reject(id(), private_data.data(), static_cast<uint8_t>(length));
-            drop_id();
-        }
-    }
-
-    void on_event(const CmEvent& event) override {
-        if (event.type != RDMA_CM_EVENT_ADDR_CHANGE) {
-            drop_id();
-        }
-    }
-
-private:
-    void release() override { reject({}); }
-
-    Endpoint peer_;
-    rdma_conn_param peer_parameters_;
-    std::vector<std::byte> private_data_;
-};
-
-class Listener final : public verbs::Listener, public CmEndpoint {
-public:
-    Listener(Context& context, verbs::ConnectRequestHandler on_request)
-        : CmEndpoint(context), on_request_(std::move(on_request)) {}
-
-    Result<void> listen(uint16_t port) {
-        TWINPATH_TRY(create_bound_id(port));
-        // A backlog of 0 asks for the kernel's maximum.
-        if (rdma_listen(id(), 0) != 0) {
-            return system_error(errno, fmt::format("cannot listen on port {}", port));
-        }
-        return {};
-    }
-
-    void on_event(const CmEvent& event) override {
-        if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-            const auto on_request = on_request_;  // it may destroy this listener
-            on_request(std::make_unique<ConnectRequest>(*context(), event));
-        }
-    }
-
-private:
-    void release() override { drop_id(); }
-
-    verbs::ConnectRequestHandler on_request_;
+    Deferred end_with_device_;
 };
 
 }  // namespace
@@ -389,14 +370,19 @@ Result<std::unique_ptr<verbs::Connection>> start_connecting(Context& context,
     return connection;
 }
 
-Result<std::unique_ptr<verbs::Listener>> start_listening(Context& context, uint16_t port,
-                                                         verbs::ConnectRequestHandler on_request) {
-    if (port == 0 || !on_request) {
-        return Error{Errc::invalid_argument, "a listener needs a port and a handler"};
-    }
-    auto listener = std::make_unique<Listener>(context, std::move(on_request));
-    TWINPATH_TRY(listener->listen(port));
-    return listener;
+Result<std::unique_ptr<verbs::Connection>> start_accepting(Context& context,
+                                                           Owned<rdma_cm_id>& request_id,
+                                                           const rdma_conn_param& peer,
+                                                           verbs::QueuePair& queue_pair,
+                                                           const verbs::ConnectionOptions& options,
+                                                           verbs::ConnectionObserver& observer) {
+    const auto ours = check_connectable(context, queue_pair, options, verbs::kMaxAcceptData);
+    TWINPATH_TRY(ours);
+    const Endpoint remote = Endpoint::from_socket_address(rdma_get_peer_addr(request_id.get()));
+    auto connection = std::make_unique<Connection>(
+        context, **ours, verbs::ConnectOptions{.remote = remote, .connection = options}, observer);
+    TWINPATH_TRY(connection->accept(std::move(request_id), peer));
+    return connection;
 }
 
 }  // namespace twinpath::ibverbs

@@ -11,7 +11,12 @@ Result<std::unique_ptr<verbs::Connection>> start_connecting(Context& context,
                                                             const verbs::ConnectOptions& options,
                                                             verbs::ConnectionObserver& observer);
 
-Result<std::unique_ptr<verbs::Listener>> start_listening(Context& context, uint16_t port,
-                                                         verbs::ConnectRequestHandler on_request);
+// It leaves `request_id` where it is if the arguments are refused.
+Result<std::unique_ptr<verbs::Connection>> start_accepting(Context& context,
+                                                           Owned<rdma_cm_id>& request_id,
+                                                           const rdma_conn_param& peer,
+                                                           verbs::QueuePair& queue_pair,
+                                                           const verbs::ConnectionOptions& options,
+                                                           verbs::ConnectionObserver& observer);
 
 }  // namespace twinpath::ibverbs

@@ -7,6 +7,8 @@
 #include "transport/ibverbs/cm_endpoint.hpp"
 #include "transport/ibverbs/completion_queue.hpp"
 #include "transport/ibverbs/connection.hpp"
+#include "transport/ibverbs/listener.hpp"
+#include "transport/ibverbs/protection_domain.hpp"
 #include "transport/ibverbs/queue_pair.hpp"
 #include "transport/io/file_descriptor.hpp"
 
@@ -14,69 +16,6 @@ namespace twinpath::ibverbs {
 namespace {
 
 using verbs::EventKind;
-using verbs::MemoryRegion;
-
-class ProtectionDomain final : public verbs::ProtectionDomain, public Resource {
-public:
-    ProtectionDomain(Context& context, ibv_pd* domain, verbs::ConsumerContext consumer_context)
-        : verbs::ProtectionDomain(verbs::HandleKind::protection_domain, consumer_context),
-          Resource(context, &verbs::DeviceUsage::protection_domains),
-          domain_(domain, ibv_dealloc_pd) {}
-
-    const verbs::Context* owner() const override { return context(); }
-
-    Result<MemoryRegion> register_memory(Bytes memory, Flags<verbs::Access> access) override {
-        if (!domain_) {
-            return closed_handle();
-        }
-        return context()->device().regions().add(*context(), domain_, memory, access);
-    }
-
-    Result<MemoryRegion> register_physical(std::span<const verbs::DmaRange> /*ranges*/,
-                                           uint64_t /*address*/,
-                                           Flags<verbs::Access> /*access*/) override {
-        if (!domain_) {
-            return closed_handle();
-        }
-        TWINPATH_TRY(context()->require_privilege("physical registration"));
-        return Error{Errc::unsupported,
-                     "a kernel device offers no physical registration; use register_memory()"};
-    }
-
-    Result<MemoryRegion> fast_register(const verbs::DmaMapping& mapping,
-                                       Flags<verbs::Access> access) override {
-        if (!domain_) {
-            return closed_handle();
-        }
-        TWINPATH_TRY(context()->require_privilege("fast registration"));
-        if (mapping.adapter() != &context()->device().dma_adapter()) {
-            return Error{Errc::invalid_handle, "the buffer is not mapped on this HCA"};
-        }
-        const verbs::DmaRange range = mapping.range();
-        return register_memory({std::bit_cast<std::byte*>(range.address), range.length}, access);
-    }
-
-    Result<std::unique_ptr<verbs::QueuePair>> create_queue_pair(
-        const verbs::QueuePairOptions& options) override {
-        if (!domain_) {
-            return closed_handle();
-        }
-        return QueuePair::create(*context(), domain_, options);
-    }
-
-    Result<std::unique_ptr<verbs::SharedReceiveQueue>> create_shared_receive_queue(
-        const verbs::SharedReceiveQueueOptions& options) override {
-        if (!domain_) {
-            return closed_handle();
-        }
-        return SharedReceiveQueue::create(*context(), domain_, options);
-    }
-
-private:
-    void release() override { domain_.reset(); }
-
-    std::shared_ptr<ibv_pd> domain_;
-};
 
 Result<size_t> read_configuration_space(const ibv_device& device, const verbs::VendorCall& call) {
     const std::string path = fmt::format("{}/device/config", device.ibdev_path);
@@ -114,37 +53,49 @@ Error closed_handle() {
 Result<std::unique_ptr<verbs::Context>> Context::open(std::shared_ptr<Device> device,
                                                       Privilege privilege,
                                                       const verbs::OpenOptions& options) {
-    ibv_context* opened = ibv_open_device(&device->kernel_device());
-    if (opened == nullptr) {
-        return system_error(errno, "cannot open the RDMA device " + device->attributes().model,
-                            "check the permissions in /dev/infiniband");
-    }
-    std::shared_ptr<ibv_context> kernel(opened, ibv_close_device);
-    Owned<rdma_event_channel> cm_channel(rdma_create_event_channel());
-    if (!cm_channel) {
-        return system_error(errno, "cannot open the RDMA connection manager");
-    }
-    make_nonblocking(kernel->async_fd);
-    make_nonblocking(cm_channel->fd);
-    auto context = std::make_unique<Context>(std::move(device), privilege, options,
-                                             std::move(kernel), std::move(cm_channel));
-    TWINPATH_ASSIGN(context->removal_watch_, watch_for_removal(*context));
+    auto context = std::make_unique<Context>(std::move(device), privilege, options);
+    TWINPATH_TRY(context->open_kernel());
+    context->device_->add_follower(*context);
     return context;
 }
 
-Context::Context(std::shared_ptr<Device> device, Privilege privilege, verbs::OpenOptions options,
-                 std::shared_ptr<ibv_context> kernel, Owned<rdma_event_channel> cm_channel)
+Context::Context(std::shared_ptr<Device> device, Privilege privilege, verbs::OpenOptions options)
     : device_(std::move(device)),
       privilege_(privilege),
       options_(std::move(options)),
-      kernel_(std::move(kernel)),
-      cm_channel_(std::move(cm_channel)),
-      async_watcher_(device_->loop(), kernel_->async_fd, [this] { take_async_event(); }),
-      cm_watcher_(device_->loop(), cm_channel_->fd, [this] { dispatch_cm_event(*cm_channel_); }) {
+      tell_of_device_(device_->loop(), [this] { tell_of_device(); }) {
     ++device_->live_objects().contexts;
 }
 
 Context::~Context() {
+    close_kernel();
+    --device_->live_objects().contexts;
+}
+
+Result<void> Context::open_kernel() {
+    const Result<const Attachment*> attachment = device_->attachment();
+    TWINPATH_TRY(attachment);
+    kernel_.reset(ibv_open_device(&(*attachment)->kernel_device()));
+    if (!kernel_) {
+        return system_error(errno, "cannot open the RDMA device " + device_->attributes().model,
+                            "check the permissions in /dev/infiniband");
+    }
+    cm_channel_.reset(rdma_create_event_channel());
+    if (!cm_channel_) {
+        return system_error(errno, "cannot open the RDMA connection manager");
+    }
+    make_nonblocking(kernel_->async_fd);
+    make_nonblocking(cm_channel_->fd);
+    async_watcher_.emplace(device_->loop(), kernel_->async_fd, [this] { take_async_event(); });
+    cm_watcher_.emplace(device_->loop(), cm_channel_->fd,
+                        [this] { dispatch_cm_event(*cm_channel_); });
+    TWINPATH_ASSIGN(removal_watch_, watch_for_removal(*this));
+    has_device_ = true;
+    return {};
+}
+
+void Context::close_kernel() {
+    has_device_ = false;
     // The newest first, so that a connection goes before its queue pair.
     while (!resources_.empty()) {
         Resource& resource = take_front(resources_);
@@ -152,7 +103,54 @@ Context::~Context() {
         resource.leave_context();
     }
     device_->regions().revoke_all_of(*this);
-    --device_->live_objects().contexts;
+    removal_watch_.reset();
+    cm_watcher_.reset();
+    async_watcher_.reset();
+    cm_channel_.reset();
+    kernel_.reset();
+}
+
+Result<void> Context::require_device() const {
+    return has_device_ ? Result<void>() : device_has_gone(device_->address());
+}
+
+void Context::note_removal() {
+    // Otherwise it is news of a device that another may have replaced by now.
+    if (has_device_) {
+        device_->note_removal();
+    }
+}
+
+void Context::on_device_leaving() {
+    if (!std::exchange(has_device_, false)) {
+        return;
+    }
+    for (Resource& resource : resources_) {
+        resource.on_device_leaving();
+    }
+    tell_of_device_.schedule();
+}
+
+void Context::on_device_gone() {
+    if (options_.outlives_removal) {
+        close_kernel();
+    }
+}
+
+Result<void> Context::on_device_back() {
+    if (options_.outlives_removal) {
+        TWINPATH_TRY(open_kernel());
+        tell_of_device_.schedule();
+    }
+    return {};
+}
+
+void Context::tell_of_device() {
+    if (!options_.outlives_removal) {
+        return report({.kind = EventKind::device_removed});
+    }
+    const bool is_up = has_device_ && device_->query_port().state == verbs::PortState::active;
+    report({.kind = is_up ? EventKind::port_active : EventKind::port_down});
 }
 
 Result<void> Context::require_privilege(std::string_view action) const {
@@ -170,31 +168,32 @@ Result<verbs::DmaAdapter*> Context::dma_adapter() {
 
 Result<std::unique_ptr<verbs::ProtectionDomain>> Context::create_protection_domain(
     verbs::ConsumerContext consumer_context) {
-    ibv_pd* domain = ibv_alloc_pd(kernel());
-    if (domain == nullptr) {
-        return system_error(errno, "cannot create a protection domain");
-    }
-    return std::make_unique<ProtectionDomain>(*this, domain, consumer_context);
+    TWINPATH_TRY(require_device());
+    return allocate_domain(*this, consumer_context);
 }
 
 Result<std::unique_ptr<verbs::CompletionChannel>> Context::create_completion_channel(
     verbs::ConsumerContext consumer_context) {
+    TWINPATH_TRY(require_device());
     return CompletionChannel::create(*this, consumer_context);
 }
 
 Result<std::unique_ptr<verbs::CompletionQueue>> Context::create_completion_queue(
     const verbs::CompletionQueueOptions& options) {
+    TWINPATH_TRY(require_device());
     return CompletionQueue::create(*this, options);
 }
 
 Result<std::unique_ptr<verbs::Connection>> Context::connect(verbs::QueuePair& queue_pair,
                                                             const verbs::ConnectOptions& options,
                                                             verbs::ConnectionObserver& observer) {
+    TWINPATH_TRY(require_device());
     return start_connecting(*this, queue_pair, options, observer);
 }
 
 Result<std::unique_ptr<verbs::Listener>> Context::listen(uint16_t port,
                                                          verbs::ConnectRequestHandler on_request) {
+    TWINPATH_TRY(require_device());
     return start_listening(*this, port, std::move(on_request));
 }
 
@@ -234,7 +233,8 @@ Result<size_t> Context::vendor_call(const verbs::VendorCall& call) {
                               "the vendor command does not take these handles"};
     switch (call.command) {
         case verbs::VendorCommand::read_configuration_space:
-            return call.handles.empty() ? read_configuration_space(device_->kernel_device(), call)
+            TWINPATH_TRY(require_device());
+            return call.handles.empty() ? read_configuration_space(*kernel_->device, call)
                                         : wrong_handles;
         case verbs::VendorCommand::read_firmware_version:
             return call.handles.empty() ? call.answer_with(device_->attributes().firmware_version)
@@ -258,7 +258,7 @@ void Context::take_async_event() {
     ibv_async_event raw{};
     if (ibv_get_async_event(kernel(), &raw) != 0) {
         if (errno != EAGAIN) {
-            async_watcher_.stop();  // the device has gone, and the descriptor stays hung up
+            async_watcher_->stop();  // the device has gone, and the descriptor stays hung up
         }
         return;
     }
@@ -270,9 +270,7 @@ void Context::take_async_event() {
 }
 
 void Context::report(verbs::AsyncEvent event) {
-    const bool is_repeated =
-        event.kind == EventKind::device_removed && std::exchange(removed_, true);
-    if (options_.on_event && !is_repeated) {
+    if (options_.on_event) {
         event.ca_context = options_.consumer_context;
         const auto on_event = options_.on_event;
         on_event(event);
@@ -282,7 +280,7 @@ void Context::report(verbs::AsyncEvent event) {
 // Brings the queue pairs in line with the event, and returns what the consumer is to hear of it.
 std::optional<verbs::AsyncEvent> Context::apply(const ibv_async_event& event) {
     const auto about_port = [&](EventKind kind) {
-        return event.element.port_num == device_->port_number()
+        return event.element.port_num == device_->traits().port_number
                    ? std::optional(verbs::AsyncEvent{.kind = kind})
                    : std::nullopt;
     };
@@ -298,7 +296,8 @@ std::optional<verbs::AsyncEvent> Context::apply(const ibv_async_event& event) {
         case IBV_EVENT_PORT_ERR:
             return about_port(EventKind::port_down);
         case IBV_EVENT_DEVICE_FATAL:
-            return verbs::AsyncEvent{.kind = EventKind::device_removed};
+            note_removal();
+            return std::nullopt;
         case IBV_EVENT_QP_ACCESS_ERR:
             return about_queue_pair(EventKind::qp_access_error);
         case IBV_EVENT_QP_REQ_ERR:

@@ -36,6 +36,8 @@ private:
 
     // Gives up everything that came from the kernel or refers to the context.
     virtual void release() = 0;
+    // It must not call its consumer from here.
+    virtual void on_device_leaving() {}
     void leave_context();
 
     Context* context_;
@@ -47,13 +49,12 @@ Error closed_handle();
 enum class Privilege { user, full };
 
 // Each has an ibv_context of its own, so that the kernel keeps handles and events apart.
-class Context final : public verbs::Context {
+class Context final : public verbs::Context, private Device::Follower {
 public:
     static Result<std::unique_ptr<verbs::Context>> open(std::shared_ptr<Device> device,
                                                         Privilege privilege,
                                                         const verbs::OpenOptions& options);
-    Context(std::shared_ptr<Device> device, Privilege privilege, verbs::OpenOptions options,
-            std::shared_ptr<ibv_context> kernel, Owned<rdma_event_channel> cm_channel);
+    Context(std::shared_ptr<Device> device, Privilege privilege, verbs::OpenOptions options);
     ~Context() override;
 
     Device& device() const override { return *device_; }
@@ -78,8 +79,7 @@ public:
     ibv_context* kernel() const { return kernel_.get(); }
     rdma_event_channel* cm_channel() const { return cm_channel_.get(); }
     Result<void> require_privilege(std::string_view action) const;
-    // Tells the consumer, which may close this context.
-    void report(verbs::AsyncEvent event);
+    void note_removal();
 
     // `handle` as this provider's class, if this context made it.
     template <typename Ours>
@@ -103,22 +103,35 @@ private:
     friend class Resource;
 
     Result<size_t> vendor_call(const verbs::VendorCall& call) override;
+    Result<void> open_kernel();
+    // Frees all that it made, too.
+    void close_kernel();
+    Result<void> require_device() const;
+
+    void on_device_leaving() override;
+    void on_device_gone() override;
+    Result<void> on_device_back() override;
+    void tell_of_device();
+
+    // Tells the consumer, which may close this context.
+    void report(verbs::AsyncEvent event);
     void take_async_event();
     std::optional<verbs::AsyncEvent> apply(const ibv_async_event& event);
 
     std::shared_ptr<Device> device_;
     Privilege privilege_;
     verbs::OpenOptions options_;
-    std::shared_ptr<ibv_context> kernel_;
+    bool has_device_ = false;
+    Owned<ibv_context> kernel_;
     Owned<rdma_event_channel> cm_channel_;
     IntrusiveList<Resource> resources_;
     WorkDirectory work_;
     std::map<verbs::QpNumber, QueuePair*> queue_pairs_;
     IntrusiveList<KernelCq> armed_for_solicited_;
     std::unique_ptr<Resource> removal_watch_;
-    bool removed_ = false;
-    ReadableWatcher async_watcher_;
-    ReadableWatcher cm_watcher_;
+    std::optional<ReadableWatcher> async_watcher_;
+    std::optional<ReadableWatcher> cm_watcher_;
+    Deferred tell_of_device_;
 };
 
 }  // namespace twinpath::ibverbs

@@ -1,117 +1,55 @@
 #include "transport/ibverbs/device.hpp"
 
-#include <endian.h>
 #include <fmt/core.h>
 
-#include <filesystem>
-#include <fstream>
+#include <cerrno>
 
 #include "transport/ibverbs/context.hpp"
-#include "transport/ibverbs/provider.hpp"
-#include "transport/ibverbs/work_requests.hpp"
-#include "transport/io/text.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::ibverbs {
 namespace {
 
-// libibverbs has no query for this. Creating a queue pair fails on a device that allows less.
-constexpr uint32_t kMaxInlineBytes = 64;
-constexpr uint8_t kHopLimit = 64;
-
-uint8_t saturated(int count) {
-    return static_cast<uint8_t>(std::min(count, UINT8_MAX));
-}
-
-IpAddress to_address(const ibv_gid& gid) {
-    return {std::to_array(gid.raw)};
-}
-
-verbs::DeviceAttributes describe_device(ibv_device& device, const ibv_device_attr& limits) {
-    return {.provider = "ibverbs",
-            .model = printable(ibv_get_device_name(&device)),
-            .firmware_version = text_field(bytes_of(limits.fw_ver)),
-            .ca_guid = verbs::Guid{be64toh(limits.node_guid)},
-            .max_queue_pairs = static_cast<uint32_t>(limits.max_qp),
-            .max_queue_depth = static_cast<uint32_t>(limits.max_qp_wr),
-            .max_segments = std::min(static_cast<uint32_t>(limits.max_sge), kMaxSegments),
-            .max_inline_bytes = kMaxInlineBytes,
-            .max_completions = static_cast<uint32_t>(limits.max_cqe),
-            .max_regions = static_cast<uint32_t>(limits.max_mr),
-            .max_responder_resources = saturated(limits.max_qp_rd_atom),
-            .max_initiator_depth = saturated(limits.max_qp_init_rd_atom),
-            .has_atomics = limits.atomic_cap != IBV_ATOMIC_NONE};
-}
+constexpr Duration kTimeToWindUp = 100ms;
+constexpr Duration kReturnCheckInterval = 250ms;
 
 }  // namespace
 
-Result<std::shared_ptr<verbs::Device>> open_device(EventLoop& loop, const IpAddress& local) {
-    const std::string problem = "no RDMA device has the address " + local.to_string();
-    rdma_cm_id* id = nullptr;
-    if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
-        return system_error(errno, problem + ", as the kernel's RDMA stack cannot be opened",
-                            "check that ibv_devices lists a device and that the module rdma_ucm "
-                            "is loaded, or use the emulated HCA");
+Result<std::shared_ptr<verbs::Device>> open_device(EventLoop& loop, const IpAddress& local,
+                                                   const DeviceOptions& options) {
+    if (options.dscp > verbs::kMaxDscp) {
+        return Error{Errc::invalid_argument, "the DSCP is too large; give 0 to 63"};
     }
-    Owned<rdma_cm_id> anchor(id);
-    // Wildcard and loopback addresses bind without choosing a device.
-    if (rdma_bind_addr(id, Endpoint{local, 0}.to_socket_address().get()) != 0 ||
-        id->verbs == nullptr) {
-        return Error{Errc::not_found,
-                     problem + "; give an address of an interface that 'rdma link' lists"};
-    }
-    ibv_device_attr limits{};
-    if (const int error = ibv_query_device(id->verbs, &limits)) {
-        return system_error(error, "cannot query the RDMA device of " + local.to_string());
-    }
-    return std::make_shared<Device>(loop, local, std::move(anchor), limits);
+    Result<Attachment> attachment = Attachment::find(local);
+    TWINPATH_TRY(attachment);
+    return std::make_shared<Device>(loop, options, *std::move(attachment));
 }
 
-Device::Device(EventLoop& loop, const IpAddress& address, Owned<rdma_cm_id> anchor,
-               const ibv_device_attr& limits)
+Device::Device(EventLoop& loop, const DeviceOptions& options, Attachment attachment)
     : loop_(loop),
-      address_(address),
-      anchor_(std::move(anchor)),
-      attributes_(describe_device(kernel_device(), limits)) {}
+      address_(attachment.address()),
+      options_(options),
+      attachment_(std::move(attachment)),
+      attributes_(attachment_->attributes()),
+      traits_(attachment_->traits()),
+      next_look_(loop, [this] { look_for_return(); }) {}
+
+Result<const Attachment*> Device::attachment() const {
+    if (presence_ != Presence::present) {
+        return device_has_gone(address_);
+    }
+    return &*attachment_;
+}
 
 verbs::PortAttributes Device::query_port() const {
-    ibv_port_attr port{};
-    if (ibv_query_port(anchor_->verbs, port_number(), &port) != 0) {
-        return {.state = verbs::PortState::down, .address = address_};
-    }
-    return {
-        .state = port.state == IBV_PORT_ACTIVE ? verbs::PortState::active : verbs::PortState::down,
-        .address = address_,
-        .max_mtu = verbs::mtu_of_code(port.max_mtu),
-        .active_mtu = verbs::mtu_of_code(port.active_mtu),
-        .max_message_size = port.max_msg_sz,
-        .gid_count = static_cast<uint32_t>(port.gid_tbl_len)};
+    return presence_ == Presence::present
+               ? attachment_->query_port()
+               : verbs::PortAttributes{.state = verbs::PortState::down, .address = address_};
 }
 
 Result<IpAddress> Device::query_gid(uint32_t index) const {
-    ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(anchor_->verbs, port_number(), index, &entry, 0) != 0) {
-        return Error{Errc::not_found, fmt::format("the port has no GID at index {}", index)};
-    }
-    return to_address(entry.gid);
-}
-
-Result<ibv_ah_attr> Device::route_to(const IpAddress& peer) const {
-    const uint32_t count = std::min<uint32_t>(query_port().gid_count, UINT8_MAX + 1);
-    for (uint32_t index = 0; index < count; ++index) {
-        ibv_gid_entry entry{};
-        if (ibv_query_gid_ex(anchor_->verbs, port_number(), index, &entry, 0) == 0 &&
-            entry.gid_type == IBV_GID_TYPE_ROCE_V2 && to_address(entry.gid) == address_) {
-            ibv_ah_attr route{
-                .grh = {.sgid_index = static_cast<uint8_t>(index), .hop_limit = kHopLimit},
-                .is_global = 1,
-                .port_num = port_number()};
-            std::ranges::copy(peer.gid, route.grh.dgid.raw);
-            return route;
-        }
-    }
-    return Error{Errc::unsupported, address_.to_string() +
-                                        " is not a RoCEv2 GID of the port; reach the peer through "
-                                        "connect() instead"};
+    TWINPATH_TRY(attachment());
+    return attachment_->query_gid(index);
 }
 
 Result<std::unique_ptr<verbs::Context>> Device::open_ca(const verbs::OpenOptions& options) {
@@ -130,21 +68,82 @@ verbs::DeviceUsage Device::usage() const {
 }
 
 std::vector<verbs::Counter> Device::counters() const {
-    std::vector<verbs::Counter> counters;
-    for (const char* group : {"counters", "hw_counters"}) {
-        const std::string directory =
-            fmt::format("{}/ports/{}/{}", kernel_device().ibdev_path, port_number(), group);
-        std::error_code absent;
-        for (const auto& file : std::filesystem::directory_iterator(directory, absent)) {
-            verbs::Counter counter{.name = file.path().filename()};
-            // "lifespan" is a setting: how long the kernel caches the others.
-            if (counter.name != "lifespan" && std::ifstream(file.path()) >> counter.value) {
-                counters.push_back(std::move(counter));
-            }
-        }
+    std::vector<verbs::Counter> counters{{"registrations", tallies_.registrations},
+                                         {"registrations_refused", tallies_.refused_registrations},
+                                         {"staging_waits", tallies_.waits_for_memory},
+                                         {"window_binds", tallies_.window_binds}};
+    if (presence_ == Presence::present) {
+        std::ranges::move(attachment_->counters(), std::back_inserter(counters));
     }
     std::ranges::sort(counters, {}, &verbs::Counter::name);
     return counters;
+}
+
+Result<Owned<ibv_mr>> Device::register_memory(ibv_pd& domain, Bytes memory, uint64_t address,
+                                              unsigned access) {
+    Owned<ibv_mr> region(ibv_reg_mr_iova2(&domain, memory.data(), memory.size(), address, access));
+    if (region) {
+        ++tallies_.registrations;
+        return region;
+    }
+    const int error = errno;
+    ++tallies_.refused_registrations;
+    return refusal(error, memory.size(), "cannot register memory",
+                   error == ENOMEM ? "raise the limit on locked memory (ulimit -l)" : "");
+}
+
+Error Device::refusal(int error_number, size_t wanted, std::string_view action,
+                      std::string_view next_step) {
+    if (error_number == ENOMEM) {
+        LockedMemory::of_process().note_refusal(wanted, loop_.now());
+    }
+    return system_error(error_number, action, next_step);
+}
+
+void Device::note_removal() {
+    if (presence_ != Presence::present) {
+        return;
+    }
+    log::warning("the RDMA device {} has gone; waiting for one with the address {}",
+                 attributes_.model, address_.to_string());
+    presence_ = Presence::leaving;
+    for (Follower& follower : followers_) {
+        follower.on_device_leaving();
+    }
+    next_look_.arm_after(kTimeToWindUp);
+}
+
+void Device::let_go() {
+    presence_ = Presence::gone;
+    for (Follower& follower : followers_) {
+        follower.on_device_gone();
+    }
+    attachment_.reset();
+}
+
+void Device::look_for_return() {
+    let_go();
+    Attachment::close_removed_devices();
+    Result<Attachment> found = Attachment::find(address_);
+    if (found && take_up(*std::move(found))) {
+        return log::info("the RDMA device {} is back", attributes_.model);
+    }
+    let_go();
+    next_look_.arm_after(kReturnCheckInterval);
+}
+
+// The GUID stays, even for another adapter: port IDs, and so a target's ACLs, follow from it.
+Result<void> Device::take_up(Attachment attachment) {
+    const verbs::Guid guid = attributes_.ca_guid;
+    attributes_ = attachment.attributes();
+    attributes_.ca_guid = guid;
+    traits_ = attachment.traits();
+    attachment_ = std::move(attachment);
+    presence_ = Presence::present;
+    for (Follower& follower : followers_) {
+        TWINPATH_TRY(follower.on_device_back());
+    }
+    return {};
 }
 
 }  // namespace twinpath::ibverbs

@@ -14,8 +14,10 @@ namespace twinpath::ibverbs {
 
 struct Destroy {
     void operator()(ibv_ah* handle) const { ibv_destroy_ah(handle); }
+    void operator()(ibv_context* context) const { ibv_close_device(context); }
     void operator()(ibv_cq* queue) const { ibv_destroy_cq(queue); }
     void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
+    void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
     void operator()(ibv_qp* queue_pair) const { ibv_destroy_qp(queue_pair); }
     void operator()(ibv_srq* queue) const { ibv_destroy_srq(queue); }
     void operator()(rdma_cm_id* id) const { rdma_destroy_id(id); }

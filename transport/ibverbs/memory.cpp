@@ -1,7 +1,8 @@
 #include "transport/ibverbs/memory.hpp"
 
 #include <algorithm>
-#include <cerrno>
+
+#include "transport/ibverbs/context.hpp"
 
 namespace twinpath::ibverbs {
 
@@ -42,17 +43,14 @@ Result<verbs::MemoryRegion> RegionTable::add(const Context& owner,
         !access.has(Access::local_write)) {
         return Error{Errc::invalid_argument, "remote writes and atomics also need local_write"};
     }
-    Owned<ibv_mr> region(
-        ibv_reg_mr(domain.get(), memory.data(), memory.size(), to_access_flags(access)));
-    if (!region) {
-        return system_error(errno, "cannot register memory",
-                            errno == ENOMEM ? "raise the limit on locked memory (ulimit -l)" : "");
-    }
-    const verbs::MemoryRegion::Description description{
-        .address = reinterpret_cast<uint64_t>(memory.data()),
-        .length = memory.size(),
-        .local_key = verbs::LKey{region->lkey},
-        .remote_key = verbs::RKey{region->rkey}};
+    const auto address = reinterpret_cast<uint64_t>(memory.data());
+    Owned<ibv_mr> region;
+    TWINPATH_ASSIGN(
+        region, owner.device().register_memory(*domain, memory, address, to_access_flags(access)));
+    const verbs::MemoryRegion::Description description{.address = address,
+                                                       .length = memory.size(),
+                                                       .local_key = verbs::LKey{region->lkey},
+                                                       .remote_key = verbs::RKey{region->rkey}};
 
     if (free_slots_.empty()) {
         free_slots_.push_back(static_cast<uint32_t>(slots_.size()));
@@ -63,6 +61,7 @@ Result<verbs::MemoryRegion> RegionTable::add(const Context& owner,
     Slot& slot = slots_[index];
     slot.owner = &owner;
     slot.domain = domain;
+    slot.entry = LockedMemory::of_process().enter_region(memory.size());
     slot.region = std::move(region);
     return verbs::MemoryRegion(*this, uint64_t{slot.generation} << 32 | index, description);
 }
@@ -85,6 +84,7 @@ void RegionTable::revoke_all_of(const Context& owner) {
 void RegionTable::release(uint32_t index) {
     Slot& slot = slots_[index];
     slot.region.reset();
+    slot.entry.reset();
     slot.domain.reset();
     slot.owner = nullptr;
     ++slot.generation;

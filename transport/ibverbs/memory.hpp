@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "transport/ibverbs/library.hpp"
+#include "transport/ibverbs/locked_memory.hpp"
 #include "transport/verbs/dma.hpp"
 
 namespace twinpath::ibverbs {
@@ -43,6 +44,7 @@ private:
         uint32_t generation = 0;
         const Context* owner = nullptr;
         std::shared_ptr<ibv_pd> domain;
+        LockedMemory::Entry entry;
         Owned<ibv_mr> region;
     };
 

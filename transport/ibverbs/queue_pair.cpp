@@ -6,6 +6,7 @@
 
 #include "transport/ibverbs/completion_queue.hpp"
 #include "transport/ibverbs/work_requests.hpp"
+#include "transport/io/log.hpp"
 
 namespace twinpath::ibverbs {
 namespace {
@@ -32,13 +33,18 @@ QpState to_state(ibv_qp_state state) {
     }
 }
 
+uint32_t send_queue_depth(const verbs::QueuePairOptions& options) {
+    const uint64_t own = uint64_t{options.max_loans} * Staging::kRequestsPerLoan;
+    return static_cast<uint32_t>(std::min<uint64_t>(options.send_depth + own, UINT32_MAX));
+}
+
 }  // namespace
 
 Result<std::unique_ptr<verbs::QueuePair>> QueuePair::create(
     Context& context, const std::shared_ptr<ibv_pd>& domain,
     const verbs::QueuePairOptions& options) {
     TWINPATH_TRY(check_queue_size(context.device().attributes(),
-                                  std::max(options.send_depth, options.receive_depth),
+                                  std::max(send_queue_depth(options), options.receive_depth),
                                   options.max_segments));
     const auto send_completions = context.own<CompletionQueue>(options.send_completions);
     const auto receive_completions = context.own<CompletionQueue>(options.receive_completions);
@@ -55,7 +61,7 @@ Result<std::unique_ptr<verbs::QueuePair>> QueuePair::create(
         .send_cq = kernel.send_completions->queue.get(),
         .recv_cq = kernel.receive_completions->queue.get(),
         .srq = kernel.shared_receives ? kernel.shared_receives->queue.get() : nullptr,
-        .cap = {.max_send_wr = options.send_depth,
+        .cap = {.max_send_wr = send_queue_depth(options),
                 .max_recv_wr = options.receive_depth,
                 .max_send_sge = options.max_segments,
                 .max_recv_sge = options.max_segments,
@@ -63,10 +69,16 @@ Result<std::unique_ptr<verbs::QueuePair>> QueuePair::create(
         .qp_type = options.type == verbs::QpType::reliable_connection ? IBV_QPT_RC : IBV_QPT_UD};
     kernel.queue_pair.reset(ibv_create_qp(domain.get(), &wanted));
     if (!kernel.queue_pair) {
-        return system_error(errno, "cannot create a queue pair",
-                            "ask for smaller queues, or raise the limit on locked memory");
+        return context.device().refusal(
+            errno, 0, "cannot create a queue pair",
+            "ask for smaller queues, or raise the limit on locked memory");
     }
-    return std::make_unique<QueuePair>(context, std::move(kernel), options);
+    auto created = std::make_unique<QueuePair>(context, std::move(kernel), options);
+    if (options.max_loans > 0) {
+        TWINPATH_ASSIGN(created->staging_,
+                        Staging::create(context.device(), *domain, *created, options.max_loans));
+    }
+    return created;
 }
 
 QueuePair::QueuePair(Context& context, Kernel kernel, const verbs::QueuePairOptions& options)
@@ -75,7 +87,8 @@ QueuePair::QueuePair(Context& context, Kernel kernel, const verbs::QueuePairOpti
       kernel_(std::move(kernel)),
       options_(options),
       number_(verbs::QpNumber{kernel_->queue_pair->qp_num}),
-      sends_(std::in_place, context.work(), options.send_depth, WorkTable::Completes::in_order),
+      sends_(std::in_place, context.work(), send_queue_depth(options),
+             WorkTable::Completes::in_order),
       receives_(std::in_place, context.work(), options.receive_depth,
                 WorkTable::Completes::in_any_order) {
     const verbs::PortAttributes port = context.device().query_port();
@@ -85,6 +98,10 @@ QueuePair::QueuePair(Context& context, Kernel kernel, const verbs::QueuePairOpti
 
 void QueuePair::release() {
     if (kernel_) {
+        if (staging_) {
+            move_to_error();
+            staging_->close();
+        }
         context()->queue_pairs().erase(number_);
         sends_.reset();
         receives_.reset();
@@ -136,13 +153,30 @@ Result<void> QueuePair::modify(QpState from, ibv_qp_attr attributes, int mask) {
 
 Result<void> QueuePair::move_to_init(const verbs::InitAttributes& attributes) {
     TWINPATH_TRY(require_state(QpState::reset));
+    const Traits& traits = context()->device().traits();
+    pkey_index_ = traits.pkey_index;
     return modify(
         QpState::reset,
         {.qp_state = IBV_QPS_INIT,
          .qkey = to_underlying(attributes.queue_key),
          .qp_access_flags = to_access_flags(attributes.remote_access),
-         .port_num = context()->device().port_number()},
+         .pkey_index = pkey_index_,
+         .port_num = traits.port_number},
         IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+}
+
+Result<void> QueuePair::join_partition(uint16_t pkey_index) {
+    if (std::exchange(pkey_index_, pkey_index) == pkey_index) {
+        return {};
+    }
+    return modify(QpState::init, {.qp_state = IBV_QPS_INIT, .pkey_index = pkey_index},
+                  IBV_QP_PKEY_INDEX);
+}
+
+Result<ibv_ah_attr> QueuePair::route_to(const IpAddress& peer) const {
+    const Result<const Attachment*> attachment = context()->device().attachment();
+    TWINPATH_TRY(attachment);
+    return (*attachment)->route_to(peer);
 }
 
 Result<void> QueuePair::move_to_ready_to_receive(const verbs::ReceiveAttributes& attributes) {
@@ -150,7 +184,7 @@ Result<void> QueuePair::move_to_ready_to_receive(const verbs::ReceiveAttributes&
     if (is_datagram()) {
         return modify(QpState::init, {.qp_state = IBV_QPS_RTR}, 0);
     }
-    const Result<ibv_ah_attr> route = context()->device().route_to(attributes.peer);
+    const Result<ibv_ah_attr> route = route_to(attributes.peer);
     TWINPATH_TRY(route);
     return modify(QpState::init,
                   {.qp_state = IBV_QPS_RTR,
@@ -191,6 +225,9 @@ void QueuePair::move_to_reset() {
     if (modify(state_, {.qp_state = IBV_QPS_RESET}, 0)) {
         sends_->discard_all();
         receives_->discard_all();
+        if (staging_) {
+            staging_->close();
+        }
     }
 }
 
@@ -233,7 +270,7 @@ Result<ibv_ah*> QueuePair::address_handle(const IpAddress& destination) {
                      fmt::format("a UD queue pair reaches at most {} addresses; create another",
                                  kMaxDestinations)};
     }
-    Result<ibv_ah_attr> route = context()->device().route_to(destination);
+    Result<ibv_ah_attr> route = route_to(destination);
     TWINPATH_TRY(route);
     Owned<ibv_ah> handle(ibv_create_ah(kernel_->domain.get(), &*route));
     if (!handle) {
@@ -261,12 +298,35 @@ Result<void> QueuePair::post_send(const verbs::SendRequest& request) {
     }
     const auto read_length = static_cast<uint32_t>(fetches(request.opcode) ? segments.length() : 0);
     context()->prepare_to_post(request.flags);
-    return sends_->add({request.id, request.opcode, request.flags, read_length},
-                       [&](uint64_t wr_id) {
-                           work.wr_id = wr_id;
-                           ibv_send_wr* refused = nullptr;
-                           return ibv_post_send(kernel_->queue_pair.get(), &work, &refused);
-                       });
+    return post(work, {request.id, request.opcode, request.flags, read_length});
+}
+
+Result<void> QueuePair::post(ibv_send_wr& work, const PostedWork& posted) {
+    TWINPATH_TRY(sends_->add(posted, [&](uint64_t wr_id) {
+        work.wr_id = wr_id;
+        ibv_send_wr* refused = nullptr;
+        return ibv_post_send(kernel_->queue_pair.get(), &work, &refused);
+    }));
+    follows_own_work_ = posted.purpose != Purpose::consumer;
+    return {};
+}
+
+Result<void> QueuePair::post_own(ibv_send_wr& work, const PostedWork& posted) {
+    TWINPATH_TRY(require_state(QpState::ready_to_send));
+    return post(work, posted);
+}
+
+// The consumer learns of a failure when its own work is flushed.
+void QueuePair::complete_own(const PostedWork& work, ibv_wc_status status) {
+    if (status != IBV_WC_SUCCESS) {
+        if (status != IBV_WC_WR_FLUSH_ERR) {
+            log::warning("{} cannot bind or invalidate a memory window: {}",
+                         context()->device().attributes().model, ibv_wc_status_str(status));
+        }
+        note_failure();
+    } else if (work.purpose == Purpose::invalidate) {
+        staging_->on_invalidated(static_cast<uint32_t>(work.id));
+    }
 }
 
 Result<void> QueuePair::post_receive(const verbs::ReceiveRequest& request) {

@@ -9,12 +9,16 @@
 
 namespace twinpath::ibverbs {
 
+// Only a consumer's work has completions that it sees.
+enum class Purpose : uint8_t { consumer, bind, invalidate };
+
 // What a completion must bring back, and the device does not keep.
 struct PostedWork {
     uint64_t id = 0;
     verbs::Opcode opcode = verbs::Opcode::send;
     Flags<verbs::WorkFlag> flags;
     uint32_t read_length = 0;
+    Purpose purpose = Purpose::consumer;
 };
 
 class WorkTable;
@@ -60,6 +64,7 @@ public:
         return {};
     }
 
+    bool is_empty() const { return used_ == 0; }
     // Empty if the request has completed before.
     std::optional<PostedWork> take(uint64_t wr_id);
     // Also disowns the completions that are already in a CQ.

@@ -62,15 +62,19 @@ Result<void> InitiatorChannel::create_queues(verbs::Context& context) {
     const auto wake = [](verbs::ConsumerContext channel) {
         static_cast<InitiatorChannel*>(channel)->drain_completions();
     };
-    TWINPATH_ASSIGN(completions_,
-                    context.create_completion_queue(
-                        {.capacity = 2 * slots + 1, .consumer_context = this, .on_wake = wake}));
+    const bool stages = options_.carries_data && context.device().attributes().stages_data;
+    const uint32_t loans = stages ? options_.queue_depth : 0;
+    TWINPATH_ASSIGN(
+        completions_,
+        context.create_completion_queue(
+            {.capacity = 2 * (slots + loans) + 1, .consumer_context = this, .on_wake = wake}));
     TWINPATH_ASSIGN(queue_pair_,
                     domain_->create_queue_pair({.send_completions = completions_.get(),
                                                 .receive_completions = completions_.get(),
                                                 .send_depth = slots + 1,
                                                 .receive_depth = slots,
-                                                .consumer_context = this}));
+                                                .consumer_context = this,
+                                                .max_loans = loans}));
     TWINPATH_TRY(queue_pair_->move_to_init(
         {.remote_access = {verbs::Access::remote_read, verbs::Access::remote_write}}));
     for (size_t slot = 0; slot < slot_count_; ++slot) {

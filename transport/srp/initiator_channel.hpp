@@ -21,6 +21,7 @@ struct ChannelOptions {
     // For the target's queue pair. Linux takes about as long to begin tearing a connection down.
     uint8_t ack_timeout_code = 14;  // 67 ms
     bool is_sole_target = false;    // as in LoginRequest
+    bool carries_data = false;      // which a login that only fences does not
 };
 
 struct ChannelFailure {
@@ -59,6 +60,8 @@ public:
     // What the target granted, within what we asked for. Valid from on_logged_in().
     const LoginResponse& login() const { return login_; }
     verbs::ProtectionDomain& protection_domain() { return *domain_; }
+    // Null if commands name their own buffers. It has a loan for each.
+    verbs::Staging* staging() const { return queue_pair_->staging(); }
     // Only while open.
     std::optional<verbs::ConnectionName> connection_name() const {
         return connection_ ? connection_->name() : std::nullopt;

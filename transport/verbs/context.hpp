@@ -56,6 +56,9 @@ struct AsyncEvent {
 struct OpenOptions {
     std::function<void(const AsyncEvent&)> on_event;
     ConsumerContext consumer_context = nullptr;
+    // Instead of device_removed it gets port_down, its connections end, and soon all that it made
+    // is freed. If the device returns it gets port_active, and can make objects again.
+    bool outlives_removal = false;
 };
 
 enum class VendorCommand : uint32_t {

@@ -22,6 +22,8 @@ struct DeviceAttributes {
     uint8_t max_responder_resources = 0;
     uint8_t max_initiator_depth = 0;
     bool has_atomics = false;
+    // Whether registration is too slow for each I/O, so that queue pairs offer a Staging.
+    bool stages_data = false;
     // Whether a lost packet is sent again within milliseconds, not after the whole ACK timeout.
     bool retransmits_early = false;
     // Whether packets of one size that follow each other cost far less than those of mixed sizes.

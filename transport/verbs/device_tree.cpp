@@ -91,7 +91,8 @@ Result<std::shared_ptr<HcaNode>> DeviceTree::add_hca(const std::string& name,
             (*self)->on_hca_event(node.lock(), event.kind);
         }
     };
-    TWINPATH_ASSIGN(hca->context, hca->device->open_ca({.on_event = on_event}));
+    TWINPATH_ASSIGN(hca->context,
+                    hca->device->open_ca({.on_event = on_event, .outlives_removal = true}));
     hca->port_state = hca->device->query_port().state;
     hcas_.push_back(hca);
     publish({PnpKind::hca_added, hca});

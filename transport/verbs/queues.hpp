@@ -4,6 +4,7 @@
 
 #include "transport/io/time.hpp"
 #include "transport/verbs/handle.hpp"
+#include "transport/verbs/staging.hpp"
 #include "transport/verbs/work.hpp"
 
 namespace twinpath::verbs {
@@ -72,6 +73,8 @@ struct QueuePairOptions {
     uint32_t max_segments = 1;
     uint32_t max_inline_bytes = 0;
     ConsumerContext consumer_context = nullptr;
+    // Of its Staging. Each needs two entries of the send CQ, which polling does not show.
+    uint32_t max_loans = 0;
 };
 
 // As a retry count: never give up.
@@ -153,6 +156,8 @@ public:
     // The most data that the peer should be asked to send or write at once, if more could be lost.
     // It changes as the HCA's other connections come and go.
     virtual std::optional<size_t> max_invited_bytes() const { return std::nullopt; }
+    // Null unless the device stages data and max_loans is given. It ends with a reset.
+    virtual Staging* staging() { return nullptr; }
 
 protected:
     using Handle::Handle;

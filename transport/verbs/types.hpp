@@ -42,6 +42,12 @@ private:
 };
 static_assert(Psn(1).ahead_of(Psn(0xffffff)) == 2);
 
+// The DSCP is the upper six bits of an IP header's traffic class. The other two are for ECN.
+constexpr uint8_t kMaxDscp = 63;
+constexpr uint8_t traffic_class_of(uint8_t dscp) {
+    return static_cast<uint8_t>(dscp << 2);
+}
+
 // The most payload that one packet carries.
 enum class Mtu : uint32_t {
     b256 = 256,

@@ -5,6 +5,9 @@
 namespace twinpath::target {
 namespace {
 
+// While the HCA is away.
+constexpr Duration kRestartInterval = 250ms;
+
 namespace dm = verbs::dm;
 
 constexpr uint32_t kOnlySlot = 1;
@@ -58,6 +61,7 @@ Result<void> Port::start() {
         if (event.kind == verbs::EventKind::device_removed) {
             is_removed_ = true;
             listener_.reset();
+            restart_.arm_after(kRestartInterval);
             settings_.on_removed(*this);
         }
     }};
@@ -84,6 +88,15 @@ Result<void> Port::start() {
         discovery_ = *std::move(discovery);
     }
     return {};
+}
+
+// Channels that still have tasks in a store are left with handles that refuse every call.
+void Port::restart() {
+    context_.reset();
+    is_removed_ = !start();
+    if (is_removed_) {
+        restart_.arm_after(kRestartInterval);
+    }
 }
 
 PortStatus Port::status() const {

@@ -2,6 +2,7 @@
 
 #include "tools/target/options.hpp"
 #include "tools/target/status.hpp"
+#include "transport/io/scheduler_interface.hpp"
 #include "transport/verbs/device.hpp"
 
 namespace twinpath::target {
@@ -10,6 +11,7 @@ namespace twinpath::target {
 class Port : Pinned {
 public:
     struct Settings {
+        Scheduler& scheduler;
         const TargetOptions& target;
         uint32_t index = 0;
         uint16_t service_port = 0;
@@ -35,9 +37,12 @@ public:
 
 private:
     Port(std::shared_ptr<verbs::Device> device, Settings settings)
-        : device_(std::move(device)), settings_(std::move(settings)) {}
+        : device_(std::move(device)),
+          settings_(std::move(settings)),
+          restart_(settings_.scheduler, [this] { restart(); }) {}
 
     Result<void> start();
+    void restart();
     void on_datagram(const IpAddress& sender, const verbs::Mad& request);
     // Returns the status of the response.
     uint16_t describe_attribute(const verbs::MadHeader& request, Bytes data) const;
@@ -50,6 +55,7 @@ private:
     verbs::MemoryRegion buffers_;
     std::unique_ptr<verbs::ManagementAgent> discovery_;
     std::unique_ptr<verbs::Listener> listener_;
+    Timer restart_;
 };
 
 }  // namespace twinpath::target
