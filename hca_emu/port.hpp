@@ -80,7 +80,7 @@ public:
     explicit InvitationShare(Port& port) : port_(port) { ++port_.invitation_shares_; }
     ~InvitationShare() { --port_.invitation_shares_; }
 
-    size_t bytes() const { return port_.link().receive_capacity() / port_.invitation_shares_; }
+    size_t bytes() const { return port_.link().burst_capacity() / port_.invitation_shares_; }
 
 private:
     Port& port_;

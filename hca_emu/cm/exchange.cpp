@@ -51,8 +51,10 @@ void Exchange::connect(QueuePair& queue_pair, const verbs::ConnectOptions& optio
     const Endpoint source{
         engine_.port.link().address(),
         static_cast<uint16_t>(kFirstDynamicPort + local_.communication_id % kDynamicPorts)};
-    keep_sending(make_mad(transaction_id_, make_request(local_, source, mtu, options)),
-                 options.timeout);
+    Request request = make_request(local_, source, mtu, options);
+    // Linux sends in the class that the request names.
+    request.traffic_class = verbs::traffic_class_of(engine_.port.link().dscp());
+    keep_sending(make_mad(transaction_id_, request), options.timeout);
 }
 
 void Exchange::hold(const Request& request, uint64_t transaction_id) {

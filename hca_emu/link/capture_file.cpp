@@ -93,11 +93,15 @@ void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {
     }
     if (datagram.source.address.is_v4()) {
         Ipv4Header ip = Ipv4Header::around(datagram, packet_size);
+        ip.type_of_service = datagram.traffic_class;
         ip.checksum = internet_checksum({bytes_of(ip)});
         append(bytes_of(stamp(ip.total_length.get())));
         append(bytes_of(ip));
     } else {
-        const Ipv6Header ip = Ipv6Header::around(datagram, packet_size);
+        constexpr unsigned kFlowLabelBits = 20;
+        Ipv6Header ip = Ipv6Header::around(datagram, packet_size);
+        ip.version_class_and_flow =
+            ip.version_class_and_flow.get() | uint32_t{datagram.traffic_class} << kFlowLabelBits;
         udp.checksum =
             internet_checksum({bytes_of(ip.source), bytes_of(ip.destination), bytes_of(udp.length),
                                bytes_of(Be16(ip.next_header)), bytes_of(udp), payload});

@@ -40,6 +40,8 @@ public:
         return inner_->explain_silence_of(peer);
     }
     size_t receive_capacity() const override { return inner_->receive_capacity(); }
+    size_t burst_capacity() const override { return inner_->burst_capacity(); }
+    uint8_t dscp() const override { return inner_->dscp(); }
     std::vector<verbs::Counter> counters() const override;
 
 private:

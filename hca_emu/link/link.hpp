@@ -87,6 +87,11 @@ public:
     // How many payload bytes can arrive at once without loss. There is no flow control, so
     // senders keep what is in flight below this, and take their peer to be alike.
     virtual size_t receive_capacity() const = 0;
+    // The same for this end alone, which may take more than a peer can be assumed to.
+    virtual size_t burst_capacity() const { return receive_capacity(); }
+
+    // Of the packets that it sends.
+    virtual uint8_t dscp() const { return 0; }
 
     virtual std::vector<verbs::Counter> counters() const = 0;
 };

@@ -44,7 +44,11 @@ public:
     std::optional<std::string> explain_silence_of(const IpAddress& peer) const override {
         return nat_.explain_silence_of(peer);
     }
-    size_t receive_capacity() const override { return receive_capacity_; }
+    size_t receive_capacity() const override {
+        return std::min(burst_capacity_, kMaxReceiveCapacity);
+    }
+    size_t burst_capacity() const override { return burst_capacity_; }
+    uint8_t dscp() const override { return socket_.dscp(); }
     std::vector<verbs::Counter> counters() const override;
 
 private:
@@ -55,7 +59,7 @@ private:
     void flush_capture_soon();
 
     RoceSocket socket_;
-    size_t receive_capacity_;
+    size_t burst_capacity_;
     std::shared_ptr<CaptureFile> capture_;
     LinkObserver* observer_ = nullptr;
     LinkCounters counters_;
@@ -74,10 +78,10 @@ private:
 
 RoceLink::RoceLink(EventLoop& loop, RoceSocket socket, std::shared_ptr<CaptureFile> capture)
     : socket_(std::move(socket)),
-      receive_capacity_(std::clamp<size_t>(
-          socket_.receive_buffer_size() * kPayloadPercentOfBuffer / 100,
-          to_underlying(verbs::Mtu::b4096),  // an empty socket takes one packet of any size
-          kMaxReceiveCapacity)),
+      // An empty socket takes one packet of any size.
+      burst_capacity_(
+          std::max<size_t>(socket_.receive_buffer_size() * kPayloadPercentOfBuffer / 100,
+                           to_underlying(verbs::Mtu::b4096))),
       capture_(std::move(capture)),
       nat_(loop, socket_),
       sender_(socket_, counters_, capture_.get()),
@@ -161,7 +165,9 @@ void RoceLink::receive(const ReceivedDatagrams& received) {
         ++counters_.length_errors;
         return;
     }
-    Datagram datagram{received.source, {address(), kRoceUdpPort}};
+    Datagram datagram{.source = received.source,
+                      .destination = {address(), kRoceUdpPort},
+                      .traffic_class = received.traffic_class};
     for (ConstBytes rest = received.bytes; !rest.empty();) {
         const size_t size = std::min(received.segment_size, rest.size());
         receive_one(datagram, rest.first(size));
@@ -199,7 +205,10 @@ void RoceLink::receive_one(Datagram& datagram, ConstBytes payload) {
     ids_solved_ += is_solved ? 1 : 0;
     if (observer_ != nullptr) {
         observer_->on_packet(
-            {datagram.source.address, packet, is_solved ? Integrity::solved : Integrity::exact});
+            {.source = datagram.source.address,
+             .bytes = packet,
+             .integrity = is_solved ? Integrity::solved : Integrity::exact,
+             .met_congestion = (datagram.traffic_class & kEcnCongested) == kEcnCongested});
     }
 }
 
@@ -224,6 +233,9 @@ Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOpti
         options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize),
         options.more_threads.size() + 1, options.late_address);
     TWINPATH_TRY(sockets);
+    for (RoceSocket& socket : *sockets) {
+        TWINPATH_TRY(socket.use_traffic_class(options.dscp));
+    }
     return open_threaded_link(
         loop, options.more_threads, kLongestRocePacket, [&](EventLoop& its_loop, size_t thread) {
             return open_on_socket(its_loop, std::move((*sockets)[thread]), options.capture);

@@ -25,6 +25,8 @@ struct RoceLinkOptions {
     // These share the system calls and the ICRCs with the caller's thread, and outlive the link.
     std::span<const std::unique_ptr<LoopThread>> more_threads = {};
     LateAddress late_address = LateAddress::refused;
+    // 0 to 63. A lossless network sorts RoCE into its priority by this.
+    uint8_t dscp = 0;
 };
 
 // RoCEv2 from an ordinary UDP socket on port 4791 of `options.address`. It needs no privilege.

@@ -123,7 +123,10 @@ bool RoceSender::can_segment(const IpAddress& destination) const {
 }
 
 Datagram RoceSender::datagram_for(const IpAddress& destination, uint16_t segment) const {
-    return {{socket_.address(), kRoceUdpPort}, {destination, kRoceUdpPort}, segment};
+    return {{socket_.address(), kRoceUdpPort},
+            {destination, kRoceUdpPort},
+            segment,
+            socket_.traffic_class()};
 }
 
 void RoceSender::prepare_message(size_t index) {

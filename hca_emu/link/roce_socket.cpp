@@ -152,6 +152,23 @@ Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address,
     return group;
 }
 
+Result<void> RoceSocket::use_traffic_class(uint8_t dscp) {
+    if (dscp > verbs::kMaxDscp) {
+        return Error{Errc::invalid_argument, "the DSCP is too large; give 0 to 63"};
+    }
+    dscp_ = dscp;
+    const bool is_set = address_.is_v4()
+                            ? set_option(socket_, IPPROTO_IP, IP_TOS, traffic_class()) &&
+                                  set_option(socket_, IPPROTO_IP, IP_RECVTOS, 1)
+                            : set_option(socket_, IPPROTO_IPV6, IPV6_TCLASS, traffic_class()) &&
+                                  set_option(socket_, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+    return is_set ? Result<void>() : system_error(errno, "cannot set a UDP socket's DSCP and ECN");
+}
+
+uint8_t RoceSocket::traffic_class() const {
+    return verbs::traffic_class_of(dscp_) | kEcnCapable;
+}
+
 Result<verbs::Mtu> RoceSocket::route_mtu(const IpAddress& peer) const {
     const Result<int> ip_mtu = peer == address_ ? interface_mtu() : path_mtu(peer);
     TWINPATH_TRY(ip_mtu);

@@ -31,6 +31,12 @@ public:
     int fd() const { return socket_.get(); }
     const IpAddress& address() const { return address_; }
 
+    // From now on what it sends has this DSCP and takes part in ECN, and what it receives comes
+    // with its traffic class.
+    Result<void> use_traffic_class(uint8_t dscp);
+    uint8_t dscp() const { return dscp_; }
+    uint8_t traffic_class() const;
+
     Result<verbs::Mtu> route_mtu(const IpAddress& peer) const;
     // Includes the kernel's overhead for each packet.
     size_t receive_buffer_size() const;
@@ -45,6 +51,7 @@ private:
 
     FileDescriptor socket_;
     IpAddress address_;
+    uint8_t dscp_ = 0;
 };
 
 }  // namespace twinpath::emu

@@ -143,6 +143,7 @@ public:
         return own_->explain_silence_of(peer);
     }
     size_t receive_capacity() const override { return own_->receive_capacity(); }
+    uint8_t dscp() const override { return own_->dscp(); }
 
     std::vector<verbs::Counter> counters() const override {
         std::vector<verbs::Counter> sums = own_->counters();

@@ -14,11 +14,16 @@ namespace twinpath::emu {
 constexpr uint16_t kRoceUdpPort = 4791;
 constexpr size_t kIcrcSize = 4;
 
+// The lowest two bits of the traffic class.
+constexpr uint8_t kEcnCapable = 0b10;
+constexpr uint8_t kEcnCongested = 0b11;
+
 // What varies in them. IPv4 is taken to have DF set.
 struct Datagram {
     Endpoint source;
     Endpoint destination;
     uint16_t ipv4_id = 0;
+    uint8_t traffic_class = 0;  // only a capture needs it
 };
 
 struct Ipv4Header {

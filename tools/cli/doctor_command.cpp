@@ -1,11 +1,13 @@
 #include <fmt/core.h>
 
+#include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/link/roce_socket.hpp"
 #include "hca_emu/wire/ip_headers.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/subnet_check.hpp"
 #include "tools/host/directories.hpp"
 #include "tools/monitor/machine_checks.hpp"
+#include "tools/monitor/roce_adapter_check.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
 #include "tools/stack/survey_client.hpp"
@@ -20,6 +22,20 @@ using monitor::Health;
 Finding check_directory(const std::string& name, const Result<std::string>& directory) {
     return directory ? Finding{name, Health::ok, printable(*directory)}
                      : Finding::of(name, Health::failure, directory.error());
+}
+
+bool uses_udp_socket(const host::HcaSetOptions& hcas) {
+    return hcas.provider == host::Provider::emulated && hcas.link == host::LinkKind::roce;
+}
+
+std::optional<Finding> check_adapter(const stack::PathSpec& path, const host::HcaSetOptions& hcas) {
+    const Result<IpAddress> local =
+        path.follows_route ? stack::local_address_for(path.portal.address, hcas) : path.local;
+    if (!local || !uses_udp_socket(hcas)) {
+        return std::nullopt;
+    }
+    const Result<emu::HostInterface> interface = emu::HostInterface::find(*local);
+    return interface ? monitor::check_roce_adapter(interface->name) : std::nullopt;
 }
 
 // Sends nothing.
@@ -73,8 +89,7 @@ std::vector<Finding> check_path(Foreground& foreground, stack::InitiatorOptions 
         return {Finding::of("path " + name, health, error)};
     };
     std::optional<uint32_t> expected_mtu;
-    if (options.hcas.provider == host::Provider::emulated &&
-        options.hcas.link == host::LinkKind::roce) {
+    if (uses_udp_socket(options.hcas)) {
         const Result<verbs::Mtu> route = mtu_of_route(path);
         if (!route) {
             return failure(route.error());
@@ -132,6 +147,9 @@ Result<std::vector<Finding>> check_paths(const Arguments& arguments) {
     for (const stack::PathSpec& path : *paths) {
         std::ranges::move(check_path(**foreground, options, path, *timeout),
                           std::back_inserter(findings));
+        if (std::optional<Finding> adapter = check_adapter(path, options.hcas)) {
+            findings.push_back(*std::move(adapter));
+        }
         if (std::optional<Finding> subnet = check_shared_subnet(path.local)) {
             findings.push_back(*std::move(subnet));
         }

@@ -126,7 +126,8 @@ Result<HcaSet::Hca> HcaSet::open(const IpAddress& address, Phase phase) {
         return Error{Errc::invalid_argument,
                      "--capture sees only emulated HCAs; use tcpdump for a kernel device"};
     } else {
-        TWINPATH_ASSIGN(hca.device, ibverbs::open_device(loop_, address));
+        TWINPATH_ASSIGN(hca.device, ibverbs::open_device(loop_, address,
+                                                         {static_cast<uint8_t>(options_.dscp)}));
     }
     hca.pci_id = read_pci_id(*hca.device);
     hcas_.push_back(hca);
@@ -167,7 +168,8 @@ Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address, P
                                        .more_threads = more_threads_,
                                        .late_address = phase == Phase::starting
                                                            ? emu::LateAddress::awaited
-                                                           : emu::LateAddress::refused};
+                                                           : emu::LateAddress::refused,
+                                       .dscp = static_cast<uint8_t>(options_.dscp)};
     return take_udp_port(phase, {address, emu::kRoceUdpPort},
                          [&] { return emu::open_roce_link(loop_, options); });
 }

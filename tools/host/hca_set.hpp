@@ -25,6 +25,7 @@ struct HcaSetOptions {
     std::optional<std::string> capture_file;
     // The caller's own counts. Only the roce link has work for more.
     uint32_t threads = 1;
+    uint32_t dscp = 0;
 };
 
 // Who has the address, if it is not free for an emulated HCA. It reads much of /proc.

@@ -5,6 +5,7 @@ twinpath_library(twinpath_monitor FOLDER tools/monitor
     machine_checks.cpp
     metrics.cpp
     metrics_server.cpp
+    roce_adapter_check.cpp
     screen.cpp
     status_text.cpp
     top.cpp

@@ -168,6 +168,8 @@ std::vector<OptionRow> option_table(Settings& settings, PortIds& ids) {
          "the emulated HCA's link: {}, for one host"},
         {hcas, "threads", number(hca.threads, 1, kMaxThreads),
          "threads for the roce link, and channels on each path ({})"},
+        {hcas, "dscp", number(hca.dscp, 0, verbs::kMaxDscp),
+         "the DSCP of RoCE packets, also asked of a Linux target ({})"},
         {hcas, "capture", any_text("FILE", hca.capture_file), "write all packets to a pcap file"},
 
         {log, "log-level", choice("LEVEL", settings.log_level, log::kLevelNames, "a level"), "{}"}};

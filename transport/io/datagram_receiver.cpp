@@ -8,6 +8,16 @@
 #include "transport/io/event_loop.hpp"
 
 namespace twinpath {
+namespace {
+
+template <typename Value>
+Value value_in(const cmsghdr& option) {
+    Value value{};
+    std::memcpy(&value, CMSG_DATA(&option), sizeof(value));
+    return value;
+}
+
+}  // namespace
 
 Result<std::unique_ptr<DatagramReceiver>> DatagramReceiver::create(EventLoop& loop, int socket,
                                                                    const Handler& handler) {
@@ -29,9 +39,12 @@ void DatagramReceiver::deliver(msghdr message, ConstBytes data) const {
     for (cmsghdr* option = CMSG_FIRSTHDR(&message); option != nullptr;
          option = CMSG_NXTHDR(&message, option)) {
         if (option->cmsg_level == IPPROTO_UDP && option->cmsg_type == UDP_GRO) {
-            int size = 0;
-            std::memcpy(&size, CMSG_DATA(option), sizeof(size));
+            const auto size = value_in<int>(*option);
             received.segment_size = size > 0 ? size : data.size();
+        } else if (option->cmsg_level == IPPROTO_IP && option->cmsg_type == IP_TOS) {
+            received.traffic_class = value_in<uint8_t>(*option);
+        } else if (option->cmsg_level == IPPROTO_IPV6 && option->cmsg_type == IPV6_TCLASS) {
+            received.traffic_class = static_cast<uint8_t>(value_in<int>(*option));
         }
     }
     handler_(received);

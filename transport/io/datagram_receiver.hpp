@@ -18,6 +18,7 @@ struct ReceivedDatagrams {
     ConstBytes bytes;
     size_t segment_size = 0;
     bool truncated = false;
+    uint8_t traffic_class = 0;  // if the socket has asked for it
 };
 
 // Keeps receiving from a UDP socket, many datagrams to a system call.
@@ -32,7 +33,8 @@ public:
 
 protected:
     static constexpr size_t kLongestDatagram = 64 * kKiB;
-    static constexpr size_t kControlSize = CMSG_SPACE(sizeof(int));
+    // For the segment size and the traffic class.
+    static constexpr size_t kControlSize = 2 * CMSG_SPACE(sizeof(int));
     // When all are taken, datagrams wait in the socket for the next pass of the loop.
     static constexpr uint16_t kBufferCount = 32;
     // Keeps an error that persists from turning into a busy loop.

@@ -79,7 +79,7 @@ std::optional<std::string> output_of(const std::string& command) {
 
 void Recorder::on_packet(const emu::InboundPacket& packet) {
     arrivals.push_back({packet.source, Buffer(packet.bytes.begin(), packet.bytes.end()),
-                        packet.integrity, scheduler_.now()});
+                        packet.integrity, scheduler_.now(), packet.met_congestion});
 }
 
 std::vector<uint32_t> Recorder::numbers() const {

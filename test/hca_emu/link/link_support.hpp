@@ -37,6 +37,7 @@ public:
         Buffer bytes;
         emu::Integrity integrity;
         Instant time;
+        bool met_congestion;
     };
 
     explicit Recorder(Scheduler& scheduler) : scheduler_(scheduler) {}

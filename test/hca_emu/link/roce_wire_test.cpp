@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <net/ethernet.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
@@ -129,6 +130,43 @@ TEST_F(RoceWireTest, AcceptsForeignIdsAndPortsWithNoUdpChecksum) {
     EXPECT_EQ(at_a.arrivals[0].integrity, emu::Integrity::solved);
     EXPECT_EQ(at_a.arrivals[1].source, far_v6);
     EXPECT_EQ(at_a.arrivals[1].integrity, emu::Integrity::exact);
+}
+
+TEST_F(RoceWireTest, EverySegmentHasTheDscpAndIsEcnCapable) {
+    const auto v4 = open_near({.address = near_v4, .dscp = 26});
+    const auto v6 = open_near({.address = near_v6, .dscp = 26});
+    send_burst(*v4, far_v4, {64, 64});
+    send_burst(*v6, far_v6, {64, 64});
+    ASSERT_TRUE(sniff(4));
+    for (const Buffer& packet : sniffed) {
+        const uint16_t start = load<Be16>(packet)->get();
+        EXPECT_EQ(start, start >> 12 == 4 ? 0x456a : 0x66a0 | (start & 0xf));
+        EXPECT_TRUE(has_valid_icrc(packet));
+    }
+    EXPECT_THAT(
+        emu::open_roce_link(*loop, {.address = ip("127.0.0.1"), .dscp = 64}).error().message,
+        testing::HasSubstr("give 0 to 63"));
+}
+
+// The packets of the test of foreign IDs, which a switch may mark without a new ICRC.
+TEST_F(RoceWireTest, OnlyTheMarkOfCongestionIsReported) {
+    const auto v4 = open_near({near_v4});
+    const auto v6 = open_near({near_v6});
+    const std::string rest =
+        "c000 12b7 0028 0000 0a00ffff 00000011 80000001" + std::string(32, '0');
+    for (const unsigned traffic_class : {0x68, 0x69, 0x6a, 0x6b}) {
+        at_a.arrivals.clear();
+        inject(ETH_P_IP, from_hex(fmt::format(
+                             "45{:02x} 003c 1234 4000 4011 {:04x} c0000201 c0000202 {} 954663d5",
+                             traffic_class, 0xa479 - traffic_class, rest)));
+        inject(ETH_P_IPV6, from_hex(fmt::format(
+                               "6{:02x}00000 0028 1140 20010db8{:024x} 20010db8{:024x} {} 3b37f82f",
+                               traffic_class, 1, 2, rest)));
+        ASSERT_TRUE(wait_for(at_a, 2));
+        for (const Recorder::Arrival& arrival : at_a.arrivals) {
+            EXPECT_EQ(arrival.met_congestion, traffic_class == 0x6b) << arrival.source.to_string();
+        }
+    }
 }
 
 TEST_F(RoceWireTest, Ipv6LinksTalkOnGlobalAndLinkLocalAddresses) {

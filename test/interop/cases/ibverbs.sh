@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What hardware needs of the ibverbs provider. It uses the helpers of verbs.sh.
+# What real adapters and their networks need, mostly of the ibverbs provider.
 
 # shellcheck source=test/interop/lib/siw.sh
 source "$INTEROP_DIR/lib/siw.sh"
@@ -152,6 +152,35 @@ logs_in_to_linux_over_siw() {
     holds_in_guest "$NO_PATH_HAS_FAILED"
 }
 
+# only_dscp_26_from ADDRESS: of its connected packets in the capture, and there are some.
+only_dscp_26_from() {
+    local connected="ip.src == $1 && infiniband.bth.destqp != 1"
+    (($(count_packets "$WORK/capture" "$connected") > 0))
+    [ "$(count_packets "$WORK/capture" "$connected && ip.dsfield.dscp != 26")" = 0 ]
+}
+
+linux_target_answers_in_our_class() {
+    use_linux_target
+    attach --path "$PATH0" --dscp 26 --capture "$WORK/capture"
+    stop attach
+    only_dscp_26_from "${HOST_IPV4[0]}"
+    only_dscp_26_from "${GUEST_IPV4[0]}"
+}
+
+a_kernel_device_sends_in_our_class() {
+    serve --capture "$WORK/capture"
+    attach_in_guest --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" --target-id "$OUR_GUID" --dscp 26
+    stop_in_guest attach
+    stop target
+    only_dscp_26_from "${GUEST_IPV4[0]}"
+}
+
+doctor_names_the_device_that_keeps_the_port() {
+    local output
+    output=$(in_guest env XDG_STATE_HOME=/dev/shm "$TWINPATH" doctor --path "${HOST_IPV4[1]}") || true
+    prints 'UDP port 4791 on eth1.*rxe1 \(Soft-RoCE\) keeps it.*--provider ibverbs' echo "$output"
+}
+
 # provider_tests_pass ADDRESS [GTEST_OPTION...]
 provider_tests_pass() {
     local suite=$BUILD/test/verbs/ibverbs_provider_test
@@ -170,6 +199,9 @@ in_full waits_when_the_kernel_refuses_memory
 in_full keeps_its_windows_through_loss
 in_full initiator_uses_a_device_that_returns
 in_full target_uses_a_device_that_returns
+in_full linux_target_answers_in_our_class
+in_full a_kernel_device_sends_in_our_class
+in_full doctor_names_the_device_that_keeps_the_port
 in_full provider_tests_pass "${GUEST_IPV4[0]}"
 in_full provider_tests_pass_on_siw
 in_full logs_in_to_linux_over_siw
