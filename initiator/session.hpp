@@ -3,6 +3,8 @@
 #include <deque>
 
 #include "initiator/command.hpp"
+#include "initiator/read_allowance.hpp"
+#include "initiator/staged_data.hpp"
 #include "transport/io/events.hpp"
 #include "transport/srp/initiator_channel.hpp"
 
@@ -48,6 +50,8 @@ public:
     bool has_callers_waiting() const { return outstanding() > polls_outstanding_; }
     // The most data that one command can describe.
     size_t max_transfer() const;
+    // The most that one should read.
+    size_t max_read() const;
 
     // How many commands submit() would send at once. Any more wait here.
     size_t room_for(srp::Lun lun) const;
@@ -68,6 +72,7 @@ private:
         bool timed_out = false;
         verbs::DmaMapping mapping;
         verbs::MemoryRegion region;
+        StagedData staged;  // instead of those two, where the HCA stages data
     };
 
     struct ManagementRequest {
@@ -86,10 +91,14 @@ private:
     void on_progress() override;
     void on_closed(const srp::ChannelFailure& failure) override;
 
+    size_t tags_for(srp::Lun lun) const;
+    bool needs_room(const Command& command) const;
+    Result<Admission> admit(const Command& command);
     void send_waiting();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
-    bool suits_immediate_data(size_t length) const;
+    Result<void> register_data(const Command& command, Slot& slot);
+    bool travels_as_immediate_data(const Command& command) const;
     size_t max_descriptors() const;
     srp::Tag new_tag(uint32_t slot_index);
     Slot* find(srp::Tag tag);
@@ -108,11 +117,13 @@ private:
     SessionOptions options_;
     SessionObserver& observer_;
     std::unique_ptr<srp::InitiatorChannel> channel_;
+    verbs::Staging* staging_ = nullptr;  // the channel's, if it has one
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_slots_;
     size_t polls_outstanding_ = 0;
     uint32_t tags_issued_ = 0;
     IntrusiveList<Command> waiting_;
+    bool holds_data_back_ = false;  // one of those has a tag to spare, and no room for its data
     std::deque<ManagementRequest> management_;  // one at a time, from the front
     std::vector<srp::Descriptor> descriptors_;
     Timer watchdog_;
