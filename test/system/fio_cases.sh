@@ -204,6 +204,7 @@ fio_engine_replays_a_log() {
     engine_fio --read_iolog=trace --replay_redirect=1
     engine_fio --read_iolog=trace --disk=1
     engine_refuses "replay_redirect=LUN" --read_iolog=trace --connect_timeout=300ms
+    engine_refuses "different disks" --read_iolog=trace --disk=0 --replay_redirect=1
     trace_of 1
     engine_fio --read_iolog=trace --read_iolog_chunked=1
     expect_on_target '[.luns[].writes] == [0, 3]'

@@ -51,7 +51,8 @@ a_mount_needs_no_privilege() {
         twinpath fault hca0 cut && cp data m/ && cd m && { setsid sleep 5 <data >/dev/null 2>&1 & }'"
     image_has disk.img data data
     image_is_clean disk.img
-    as_user "twinpath lab --lun disk.img --read-only --mount m --run 'cmp data m/data && sync m && ! touch m/new'"
+    as_user "twinpath lab --lun disk.img --read-only --mount m --run 'cmp data m/data && sync m && ! touch m/new &&
+        findmnt -no VFS-OPTIONS m | grep ^ro,'"
 }
 run_case a_mount_needs_no_privilege
 
@@ -75,6 +76,26 @@ END
     image_is_clean after-directory.img
 }
 run_case every_fsync_of_a_users_mount_reaches_the_target
+
+# Each of these goes wrong in fuse2fs alone.
+a_users_mount_keeps_bytes_names_and_modes() {
+    prepare_rootless
+    head -c 100000 /dev/urandom >data
+    chmod 754 data
+    touch m/.gitkeep
+    cat >steps <<'END'
+set -e
+cp -p data m/
+fallocate --punch-hole --offset 0 --length 100 m/data && dd if=/dev/zero of=data bs=100 count=1 conv=notrunc
+touch "m/$(printf %0256d 1)" 2>&1 | grep 'name too long'
+(umask 0 && mkdir m/open)
+[ "$(stat -c %a m/data m/open | xargs)" = '754 777' ]
+END
+    as_user "twinpath lab --lun disk.img --size 32M --mount m --mkfs ext4 --run 'sh steps'"
+    image_has disk.img data data
+    image_is_clean disk.img
+}
+run_case a_users_mount_keeps_bytes_names_and_modes
 
 a_users_mount_outlasts_restarts_and_refuses_to_go_while_busy() {
     prepare_rootless
@@ -109,7 +130,9 @@ what_a_user_cannot_mount_is_explained() {
     as_user '
         exits_with 1 twinpath lab --mount m --mkfs xfs --run true 2>xfs
         exits_with 1 twinpath lab --mount m --block --mkfs ext4 --run true 2>block
-        exits_with 1 twinpath lab --mount m --mkfs ext4 --mount-options nonsense --run true 2>option'
+        exits_with 1 twinpath lab --mount m --mkfs ext4 --mount-options nonsense --run true 2>option
+        exits_with 1 setpriv --no-new-privs twinpath lab --file lun --run true 2>privileges'
+    grep no-new-privileges privileges
     grep 'only ext4' xfs
     grep 'needs root' block
     grep 'unknown option.*nonsense' option

@@ -49,15 +49,16 @@ twinpath_library(twinpath_export FOLDER tools/export
   PRIVATELY_USES PkgConfig::fuse3 PkgConfig::blkid PkgConfig::mount PkgConfig::uring)
 target_compile_definitions(twinpath_export PRIVATE FUSE_USE_VERSION=35)
 
-# It runs inside fuse2fs, which has no sanitizer's runtime.
-add_library(twinpath_fsync_guard MODULE fuse2fs/fsync_guard.cpp)
+# It runs inside fuse2fs, which has libext2fs already, and no sanitizer's runtime.
+pkg_check_modules(ext2fs REQUIRED ext2fs)
+add_library(twinpath_fuse2fs_guard MODULE fuse2fs/guard.cpp)
 expose_folder(tools/export export_headers)
-target_include_directories(twinpath_fsync_guard PRIVATE ${export_headers})
-target_compile_options(twinpath_fsync_guard PRIVATE -fno-sanitize=all -fno-exceptions)
-target_link_options(twinpath_fsync_guard PRIVATE -fno-sanitize=all -s LINKER:--as-needed)
-set(fsync_guard ${CMAKE_CURRENT_BINARY_DIR}/libtwinpath_fsync_guard.so)
-set_target_properties(twinpath_fsync_guard PROPERTIES
+target_include_directories(twinpath_fuse2fs_guard PRIVATE ${export_headers})
+target_compile_options(twinpath_fuse2fs_guard PRIVATE -fno-sanitize=all -fno-exceptions)
+target_link_options(twinpath_fuse2fs_guard PRIVATE -fno-sanitize=all -s LINKER:--as-needed)
+set(fuse2fs_guard ${CMAKE_CURRENT_BINARY_DIR}/libtwinpath_fuse2fs_guard.so)
+set_target_properties(twinpath_fuse2fs_guard PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}> UNITY_BUILD OFF)
 set_source_files_properties(fuse2fs/guard_image.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-  COMPILE_DEFINITIONS TWINPATH_FSYNC_GUARD="${fsync_guard}" OBJECT_DEPENDS ${fsync_guard})
-add_dependencies(twinpath_export twinpath_fsync_guard)
+  COMPILE_DEFINITIONS TWINPATH_FUSE2FS_GUARD="${fuse2fs_guard}" OBJECT_DEPENDS ${fuse2fs_guard})
+add_dependencies(twinpath_export twinpath_fuse2fs_guard)

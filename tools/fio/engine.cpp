@@ -113,6 +113,10 @@ Result<void> plan_job(thread_data* td) {
     JobPlan plan{
         .depth = td->o.iodepth, .is_thread = td->o.use_thread != 0, .pauses = pauses(td->o)};
     TWINPATH_ASSIGN(plan.settings, Settings::of_job(option_values(td)));
+    if (plan.settings.disk && td->o.replay_redirect != nullptr &&
+        *plan.settings.disk != td->o.replay_redirect) {
+        return cli::wrong_usage("disk and replay_redirect name different disks; give only one");
+    }
     log::configure("twinpath", plan.settings.log_level);
     for (const fio_file* file : files_of(td)) {
         // Without a filename, fio makes one up.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/utsname.h>
 
@@ -25,6 +26,9 @@ Finding check_io_uring() {
     const Result<std::unique_ptr<IoBackend>> backend = IoBackend::open();
     if (!backend) {
         return Finding::of("io_uring", Health::failure, backend.error());
+    }
+    if ((*backend)->why_not_io_uring() == IoBackend::kAskedForEpoll) {
+        return {"io_uring", Health::skipped, (*backend)->why_not_io_uring()};
     }
     if ((*backend)->kind() == IoBackendKind::epoll) {
         return {"io_uring", Health::warning,
@@ -59,6 +63,15 @@ Finding check_device(const std::string& name, const std::string& path, const std
                      : fmt::format("run 'modprobe {}', and give a container the device", module);
     return Finding::of(name, Health::warning,
                        system_error(cause, "cannot open " + path, step + ". " + if_missing));
+}
+
+Finding check_fuse() {
+    if (geteuid() != 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1) {
+        return {"FUSE", Health::warning,
+                "no-new-privileges is set, under which fusermount3 cannot work",
+                "drop that setting, or run under 'unshare -rm'. Until then there is only NBD"};
+    }
+    return check_device("FUSE", "/dev/fuse", "fuse", "Without it or ublk there is only NBD");
 }
 
 uint64_t granted_buffer(int option) {
@@ -100,7 +113,7 @@ std::vector<Finding> check_machine() {
     return {check_io_uring(),
             check_device("ublk", "/dev/ublk-control", "ublk_drv",
                          "Without it, block devices use FUSE and loop"),
-            check_device("FUSE", "/dev/fuse", "fuse", "Without it or ublk there is only NBD"),
+            check_fuse(),
             check_device("loop devices", "/dev/loop-control", "loop",
                          "Without it or ublk there is no block device"),
             check_fuse2fs(),

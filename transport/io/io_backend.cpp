@@ -36,7 +36,7 @@ std::string_view name_of(IoBackendKind kind) {
 Result<std::unique_ptr<IoBackend>> IoBackend::open() {
     const Result<std::optional<IoBackendKind>> forced = forced_backend();
     TWINPATH_TRY(forced);
-    std::string why_not_io_uring = "TWINPATH_IO asks for epoll";
+    std::string why_not_io_uring = kAskedForEpoll;
     if (*forced != IoBackendKind::epoll) {
         Result<std::unique_ptr<UringBackend>> uring = UringBackend::open();
         if (uring) {

@@ -16,6 +16,8 @@ std::string_view name_of(IoBackendKind kind);
 // How a loop's operations reach the kernel, and their results come back.
 class IoBackend : Pinned {
 public:
+    static constexpr const char* kAskedForEpoll = "TWINPATH_IO asks for epoll";
+
     // The one that TWINPATH_IO names, or else io_uring if it works, or else epoll.
     static Result<std::unique_ptr<IoBackend>> open();
     virtual ~IoBackend() = default;

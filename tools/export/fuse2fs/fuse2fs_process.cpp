@@ -97,6 +97,27 @@ bool has_ended(const FileDescriptor& process, int milliseconds) {
     return poll(&end, 1, milliseconds) > 0;
 }
 
+Result<void> try_to_mount(const tools::SpawnOptions& spawn, const KernelDiskOptions& options) {
+    // libfuse handles only those signals that it finds at their defaults.
+    const auto disposition = std::signal(SIGTERM, SIG_DFL);
+    const CapturedOutput output;
+    const Result<int> status = run_tool(spawn, output);
+    std::signal(SIGTERM, disposition);
+    TWINPATH_TRY(status);
+    // Its status does not tell.
+    if (const std::optional<MountEntry> top = top_mount_at(*options.mount_dir);
+        top && is_its_mount(*top, options)) {
+        return {};
+    }
+    const std::string said = output.in_one_line();
+    const std::string said_always = " " + backing_file_path(options) + ": Writing to the journal";
+    return Error{Errc::io_error,
+                 fmt::format("fuse2fs cannot mount {} on {}: {}; check that you own that "
+                             "directory, and any --mount-options",
+                             options.disk_name, quoted_text(*options.mount_dir),
+                             said.substr(0, said.find(said_always)))};
+}
+
 Result<void> check_is_guarded(const KernelDiskOptions& options) {
     struct statvfs once_it_serves{};
     statvfs(options.mount_dir->c_str(), &once_it_serves);
@@ -128,30 +149,25 @@ Result<void> start(const KernelDiskOptions& options) {
     TWINPATH_TRY(program);
     const Result<std::string> list = options_for_fuse2fs(options);
     TWINPATH_TRY(list);
-    const Result<FileDescriptor> guard = open_fsync_guard();
+    const Result<FileDescriptor> guard = open_guard();
     TWINPATH_TRY(guard);
     if (!options.geometry.read_only) {
         TWINPATH_TRY(repair_if_unclean(options));
     }
-    // libfuse handles only those signals that it finds at their defaults.
-    const auto disposition = std::signal(SIGTERM, SIG_DFL);
-    const CapturedOutput output;
-    const Result<int> status = run_tool(
-        {.argv = {*program, backing_file_path(options), *options.mount_dir, "-s", "-o", *list},
-         .environment = {fmt::format("LD_PRELOAD=/proc/self/fd/{}", guard->get())},
-         .kept_fd = guard->get()},
-        output);
-    std::signal(SIGTERM, disposition);
-    TWINPATH_TRY(status);
-    // Its status does not tell.
-    const std::optional<MountEntry> top = top_mount_at(*options.mount_dir);
-    if (!top || !is_its_mount(*top, options)) {
-        return Error{
-            Errc::io_error,
-            fmt::format("fuse2fs cannot mount {} on {}: {}; check that you own that "
-                        "directory, and any --mount-options",
-                        options.disk_name, quoted_text(*options.mount_dir), output.in_one_line())};
+    tools::SpawnOptions spawn{
+        .argv = {*program, backing_file_path(options), *options.mount_dir, "-s", "-o", *list},
+        .environment = {fmt::format("LD_PRELOAD=/proc/self/fd/{}", guard->get())},
+        .kept_fd = guard->get()};
+    if ((*list + ",").find(",ro,") != std::string::npos) {
+        spawn.argv.emplace_back("-r");  // fuse2fs does not tell the kernel
     }
+    Result<void> mounted = try_to_mount(spawn, options);
+    // libfuse 2 asks for an option that libfuse 3 refuses.
+    if (!mounted && mounted.error().message.find("'nonempty'") != std::string::npos) {
+        spawn.argv.emplace_back("-ononempty");
+        mounted = try_to_mount(spawn, options);
+    }
+    TWINPATH_TRY(mounted);
     return check_is_guarded(options);
 }
 

@@ -5,8 +5,8 @@
 
 namespace twinpath::exports {
 
-// The fsync guard's library, as a file in memory. The program carries it within itself, so that
+// The guard's library, as a file in memory. The program carries it within itself, so that
 // a copy of the program alone is complete.
-Result<FileDescriptor> open_fsync_guard();
+Result<FileDescriptor> open_guard();
 
 }  // namespace twinpath::exports

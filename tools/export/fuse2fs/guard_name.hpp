@@ -2,7 +2,7 @@
 
 namespace twinpath::exports {
 
-// The name that fuse2fs takes once the fsync guard is at work in it.
-constexpr const char* kGuardedFuse2fsName = "fuse2fs+fsync";
+// The name that fuse2fs takes once the guard is at work in it.
+constexpr const char* kGuardedFuse2fsName = "fuse2fs+guard";
 
 }  // namespace twinpath::exports

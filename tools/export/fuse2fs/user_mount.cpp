@@ -60,6 +60,9 @@ Result<std::string> UserMount::write_out(const Interrupted& interrupted) {
         return std::string();
     }
     const std::string& directory = *options_.mount_dir;
+    if (!fuse2fs::is_running(options_)) {
+        return "cannot write out " + quoted_text(directory) + ", since its fuse2fs has died";
+    }
     if (const std::optional<std::string> process = find_user_of_directory(directory)) {
         return Error{Errc::in_use,
                      fmt::format("the mount on {} is busy in process {}; stop that, or use --force",

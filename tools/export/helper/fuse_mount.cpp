@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <fuse_lowlevel.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 
 #include <array>
 #include <cerrno>
@@ -37,6 +38,13 @@ Result<FileDescriptor> mount_fuse_file(const std::string& path, const std::strin
 
     FileDescriptor connection(is_mounted ? fcntl(fuse_session_fd(session.get()), F_DUPFD_CLOEXEC, 0)
                                          : -1);
+    if (!connection && geteuid() != 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1) {
+        return Error{Errc::permission_denied,
+                     fmt::format("cannot mount FUSE on {}: no-new-privileges is set, under which "
+                                 "fusermount3 cannot work; drop that setting, run this under "
+                                 "'unshare -rm', or use --nbd",
+                                 quoted_text(path))};
+    }
     if (!connection) {
         return Error{Errc::permission_denied,
                      fmt::format("cannot mount FUSE on {}: {}; without root it needs fusermount3, "
