@@ -2,6 +2,7 @@
 # shellcheck disable=SC2154  # compare and stacks.sh set the variables
 # SPDK's NVMe/TCP target and its own load generator, from the built tree in $spdk. Both keep their
 # defaults, but for digests, which do what the ICRC does, and for doing without huge pages.
+# Zero-copy sending is off, as SPDK has it on 127.0.0.1: within one host it only slows SPDK down.
 
 readonly NQN=nqn.2026-01.invalid.twinpath:bench
 declare -A spdk_target
@@ -10,6 +11,8 @@ spdk_configuration() {
     # shellcheck disable=SC2016  # jq's variables
     jq -n --arg nqn "$NQN" --arg address "${far[0]}" --arg store "$store" --arg image "$work/$stack.img" \
         --argjson mib "$LUN_MIB" '{subsystems: [
+        {subsystem: "sock", config: [{method: "sock_impl_set_options",
+            params: {impl_name: "posix", enable_zerocopy_send_server: false}}]},
         {subsystem: "bdev", config: [if $store == "mem"
             then {method: "bdev_malloc_create", params: {name: "disk", block_size: 512, num_blocks: ($mib * 2048)}}
             else {method: "bdev_aio_create", params: {name: "disk", block_size: 512, filename: $image}} end]},
