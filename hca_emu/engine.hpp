@@ -22,7 +22,7 @@ struct Engine : Pinned {
           regions(iommu, random.next()),
           queue_pairs(random.next()),
           first_psn(options.first_psn),
-          queue_pairs_by_thread_(options.threads) {}
+          takes_bundles(options.takes_bundles) {}
 
     // The table must have room.
     verbs::QpNumber add_queue_pair(QueuePair& queue_pair);
@@ -37,13 +37,11 @@ struct Engine : Pinned {
     RegionTable regions;
     QueuePairTable queue_pairs;
     const std::optional<verbs::Psn> first_psn;
+    const bool takes_bundles;
 
     uint64_t domains_ever_created = 0;
     size_t protection_domains = 0;
     size_t completion_queues = 0;
-
-private:
-    std::vector<size_t> queue_pairs_by_thread_;
 };
 
 }  // namespace twinpath::emu

@@ -6,7 +6,7 @@
 namespace twinpath::emu {
 namespace {
 
-verbs::DeviceAttributes attributes_of(verbs::Guid guid, const HcaOptions& options) {
+verbs::DeviceAttributes attributes_of(verbs::Guid guid) {
     return {
         .provider = "emu",
         .model = std::string(kModel),
@@ -23,7 +23,7 @@ verbs::DeviceAttributes attributes_of(verbs::Guid guid, const HcaOptions& option
         .has_atomics = true,
         .retransmits_early = true,
         .batches_equal_packets = true,
-        .answers_in_turn = options.threads == 1,
+        .answers_in_turn = true,
         .anchors_connections = true,
     };
 }
@@ -36,7 +36,7 @@ public:
     Hca(Scheduler& scheduler, std::unique_ptr<Link> port_link, const HcaOptions& options)
         : parts_(scheduler, std::move(port_link), options),
           engine_(parts_.engine),
-          attributes_(attributes_of(engine_.guid, options)) {
+          attributes_(attributes_of(engine_.guid)) {
         link().set_observer(this);
     }
     ~Hca() override { link().set_observer(nullptr); }

@@ -25,8 +25,8 @@ struct HcaOptions {
     uint64_t seed = 0;
     // The first PSN that every connection expects, for tests of the wrap. Random if empty.
     std::optional<verbs::Psn> first_psn;
-    // How many the link has. Queue pairs get numbers that spread them evenly.
-    size_t threads = 1;
+    // Whether to agree on bundles with a peer that takes them too. Only the roce link makes any.
+    bool takes_bundles = false;
     std::shared_ptr<Siblings> siblings;  // may be null
 };
 

@@ -42,7 +42,7 @@ bool Port::send(const IpAddress& destination, const wire::Headers& headers, Piec
         pieces_.push_back(padding);
     }
     if (!link_->try_send(
-            {.destination = destination, .pieces = pieces_, .source = headers.source})) {
+            {.destination = destination, .pieces = pieces_, .may_bundle = headers.may_bundle})) {
         return false;
     }
     ++counters_.packets_sent;

@@ -95,6 +95,7 @@ verbs::QueuePairStatus QueuePair::query() const {
                                   .icrc_check = icrc_check_};
     if (requester_) {
         requester_->add_to(status);
+        status.bundles_packets = queues_->bundling().is_agreed();
     }
     if (responder_) {
         responder_->add_to(status);
@@ -220,6 +221,7 @@ Result<void> QueuePair::post_send(const verbs::SendRequest& request) {
     const Result<SendWork*> work = queues_->post_send(request);
     TWINPATH_TRY(work);
     requester_->on_posted(**work);
+    responder_->hasten_ack();
     return {};
 }
 
@@ -302,6 +304,10 @@ void QueuePair::set_peer_guid(verbs::Guid guid) {
     if (peer_is_twinpath_) {
         icrc_check_ = verbs::IcrcCheck::exact;
     }
+}
+
+void QueuePair::agree_on_bundles(bool is_agreed) {
+    queues_->bundling().set_agreed(is_agreed && peer_is_twinpath_);
 }
 
 Result<void> QueuePair::check_state(QpState needed, std::string_view action) const {

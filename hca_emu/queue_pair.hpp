@@ -42,6 +42,7 @@ public:
     Result<void> check_connectable() const;
     bool has_shared_receives() const { return shared_receives_ != nullptr; }
     void set_peer_guid(verbs::Guid guid);
+    void agree_on_bundles(bool is_agreed);
     // Schedules `work` when the peer's next packet comes. Null withdraws it.
     void schedule_on_next_packet(Deferred* work) { on_next_packet_ = work; }
 

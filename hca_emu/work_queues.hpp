@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hca_emu/completion_queue.hpp"
+#include "hca_emu/rc/bundling.hpp"
 #include "hca_emu/receive_queue.hpp"
 
 namespace twinpath::emu {
@@ -50,6 +51,8 @@ public:
     QueuePairControl& control() const { return control_; }
     verbs::QpNumber number() const { return number_; }
     MemoryView& memory() { return memory_; }
+    Bundling& bundling() { return bundling_; }
+    const Bundling& bundling() const { return bundling_; }
 
     Result<SendWork*> post_send(const verbs::SendRequest& request);
     Ring<SendWork>& sends() { return sends_; }
@@ -86,6 +89,7 @@ private:
     bool is_receiving_ = false;
     MemoryView memory_;
     MemoryView receive_memory_;  // an SRQ has a domain of its own
+    Bundling bundling_{engine_.scheduler};
 };
 
 }  // namespace twinpath::emu

@@ -223,8 +223,8 @@ Result<void> Session::register_data(const Command& command, Slot& slot) {
     return {};
 }
 
-// Immediate data saves a round trip. But a command that spills into a short second packet cannot
-// share a system call with the next, which under load costs more.
+// Immediate data saves a round trip. But without bundles, a command that spills into a short second
+// packet cannot share a system call with the next, which under load costs more.
 bool Session::travels_as_immediate_data(const Command& command) const {
     if (command.direction != srp::DataDirection::to_target || !command.allow_immediate_data) {
         return false;
@@ -234,8 +234,7 @@ bool Session::travels_as_immediate_data(const Command& command) const {
     if (!login.immediate_data || size > login.max_initiator_iu) {
         return false;
     }
-    return !options_.batches_equal_packets || outstanding() == 0 ||
-           size <= to_underlying(channel_->queue_pair_status().mtu);
+    return size <= largest_command_under_load_ || outstanding() == 0;
 }
 
 // The count in the high half exposes a late response to a slot that has been reused.
@@ -262,6 +261,10 @@ void Session::finish(Slot& slot, Outcome outcome) {
 }
 
 void Session::on_logged_in() {
+    const verbs::QueuePairStatus status = channel_->queue_pair_status();
+    if (options_.batches_equal_packets && !status.bundles_packets) {
+        largest_command_under_load_ = to_underlying(status.mtu);
+    }
     observer_.on_logged_in();
 }
 

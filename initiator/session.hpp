@@ -122,6 +122,7 @@ private:
     std::vector<uint32_t> free_slots_;
     size_t polls_outstanding_ = 0;
     uint32_t tags_issued_ = 0;
+    size_t largest_command_under_load_ = SIZE_MAX;
     IntrusiveList<Command> waiting_;
     bool holds_data_back_ = false;  // one of those has a tag to spare, and no room for its data
     std::deque<ManagementRequest> management_;  // one at a time, from the front

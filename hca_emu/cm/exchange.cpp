@@ -71,6 +71,7 @@ void Exchange::accept(QueuePair& queue_pair, const verbs::ConnectionOptions& opt
     assert(state_ == State::deciding);
     attach(queue_pair, options, observer);
     local_.responder_resources = std::min(local_.responder_resources, remote_.initiator_depth);
+    local_.takes_bundles &= remote_.takes_bundles;
     [[maybe_unused]] const Result<void> started = start_queue_pair();
     assert(started);
     // Data from the peer shows as well as an RTU does that the reply has arrived.
@@ -235,6 +236,7 @@ void Exchange::attach(QueuePair& queue_pair, const verbs::ConnectionOptions& opt
     anchor_ = options.anchor;
     retry_count_ = options.retry_count;
     local_.queue_pair = queue_pair.number();
+    local_.takes_bundles = engine_.takes_bundles;
     local_.starting_psn =
         engine_.first_psn.value_or(verbs::Psn(static_cast<uint32_t>(engine_.random.next())));
     local_.responder_resources = options.responder_resources;
@@ -252,6 +254,7 @@ Result<void> Exchange::start_queue_pair() {
         .responder_resources = std::max(local_.responder_resources, kLeastResponderResources),
     }));
     queue_pair_->set_peer_guid(remote_.guid);
+    queue_pair_->agree_on_bundles(local_.takes_bundles && remote_.takes_bundles);
     return queue_pair_->move_to_ready_to_send({
         .first_psn = remote_.starting_psn,
         .initiator_depth = local_.initiator_depth,

@@ -11,6 +11,8 @@ constexpr uint8_t kCmRetries = 15;
 constexpr uint8_t kServiceTimeoutCode = 21;  // about nine seconds
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr uint8_t kHopLimit = 64;
+// In the Q_Key field, which means nothing for a reliable connection.
+constexpr uint32_t kTakesBundles = 0x54574231;
 
 // Unlike a GID, an IPv4 address here has only zeros before it.
 std::array<uint8_t, 16> ip_header_address(const IpAddress& address) {
@@ -38,7 +40,8 @@ Offer offer_of(const Request& request) {
             .starting_psn = verbs::Psn(request.starting_psn.get()),
             .responder_resources = request.responder_resources,
             .initiator_depth = request.initiator_depth,
-            .rnr_retry_count = request.rnr_retry_count()};
+            .rnr_retry_count = request.rnr_retry_count(),
+            .takes_bundles = request.queue_key.get() == kTakesBundles};
 }
 
 Offer offer_of(const Reply& reply) {
@@ -48,7 +51,8 @@ Offer offer_of(const Reply& reply) {
             .starting_psn = verbs::Psn(reply.starting_psn.get()),
             .responder_resources = reply.responder_resources,
             .initiator_depth = reply.initiator_depth,
-            .rnr_retry_count = reply.rnr_retry_count()};
+            .rnr_retry_count = reply.rnr_retry_count(),
+            .takes_bundles = reply.queue_key.get() == kTakesBundles};
 }
 
 Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
@@ -57,6 +61,7 @@ Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
         .ids = {.sender = offer.communication_id},
         .service_id = verbs::service_id_of(options.remote.port),
         .ca_guid = to_underlying(offer.guid),
+        .queue_key = offer.takes_bundles ? kTakesBundles : 0,
         .queue_pair = to_underlying(offer.queue_pair),
         .responder_resources = offer.responder_resources,
         .initiator_depth = offer.initiator_depth,
@@ -86,6 +91,7 @@ Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
 Reply make_reply(const Offer& offer, uint32_t recipient, ConstBytes private_data) {
     Reply reply{
         .ids = {offer.communication_id, recipient},
+        .queue_key = offer.takes_bundles ? kTakesBundles : 0,
         .queue_pair = to_underlying(offer.queue_pair),
         .starting_psn = offer.starting_psn.value(),
         .responder_resources = offer.responder_resources,

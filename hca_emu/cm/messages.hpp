@@ -121,6 +121,7 @@ struct Offer {
     uint8_t initiator_depth = 0;
     uint8_t rnr_retry_count = verbs::kRetryForever;  // for the other end's queue pair
     bool has_shared_receives = false;
+    bool takes_bundles = false;
 };
 
 Offer offer_of(const Request& request);

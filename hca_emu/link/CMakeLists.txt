@@ -5,12 +5,12 @@ twinpath_library(twinpath_links FOLDER hca_emu
     ../wire/crc32.cpp
     ../wire/icrc.cpp
     ../wire/ip_headers.cpp
+    bundle.cpp
     capture_file.cpp
     faulty_link.cpp
     host_interface.cpp
     link_fault.cpp
     nat_witness.cpp
-    packet_pipe.cpp
     packet_queue.cpp
     roce_link.cpp
     roce_sender.cpp
@@ -19,6 +19,5 @@ twinpath_library(twinpath_links FOLDER hca_emu
     shm_ring.cpp
     shm_socket.cpp
     sim_link.cpp
-    threaded_link.cpp
   USES twinpath_transport
   PRIVATELY_USES PkgConfig::isal)

@@ -11,7 +11,7 @@
 
 namespace twinpath::emu {
 
-// A pcap of RoCEv2 packets, which links on any thread may share. The IP and UDP headers are
+// A pcap of RoCEv2 packets, which several links may share. The IP and UDP headers are
 // rebuilt: all that the ICRC covers is as it was on the wire, and TTL and TOS are nominal.
 class CaptureFile : Pinned {
 public:

@@ -9,8 +9,7 @@ namespace twinpath::emu {
 // What is known of a packet besides its bytes, for a link that keeps it for a while.
 struct Envelope {
     static Envelope of(const OutboundPacket& packet) {
-        return {
-            .peer = packet.destination, .damaged_bit = packet.damaged_bit, .source = packet.source};
+        return {.peer = packet.destination, .damaged_bit = packet.damaged_bit};
     }
 
     static Envelope of(const InboundPacket& packet) {
@@ -20,7 +19,7 @@ struct Envelope {
     }
 
     OutboundPacket outbound(std::span<const ConstBytes> pieces) const {
-        return {peer, pieces, damaged_bit, source};
+        return {peer, pieces, damaged_bit};
     }
 
     InboundPacket inbound(ConstBytes bytes) const {
@@ -31,7 +30,6 @@ struct Envelope {
     Integrity integrity = Integrity::exact;
     bool met_congestion = false;
     std::optional<size_t> damaged_bit = std::nullopt;
-    verbs::QpNumber source{};
 };
 
 }  // namespace twinpath::emu

@@ -17,7 +17,7 @@ struct OutboundPacket {
     std::span<const ConstBytes> pieces;
     // For fault injection: a bit of the packet to flip once its ICRC has been computed.
     std::optional<size_t> damaged_bit = std::nullopt;
-    verbs::QpNumber source{};
+    bool may_bundle = false;  // the peer takes bundles
 
     size_t size() const {
         size_t total = 0;
@@ -27,11 +27,6 @@ struct OutboundPacket {
         return total;
     }
 };
-
-// Which of a port's threads sends and receives for a queue pair.
-constexpr size_t thread_of(verbs::QpNumber queue_pair, size_t threads) {
-    return to_underlying(queue_pair) % threads;
-}
 
 // A UDP socket hides the IPv4 ID that the ICRC covers, so the strength of the check varies.
 enum class Integrity {

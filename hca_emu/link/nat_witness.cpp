@@ -20,7 +20,7 @@ constexpr std::string_view kAvoidNat =
     "RoCE cannot pass NAT, so give a container the host's network (--network host), or put both "
     "ends on one network or route between them";
 
-// Read as a BTH it has a manufacturer's opcode, and QP 0, which also steers it to the first thread.
+// Read as a BTH it has a manufacturer's opcode, which any other receiver drops.
 constexpr uint64_t kNoticeMagic = 0xff4e'4154'0000'0000;
 
 struct SeenEndpoint {

@@ -2,10 +2,10 @@
 
 #include <poll.h>
 
+#include "hca_emu/link/bundle.hpp"
 #include "hca_emu/link/host_interface.hpp"
 #include "hca_emu/link/nat_witness.hpp"
 #include "hca_emu/link/roce_sender.hpp"
-#include "hca_emu/link/threaded_link.hpp"
 #include "transport/io/datagram_receiver.hpp"
 
 namespace twinpath::emu {
@@ -25,6 +25,12 @@ constexpr Duration kCaptureFlushDelay = 200ms;
 // How long destruction waits for room in a full socket.
 constexpr int kLingerSteps = 10;
 constexpr int kLingerStepMs = 10;
+
+ConstBytes take_first(ConstBytes& rest, size_t most) {
+    const ConstBytes first = rest.first(std::min(most, rest.size()));
+    rest = rest.subspan(first.size());
+    return first;
+}
 
 class RoceLink final : public Link {
 public:
@@ -55,6 +61,7 @@ private:
     bool flush();
     void on_socket_writable();
     void receive(const ReceivedDatagrams& received);
+    void receive_slice(Datagram datagram, ConstBytes payload);
     void receive_one(Datagram& datagram, ConstBytes payload);
     void flush_capture_soon();
 
@@ -66,6 +73,7 @@ private:
     uint64_t batches_received_ = 0;
     uint64_t ids_solved_ = 0;
 
+    bundle::Joiner joiner_;
     NatWitness nat_;
     RoceSender sender_;
     bool refused_ = false;
@@ -136,6 +144,8 @@ std::vector<verbs::Counter> RoceLink::counters() const {
     std::vector<verbs::Counter> all = common.list();
     all.insert(all.end(), {{"link_batches_sent", sender_.batches_sent()},
                            {"link_batches_received", batches_received_},
+                           {"link_bundles_sent", sender_.bundles_sent()},
+                           {"link_stray_slices", joiner_.stray_slices()},
                            {"icrc_ids_solved", ids_solved_}});
     return all;
 }
@@ -169,13 +179,32 @@ void RoceLink::receive(const ReceivedDatagrams& received) {
                       .destination = {address(), kRoceUdpPort},
                       .traffic_class = received.traffic_class};
     for (ConstBytes rest = received.bytes; !rest.empty();) {
-        const size_t size = std::min(received.segment_size, rest.size());
-        receive_one(datagram, rest.first(size));
-        rest = rest.subspan(size);
+        const ConstBytes payload = take_first(rest, received.segment_size);
+        if (bundle::is_slice(payload)) {
+            receive_slice(datagram, payload);
+        } else {
+            receive_one(datagram, payload);
+        }
         // The kernel joins only datagrams whose IDs run on.
         ++datagram.ipv4_id;
     }
     flush_capture_soon();
+}
+
+void RoceLink::receive_slice(Datagram datagram, ConstBytes payload) {
+    const auto whole = joiner_.add(datagram.source.address, payload, datagram.traffic_class);
+    if (!whole) {
+        return;
+    }
+    datagram.traffic_class = whole->traffic_class;
+    ConstBytes rest = whole->bytes;
+    while (std::optional<bundle::Run> run = bundle::take_run(rest)) {
+        // Each run was sealed as if it would be sent by itself.
+        for (datagram.ipv4_id = 0; !run->bytes.empty(); ++datagram.ipv4_id) {
+            receive_one(datagram, take_first(run->bytes, run->packet_size));
+        }
+    }
+    counters_.length_errors += rest.empty() ? 0 : 1;
 }
 
 // `datagram` comes with the likely ID, and leaves with the true one.
@@ -219,27 +248,17 @@ void RoceLink::flush_capture_soon() {
     }
 }
 
-Result<std::unique_ptr<Link>> open_on_socket(EventLoop& loop, RoceSocket socket,
-                                             std::shared_ptr<CaptureFile> capture) {
-    auto link = std::make_unique<RoceLink>(loop, std::move(socket), std::move(capture));
-    TWINPATH_TRY(link->start(loop));
-    return link;
-}
-
 }  // namespace
 
 Result<std::unique_ptr<Link>> open_roce_link(EventLoop& loop, const RoceLinkOptions& options) {
-    Result<std::vector<RoceSocket>> sockets = RoceSocket::open_group(
+    Result<RoceSocket> socket = RoceSocket::open(
         options.address, options.socket_buffer_size.value_or(kDefaultSocketBufferSize),
-        options.more_threads.size() + 1, options.late_address);
-    TWINPATH_TRY(sockets);
-    for (RoceSocket& socket : *sockets) {
-        TWINPATH_TRY(socket.use_traffic_class(options.dscp));
-    }
-    return open_threaded_link(
-        loop, options.more_threads, kLongestRocePacket, [&](EventLoop& its_loop, size_t thread) {
-            return open_on_socket(its_loop, std::move((*sockets)[thread]), options.capture);
-        });
+        options.late_address);
+    TWINPATH_TRY(socket);
+    TWINPATH_TRY(socket->use_traffic_class(options.dscp));
+    auto link = std::make_unique<RoceLink>(loop, *std::move(socket), options.capture);
+    TWINPATH_TRY(link->start(loop));
+    return link;
 }
 
 }  // namespace twinpath::emu

@@ -6,7 +6,6 @@
 
 namespace twinpath {
 class EventLoop;
-class LoopThread;
 }  // namespace twinpath
 
 namespace twinpath::emu {
@@ -22,8 +21,6 @@ struct RoceLinkOptions {
     std::shared_ptr<CaptureFile> capture = nullptr;
     // What to ask the kernel for, in each direction. The default is 4 MiB.
     std::optional<size_t> socket_buffer_size = std::nullopt;
-    // These share the system calls and the ICRCs with the caller's thread, and outlive the link.
-    std::span<const std::unique_ptr<LoopThread>> more_threads = {};
     LateAddress late_address = LateAddress::refused;
     // 0 to 63. A lossless network sorts RoCE into its priority by this.
     uint8_t dscp = 0;

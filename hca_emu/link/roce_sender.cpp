@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <climits>
 
+#include "hca_emu/link/bundle.hpp"
+
 namespace twinpath::emu {
 namespace {
 
@@ -12,9 +14,12 @@ namespace {
 constexpr size_t kLongestBatch = 65000;
 // Small enough to stay in the cache, and to let the peer start on a long message early.
 constexpr size_t kStagingSize = 2 * kLongestBatch;
-constexpr size_t kMaxBatches = 64;
+constexpr size_t kMaxBatches = 128;
 constexpr size_t kMaxBatchesAfterSplit = kMaxBatches + kMaxSegments;
 constexpr size_t kMaxUnsegmentedDestinations = 64;
+
+// A bundle's datagrams are no larger than its largest packet, or than any route must take.
+constexpr uint16_t kLeastSliceSize = to_underlying(verbs::Mtu::b256) + kShortestRocePacket;
 
 // EIO: the device has no checksum offload, or the route uses IPsec. The others can also mean that
 // the segments exceed the MTU, and a shorter last one may still fit.
@@ -45,6 +50,7 @@ RoceSender::RoceSender(const RoceSocket& socket, LinkCounters& counters, Capture
       counters_(counters),
       capture_(capture),
       buffer_(kStagingSize),
+      bundles_(kStagingSize),
       messages_(kMaxBatchesAfterSplit),
       message_parts_(kMaxBatchesAfterSplit) {
     batches_.reserve(kMaxBatchesAfterSplit);
@@ -59,15 +65,15 @@ bool RoceSender::try_queue(const OutboundPacket& packet) {
         return true;
     }
     const auto size = static_cast<uint16_t>(packet_size + kIcrcSize);
-    if (!extends_last_batch(packet.destination, packet.source, size)) {
+    if (!extends_last_batch(packet.destination, size)) {
         if (batches_.size() >= kMaxBatches || buffer_used_ + kLongestBatch > buffer_.size()) {
             return false;
         }
         batches_.push_back({.destination = packet.destination,
-                            .source = packet.source,
                             .bytes = Bytes(buffer_).subspan(buffer_used_, 0),
                             .segment_size = size,
-                            .may_grow = can_segment(packet.destination)});
+                            .may_grow = can_segment(packet.destination),
+                            .may_bundle = can_segment(packet.destination)});
     }
     Batch& batch = batches_.back();
     const Bytes payload = Bytes(buffer_).subspan(buffer_used_, size);
@@ -78,11 +84,15 @@ bool RoceSender::try_queue(const OutboundPacket& packet) {
     buffer_used_ += size;
     batch.bytes = {batch.bytes.data(), batch.bytes.size() + size};
     ++batch.segments;
+    ++batch.packets;
+    batch.packet_bytes += packet_size;
+    batch.may_bundle &= packet.may_bundle && capture_ == nullptr;
     batch.may_grow &= size == batch.segment_size && batch.segments < kMaxSegments;
     return true;
 }
 
 bool RoceSender::flush() {
+    bundle_batches();
     while (!batches_.empty()) {
         for (size_t index = 0; index < batches_.size(); ++index) {
             prepare_message(index);
@@ -102,19 +112,17 @@ bool RoceSender::flush() {
         }
         batches_.erase(batches_.begin(), batches_.begin() + sent);
     }
-    buffer_used_ = 0;
+    buffer_used_ = bundles_used_ = 0;
     return true;
 }
 
-bool RoceSender::extends_last_batch(const IpAddress& destination, verbs::QpNumber source,
-                                    size_t size) const {
+bool RoceSender::extends_last_batch(const IpAddress& destination, size_t size) const {
     if (batches_.empty()) {
         return false;
     }
     const Batch& last = batches_.back();
     return last.may_grow && size <= last.segment_size &&
-           last.bytes.size() + size <= kLongestBatch && last.source == source &&
-           last.destination == destination;
+           last.bytes.size() + size <= kLongestBatch && last.destination == destination;
 }
 
 bool RoceSender::can_segment(const IpAddress& destination) const {
@@ -127,6 +135,53 @@ Datagram RoceSender::datagram_for(const IpAddress& destination, uint16_t segment
             {destination, kRoceUdpPort},
             segment,
             socket_.traffic_class()};
+}
+
+void RoceSender::bundle_batches() {
+    size_t kept = 0;
+    for (size_t next = 0; next < batches_.size(); ++kept) {
+        Batch batch = batches_[next];
+        next += std::max<size_t>(make_bundle(std::span(batches_).subspan(next), batch), 1);
+        batches_[kept] = batch;
+    }
+    batches_.resize(kept);
+}
+
+size_t RoceSender::make_bundle(std::span<const Batch> batches, Batch& bundle) {
+    const Bytes room = Bytes(bundles_).subspan(bundles_used_);
+    Batch made{.destination = batches.front().destination,
+               .segment_size = kLeastSliceSize,
+               .is_bundle = true};
+    size_t count = 0;
+    size_t total = 0;
+    for (const Batch& batch : batches) {
+        const uint16_t datagram_size = std::max(made.segment_size, batch.segment_size);
+        const size_t with_it = total + sizeof(bundle::RunHeader) + batch.bytes.size();
+        const size_t datagrams = bundle::datagrams_for(with_it, datagram_size);
+        if (!batch.may_bundle || batch.destination != made.destination ||
+            datagrams > kMaxSegments ||
+            with_it + datagrams * sizeof(bundle::SliceHeader) >
+                std::min(kLongestBatch, room.size())) {
+            break;
+        }
+        ++count;
+        total = with_it;
+        made.segment_size = datagram_size;
+        made.segments = static_cast<uint16_t>(datagrams);
+        made.packets += batch.packets;
+        made.packet_bytes += batch.packet_bytes;
+    }
+    if (count < 2) {
+        return 0;
+    }
+    bundle::Packer packer(room, ++bundles_made_, static_cast<uint16_t>(total), made.segment_size);
+    for (const Batch& batch : batches.first(count)) {
+        packer.add({batch.bytes, batch.segment_size});
+    }
+    made.bytes = packer.datagrams();
+    bundles_used_ += made.bytes.size();
+    bundle = made;
+    return count;
 }
 
 void RoceSender::prepare_message(size_t index) {
@@ -165,8 +220,9 @@ void RoceSender::name_interface(msghdr& message, unsigned index) const {
 
 void RoceSender::note_sent(const Batch& batch) {
     ++batches_sent_;
-    counters_.packets_sent += batch.segments;
-    counters_.bytes_sent += batch.bytes.size() - batch.segments * kIcrcSize;
+    counters_.packets_sent += batch.packets;
+    counters_.bytes_sent += batch.packet_bytes;
+    bundles_sent_ += batch.is_bundle ? 1 : 0;
     if (batch.was_refused_whole && can_segment(batch.destination)) [[unlikely]] {
         if (unsegmented_destinations_.size() == kMaxUnsegmentedDestinations) {
             unsegmented_destinations_.erase(unsegmented_destinations_.begin());
@@ -186,7 +242,7 @@ void RoceSender::handle_failure_of_first(int error_number) {
         split_first();
         return;
     }
-    counters_.send_errors += segments;
+    counters_.send_errors += batches_.front().packets;
     batches_.erase(batches_.begin());
 }
 
@@ -195,17 +251,23 @@ void RoceSender::split_first() {
     batches_.insert(batches_.begin(), whole.segments - 1, Batch{});
     for (uint16_t index = 0; index < whole.segments; ++index) {
         const Bytes payload = whole.segment(index);
+        Batch& single = batches_[index];
+        single = {.destination = whole.destination,
+                  .bytes = payload,
+                  .segment_size = static_cast<uint16_t>(payload.size()),
+                  .segments = 1,
+                  .was_refused_whole = index == 0};
+        if (whole.is_bundle) {
+            continue;
+        }
         const ConstBytes packet = payload.first(payload.size() - kIcrcSize);
         // Alone, each has ID 0. Applying only the difference keeps injected damage detectable.
         const uint32_t difference = compute_icrc(datagram_for(whole.destination, index), packet) ^
                                     compute_icrc(datagram_for(whole.destination, 0), packet);
         store_icrc(payload, load_icrc(payload) ^ difference);
-        batches_[index] = {.destination = whole.destination,
-                           .bytes = payload,
-                           .segment_size = static_cast<uint16_t>(payload.size()),
-                           .segments = 1,
-                           .was_refused_whole = index == 0};
     }
+    batches_.front().packets = whole.packets;
+    batches_.front().packet_bytes = whole.packet_bytes;
 }
 
 }  // namespace twinpath::emu

@@ -28,6 +28,7 @@ public:
     void follow(const std::optional<HostInterface>& interface) { interface_ = &interface; }
 
     uint64_t batches_sent() const { return batches_sent_; }
+    uint64_t bundles_sent() const { return bundles_sent_; }
 
 private:
     // Packets for one destination that lie end to end and go down the stack as one datagram, to
@@ -36,12 +37,15 @@ private:
         Bytes segment(size_t index) const;
 
         IpAddress destination;
-        verbs::QpNumber source{};  // the peer steers a batch to one thread, by its first packet
         Bytes bytes;
         uint16_t segment_size = 0;
         uint16_t segments = 0;
         bool may_grow = false;
         bool was_refused_whole = false;  // if it now goes alone, segmentation was the trouble
+        bool may_bundle = false;
+        bool is_bundle = false;  // its segments are slices, and the packets are within them
+        uint16_t packets = 0;
+        size_t packet_bytes = 0;  // without their ICRCs
     };
 
     // What a msghdr points to.
@@ -52,11 +56,13 @@ private:
                                                    CMSG_SPACE(sizeof(in6_pktinfo))> control;
     };
 
-    bool extends_last_batch(const IpAddress& destination, verbs::QpNumber source,
-                            size_t size) const;
+    bool extends_last_batch(const IpAddress& destination, size_t size) const;
     bool can_segment(const IpAddress& destination) const;
     Datagram datagram_for(const IpAddress& destination, uint16_t segment) const;
 
+    void bundle_batches();
+    // Of the first of these, if two or more fit. Returns how many it has put into `bundle`.
+    size_t make_bundle(std::span<const Batch> batches, Batch& bundle);
     void prepare_message(size_t index);
     void name_interface(msghdr& message, unsigned index) const;
     void note_sent(const Batch& batch);
@@ -70,11 +76,15 @@ private:
 
     std::vector<std::byte> buffer_;
     size_t buffer_used_ = 0;
+    std::vector<std::byte> bundles_;
+    size_t bundles_used_ = 0;
+    uint32_t bundles_made_ = 0;
     std::vector<Batch> batches_;
     std::vector<mmsghdr> messages_;
     std::vector<MessageParts> message_parts_;
     std::vector<IpAddress> unsegmented_destinations_;
     uint64_t batches_sent_ = 0;
+    uint64_t bundles_sent_ = 0;
 };
 
 }  // namespace twinpath::emu

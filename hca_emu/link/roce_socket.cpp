@@ -1,7 +1,6 @@
 #include "hca_emu/link/roce_socket.hpp"
 
 #include <fmt/core.h>
-#include <linux/filter.h>
 #include <linux/sock_diag.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -94,20 +93,6 @@ Result<void> bind_to(const FileDescriptor& socket, const Endpoint& local,
                         "check with 'ip address' that it is ready");
 }
 
-bool steer_by_queue_pair(const FileDescriptor& socket, size_t sockets) {
-    constexpr uint32_t kQpNumberWord = 4;  // in the BTH
-    constexpr uint32_t kQpNumberMask = 0xffffff;
-    std::array<sock_filter, 4> steps{{
-        {.code = BPF_LD | BPF_W | BPF_ABS, .k = kQpNumberWord},
-        {.code = BPF_ALU | BPF_AND, .k = kQpNumberMask},
-        {.code = BPF_ALU | BPF_MOD, .k = static_cast<uint32_t>(sockets)},
-        {.code = BPF_RET | BPF_A},
-    }};
-    const sock_fprog program{.len = steps.size(), .filter = steps.data()};
-    return setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
-                      sizeof(program)) == 0;
-}
-
 }  // namespace
 
 Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size,
@@ -123,33 +108,6 @@ Result<RoceSocket> RoceSocket::open(const IpAddress& address, size_t buffer_size
     TWINPATH_TRY(configure(*socket, address.is_v4(), buffer_size));
     TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}, late));
     return RoceSocket(*std::move(socket), address);
-}
-
-Result<std::vector<RoceSocket>> RoceSocket::open_group(const IpAddress& address, size_t buffer_size,
-                                                       size_t count, LateAddress late) {
-    const auto cannot_share = [] {
-        return system_error(errno, "cannot share a UDP port between threads", "use one thread");
-    };
-    // The first binds alone, so that it cannot join the sockets of another process.
-    Result<RoceSocket> first = open(address, buffer_size, late);
-    TWINPATH_TRY(first);
-    std::vector<RoceSocket> group;
-    group.push_back(*std::move(first));
-    while (group.size() < count) {
-        Result<FileDescriptor> socket = open_udp_socket(address);
-        TWINPATH_TRY(socket);
-        TWINPATH_TRY(configure(*socket, address.is_v4(), buffer_size));
-        if (!set_option(group.front().socket_, SOL_SOCKET, SO_REUSEPORT, 1) ||
-            !set_option(*socket, SOL_SOCKET, SO_REUSEPORT, 1)) {
-            return cannot_share();
-        }
-        TWINPATH_TRY(bind_to(*socket, {address, kRoceUdpPort}, late));
-        group.push_back(RoceSocket(*std::move(socket), address));
-    }
-    if (count > 1 && !steer_by_queue_pair(group.front().socket_, count)) {
-        return cannot_share();
-    }
-    return group;
 }
 
 Result<void> RoceSocket::use_traffic_class(uint8_t dscp) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "hca_emu/link/roce_link.hpp"
 #include "transport/io/address.hpp"
 #include "transport/io/file_descriptor.hpp"
@@ -23,10 +21,6 @@ public:
     // The kernel grants buffers of at most net.core.rmem_max and wmem_max.
     static Result<RoceSocket> open(const IpAddress& address, size_t buffer_size,
                                    LateAddress late = LateAddress::refused);
-    // Sockets that share the port. The kernel gives a packet to the one that thread_of() names.
-    static Result<std::vector<RoceSocket>> open_group(const IpAddress& address, size_t buffer_size,
-                                                      size_t count,
-                                                      LateAddress late = LateAddress::refused);
 
     int fd() const { return socket_.get(); }
     const IpAddress& address() const { return address_; }

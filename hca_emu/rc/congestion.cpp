@@ -21,7 +21,6 @@ void CongestionNotifier::on_marked_packet() {
     const Instant now = engine_.scheduler.now();
     if (now >= next_allowed_ &&
         engine_.port.send(peer_, {.operation = wire::Operation::congestion_notification,
-                                  .source = ours_,
                                   .destination = theirs_})) {
         ++engine_.counters.cnps_sent;
         next_allowed_ = now + kShortestCnpInterval;

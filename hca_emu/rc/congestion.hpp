@@ -9,14 +9,13 @@ namespace twinpath::emu {
 // The receiver's part.
 class CongestionNotifier {
 public:
-    CongestionNotifier(Engine& engine, verbs::QpNumber ours, const verbs::ReceiveAttributes& path)
-        : engine_(engine), ours_(ours), peer_(path.peer), theirs_(path.peer_queue_pair) {}
+    CongestionNotifier(Engine& engine, const verbs::ReceiveAttributes& path)
+        : engine_(engine), peer_(path.peer), theirs_(path.peer_queue_pair) {}
 
     void on_marked_packet();
 
 private:
     Engine& engine_;
-    verbs::QpNumber ours_;
     IpAddress peer_;
     verbs::QpNumber theirs_;
     Instant next_allowed_ = Instant::min();

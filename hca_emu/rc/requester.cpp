@@ -133,7 +133,7 @@ SendOutcome Requester::send_data(SendWork& work) {
         .operation = is_write(work.opcode) ? Operation::write : Operation::send,
         .first = next_ == work.first_packet,
         .last = next_ + 1 == work.end_packet(),
-        .source = queues_.number(),
+        .may_bundle = queues_.bundling().is_allowed(),
         .destination = path_.peer_queue_pair,
         .psn = psn_of(next_),
         .rdma = {work.remote.address, to_underlying(work.remote.key), work.length},
@@ -160,7 +160,7 @@ SendOutcome Requester::send_fetch(const SendWork& work) {
         return SendOutcome::idle;
     }
     wire::Headers headers{.ack_request = true,
-                          .source = queues_.number(),
+                          .may_bundle = queues_.bundling().is_allowed(),
                           .destination = path_.peer_queue_pair,
                           .psn = psn_of(next_)};
     const uint32_t key = to_underlying(work.remote.key);
@@ -399,6 +399,7 @@ bool Requester::starts_recovery() {
 }
 
 void Requester::go_back() {
+    queues_.bundling().on_sign_of_loss();
     went_back_to_ = acknowledged_;
     update_share_of_link();
     resume_from_acknowledged();
@@ -463,7 +464,6 @@ void Requester::send_beacon() {
         oldest.length > to_underlying(verbs::Mtu::b256)) {
         engine_.port.send(path_.peer, {.operation = Operation::write,
                                        .ack_request = true,
-                                       .source = queues_.number(),
                                        .destination = path_.peer_queue_pair,
                                        .psn = psn_of(acknowledged_) - 1});
     }

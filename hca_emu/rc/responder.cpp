@@ -36,7 +36,7 @@ Responder::Responder(WorkQueues& queues, const verbs::ReceiveAttributes& path,
       expected_(path.expected_psn),
       gap_(engine_.scheduler, engine_.counters, [this] { owe(Answer::sequence_nak); }),
       atomic_results_(path.responder_resources),
-      notifier_(engine_, queues.number(), path),
+      notifier_(engine_, path),
       pacing_timer_(engine_.scheduler, [this] { reply_sender_.wake(); }),
       lazy_ack_timer_(engine_.scheduler, [this] { owe(Answer::ack); }),
       reply_sender_(engine_.port, Sender::Kind::data, [this] { return send_reply(); }),
@@ -63,6 +63,13 @@ void Responder::note_peer(bool is_twinpath) {
 
 std::optional<size_t> Responder::max_invited_bytes() const {
     return invitations_ ? std::optional(invitations_->bytes()) : std::nullopt;
+}
+
+void Responder::hasten_ack() {
+    if (lazy_ack_timer_.armed() && queues_.bundling().is_allowed() &&
+        lazy_ack_timer_.deadline() - engine_.scheduler.now() < kLazyAckDelay / 2) {
+        owe(Answer::ack);
+    }
 }
 
 void Responder::on_marked_packet() {
@@ -101,6 +108,7 @@ void Responder::on_request(const wire::Packet& packet) {
     if (distance == 0) {
         return on_expected(packet);
     }
+    queues_.bundling().on_sign_of_loss();
     repeats_.on_unexpected(packet.psn, engine_.scheduler.now());
     if (distance < 0) {
         on_duplicate(packet);
@@ -423,7 +431,7 @@ SendOutcome Responder::send_reply() {
             reply.original_value ? Operation::atomic_acknowledge : Operation::read_response,
         .first = !reply.has_started,
         .last = reply.psn + 1 == reply.end,
-        .source = queues_.number(),
+        .may_bundle = queues_.bundling().is_allowed(),
         .destination = path_.peer_queue_pair,
         .psn = reply.psn,
         .ack = {syndrome::kAck, message_number_},
@@ -490,7 +498,7 @@ SendOutcome Responder::send_answer() {
 
 bool Responder::send_acknowledge(uint8_t syndrome, verbs::Psn psn) {
     return engine_.port.send(path_.peer, {.operation = Operation::acknowledge,
-                                          .source = queues_.number(),
+                                          .may_bundle = queues_.bundling().is_allowed(),
                                           .destination = path_.peer_queue_pair,
                                           .psn = psn,
                                           .ack = {syndrome, message_number_}});

@@ -20,6 +20,8 @@ public:
 
     void on_request(const wire::Packet& packet);
     void on_marked_packet();
+    // Other packets are about to go, with which an ACK that is soon due travels for nothing.
+    void hasten_ack();
     void slow_down() { throttle_.on_notification(); }
     // For good. What has been carried out is acknowledged first.
     void stop();

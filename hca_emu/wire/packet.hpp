@@ -29,7 +29,7 @@ struct Headers {
     Extra extra = Extra::none;
     bool solicited = false;
     bool ack_request = false;
-    verbs::QpNumber source{};  // for the link alone: RC does not put it on the wire
+    bool may_bundle = false;  // for the link alone
     verbs::QpNumber destination{};
     verbs::Psn psn;
     DatagramHeader datagram;

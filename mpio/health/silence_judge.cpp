@@ -10,8 +10,9 @@ namespace {
 
 using Question = verbs::ConnectionQuery::Question;
 
-// The least path timeouts: where one thread at each end serves all paths, where a path's thread may
-// wait for a core while another's runs, and where failing over is dear or loss is repaired slowly.
+// The least path timeouts: where one thread at each end serves all paths, where a path's process
+// may wait for a core while another's runs, and where failing over is dear or loss is repaired
+// slowly.
 constexpr Duration kTimeoutInTurn = 6ms;
 constexpr Duration kTimeoutApart = 30ms;
 constexpr Duration kCautiousTimeout = 1s;

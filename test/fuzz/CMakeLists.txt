@@ -34,7 +34,7 @@ foreach(library transport hca_emu initiator mpio target)
 endforeach()
 add_to_fuzz_unit(stack twinpath_export "exported_disk|nbd/|block/options|mount_table")
 # The links share a namespace with the HCA, and some names in it.
-add_to_fuzz_unit(rest twinpath_links "crc|ip_headers|fault|packet_queue|sim_link")
+add_to_fuzz_unit(rest twinpath_links "bundle|crc|ip_headers|fault|packet_queue|sim_link")
 add_to_fuzz_unit(rest twinpath_options "arguments|configuration|option_table")
 add_to_fuzz_unit(rest twinpath_common "config_file|parcel|text_file")
 add_to_fuzz_unit(rest twinpath_host "settings|control_protocol|directories|socket_table|value_parsers")

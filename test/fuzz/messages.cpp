@@ -1,5 +1,6 @@
 // RoCE packets and SRP messages, one at a time. What parses must survive encoding.
 
+#include "hca_emu/link/bundle.hpp"
 #include "hca_emu/wire/icrc.hpp"
 #include "hca_emu/wire/packet.hpp"
 #include "test/fuzz/fuzzer.hpp"
@@ -54,6 +55,40 @@ void run_roce(ConstBytes input) {
               again.destination == packet.destination && again.solicited == packet.solicited &&
               again.ack_request == packet.ack_request,
           "the base header is kept");
+}
+
+// Datagrams, each after a byte for its peer and one for its size.
+void run_bundle(ConstBytes input) {
+    emu::bundle::Joiner joiner;
+    Reader reader(input);
+    while (const std::optional<std::array<uint8_t, 2>> prefix =
+               reader.take<std::array<uint8_t, 2>>()) {
+        const ConstBytes datagram = reader.take_bytes(prefix->back());
+        const auto whole = emu::bundle::is_slice(datagram)
+                               ? joiner.add(IpAddress::from_v4(prefix->front()), datagram, 0)
+                               : std::nullopt;
+        ConstBytes rest = whole ? whole->bytes : ConstBytes();
+        check(!whole || rest.size() == load<emu::bundle::SliceHeader>(datagram)->total.get(),
+              "a bundle has the size that its slices give");
+        while (const std::optional<emu::bundle::Run> run = emu::bundle::take_run(rest)) {
+            check(run->packet_size > 0 && join({run->bytes}).size() < input.size(),
+                  "a run lies within what was received");
+        }
+    }
+}
+
+Seeds bundle_seeds() {
+    constexpr uint8_t kDatagramSize = 32;
+    Buffer room(size_t{2} * kDatagramSize);
+    const Buffer packets(room.size() - 2 * sizeof(emu::bundle::SliceHeader) -
+                         sizeof(emu::bundle::RunHeader));
+    emu::bundle::Packer(room, 1,
+                        static_cast<uint16_t>(packets.size() + sizeof(emu::bundle::RunHeader)),
+                        kDatagramSize)
+        .add({packets, 16});
+    const std::array<uint8_t, 2> prefix{1, kDatagramSize};
+    return {join({bytes_of(prefix), ConstBytes(room).first(kDatagramSize), bytes_of(prefix),
+                  ConstBytes(room).last(kDatagramSize)})};
 }
 
 Seeds roce_seeds() {
@@ -152,7 +187,9 @@ Seeds srp_seeds() {
 }  // namespace
 
 std::vector<Fuzzer> message_fuzzers() {
-    return {{"roce", run_roce, roce_seeds}, {"srp", run_srp, srp_seeds}};
+    return {{"roce", run_roce, roce_seeds},
+            {"bundle", run_bundle, bundle_seeds},
+            {"srp", run_srp, srp_seeds}};
 }
 
 }  // namespace twinpath::fuzz

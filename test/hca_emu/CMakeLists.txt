@@ -15,7 +15,3 @@ twinpath_test(hca_emu_allocation_test
     allocation_test.cpp
     testbed.cpp
   USES twinpath_hca_emu)
-
-twinpath_test(hca_emu_threads_test
-  SOURCES threads_test.cpp
-  USES twinpath_hca_emu)

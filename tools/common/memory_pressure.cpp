@@ -24,19 +24,15 @@ bool set_oom_score(std::string_view score) {
 }  // namespace
 
 void prepare_for_memory_pressure() {
-    mark_thread_as_io_flusher();
+    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
+        log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
+    }
     // Killing it would free no dirty page, and lose them all.
     if (!set_oom_score(kExemptScore)) {
         log::debug("not exempt from out-of-memory kills, which needs CAP_SYS_RESOURCE");
     }
     if (mlockall(MCL_CURRENT | MCL_ONFAULT) < 0) {
         log::debug("not locked into memory, which needs CAP_IPC_LOCK");
-    }
-}
-
-void mark_thread_as_io_flusher() {
-    if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0) {
-        log::debug("not marked as an I/O flusher, which needs CAP_SYS_RESOURCE");
     }
 }
 

@@ -8,8 +8,6 @@ namespace twinpath::tools {
 // For the thread that serves the disk, and its process: no allocation waits for writeback, no page
 // is taken away, and the process is not killed when memory runs out.
 void prepare_for_memory_pressure();
-// For a further thread that its I/O passes through.
-void mark_thread_as_io_flusher();
 // For a child, which inherits some of that. Safe between fork() and exec().
 void give_up_memory_privileges();
 

@@ -10,7 +10,6 @@
 #include "hca_emu/link/roce_link.hpp"
 #include "hca_emu/link/shm_link.hpp"
 #include "hca_emu/wire/ip_headers.hpp"
-#include "tools/common/memory_pressure.hpp"
 #include "transport/ibverbs/provider.hpp"
 #include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
@@ -142,9 +141,11 @@ Result<void> HcaSet::open_emulated(Hca& hca, Phase phase) {
     TWINPATH_TRY(wire);
     auto link = std::make_unique<emu::FaultyLink>(loop_, *std::move(wire), fresh_seed());
     hca.link = link.get();
+    // A capture would not show what is on the wire.
+    const bool takes_bundles = options_.link == LinkKind::roce && !options_.plain_roce && !capture_;
     hca.device = emu::create_hca(
         loop_, std::move(link),
-        {.seed = fresh_seed(), .threads = more_threads_.size() + 1, .siblings = siblings_});
+        {.seed = fresh_seed(), .takes_bundles = takes_bundles, .siblings = siblings_});
     return {};
 }
 
@@ -157,15 +158,8 @@ Result<std::unique_ptr<emu::Link>> HcaSet::open_link(const IpAddress& address, P
             "on the shm link, the address " + address.to_string(),
             "stop that, or give this HCA an address of its own");
     }
-    while (more_threads_.size() + 1 < options_.threads) {
-        auto thread = LoopThread::start(fmt::format("twinpath-io-{}", more_threads_.size() + 1));
-        TWINPATH_TRY(thread);
-        (*thread)->post(tools::mark_thread_as_io_flusher);
-        more_threads_.push_back(*std::move(thread));
-    }
     const emu::RoceLinkOptions options{.address = address,
                                        .capture = capture_,
-                                       .more_threads = more_threads_,
                                        .late_address = phase == Phase::starting
                                                            ? emu::LateAddress::awaited
                                                            : emu::LateAddress::refused,

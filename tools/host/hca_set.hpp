@@ -9,7 +9,6 @@
 #include "tools/host/socket_holder.hpp"
 #include "transport/io/event_loop.hpp"
 #include "transport/io/events.hpp"
-#include "transport/io/loop_thread.hpp"
 
 namespace twinpath::host {
 
@@ -26,6 +25,7 @@ struct HcaSetOptions {
     // The caller's own counts. Only the roce link has work for more.
     uint32_t threads = 1;
     uint32_t dscp = 0;
+    bool plain_roce = false;
 };
 
 // Who has the address, if it is not free for an emulated HCA. It reads much of /proc.
@@ -80,7 +80,6 @@ private:
     EventLoop& loop_;
     HcaSetOptions options_;
     std::shared_ptr<emu::CaptureFile> capture_;
-    std::vector<std::unique_ptr<LoopThread>> more_threads_;  // outlive the links
     std::shared_ptr<emu::Siblings> siblings_ = std::make_shared<emu::Siblings>();
     std::vector<Hca> hcas_;
     std::set<std::string> reserved_names_;

@@ -129,6 +129,8 @@ struct QueuePairStatus {
     uint64_t delivered_packets = 0;
     uint64_t gaps = 0;
     Repeats repeats;
+    // Packets of mixed sizes share a system call.
+    bool bundles_packets = false;
 };
 
 // Transitions run reset, init, ready_to_receive, ready_to_send, and from anywhere to error or

@@ -1,5 +1,6 @@
 twinpath_test(link_test
   SOURCES
+    bundle_test.cpp
     crc_test.cpp
     icrc_test.cpp
     link_fault_test.cpp

@@ -260,39 +260,6 @@ TEST_F(FaultyLinkTest, AHoldIsBoundedAndClearReleasesItAheadOfNewPackets) {
     expect_at_both_ends(sequence(0, kLimit + 1));
 }
 
-// Notes the queue pair of each packet, by which a link with threads chooses one.
-struct SourceSpy final : emu::Link {
-    bool try_send(const emu::OutboundPacket& packet) override {
-        sources.push_back(to_underlying(packet.source));
-        return true;
-    }
-    void set_observer(emu::LinkObserver* /*observer*/) override {}
-    IpAddress address() const override { return {}; }
-    bool has_carrier() const override { return true; }
-    Result<verbs::Mtu> route_mtu(const IpAddress& /*peer*/) const override {
-        return verbs::Mtu::b4096;
-    }
-    size_t receive_capacity() const override { return kMiB; }
-    std::vector<verbs::Counter> counters() const override { return {}; }
-
-    std::vector<uint32_t> sources;
-};
-
-TEST_F(SimLinkTest, APacketKeepsItsQueuePairThroughAFault) {
-    auto spy = std::make_unique<SourceSpy>();
-    const std::vector<uint32_t>& sources = spy->sources;
-    FaultyLink link(scheduler, std::move(spy), 1);
-    const Buffer packet = numbered_packet(0, 16);
-    const ConstBytes piece = packet;
-
-    link.inject({.kind = emu::FaultKind::drop_large, .bytes = kKiB});
-    link.try_send({.destination = b, .pieces = {&piece, 1}, .source = verbs::QpNumber{5}});
-    link.inject({.kind = emu::FaultKind::delay, .time = 1ms});
-    link.try_send({.destination = b, .pieces = {&piece, 1}, .source = verbs::QpNumber{6}});
-    scheduler.run_for(2ms);
-    EXPECT_EQ(sources, sequence(5, 7));
-}
-
 TEST_F(FaultyLinkTest, BackPressureFromTheInnerLinkGetsThrough) {
     faulty.inject({.kind = FaultKind::loss, .probability = 0});
     uint32_t accepted = 0;

@@ -10,7 +10,7 @@
 namespace twinpath::target {
 namespace {
 
-// For the threads of the links to send what is queued, before they are destroyed.
+// For the links to send what is queued, before they are destroyed.
 constexpr Duration kTimeToSayGoodbye = 1ms;
 
 verbs::Guid guid_for(const TargetHostOptions& options) {

@@ -1,14 +1,13 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154  # support.sh sets the variables
-# Several threads in the initiator and the target.
+# What the two ends of a path agree on.
 
-each_thread_has_a_channel_on_each_path_and_they_fail_over() {
+each_path_has_several_channels_and_they_fail_over() {
     prepare
     start_target --lun mem:64M --threads 2
     start_attach "${both_paths[@]}" --threads 3 --policy round-robin
     await_status '[.disks[0].paths[] | select(.state == "active")] | length == 6'
     expect_status '.disks[0].paths | [(map(.id), map(.initiator_port_id)) | unique | length] == [6, 6]'
-    (($(cat /proc/"$attach_pid"/task/*/comm | grep -c twinpath-io) == 2))
 
     start_load 2 --bsrange=512-256k
     await_status 'all(.disks[0].paths[]; .writes > 0)'
@@ -23,4 +22,19 @@ each_thread_has_a_channel_on_each_path_and_they_fail_over() {
     disk_io -c 'write -P 7 0 1M' -c 'read -P 7 0 1M'
     expect_status 'all(.hcas[]; .dma_mappings == 0 and .dma_faults == 0)'
 }
-run_case each_thread_has_a_channel_on_each_path_and_they_fail_over
+run_case each_path_has_several_channels_and_they_fail_over
+
+# bundles_are_sent true|false TARGET_OPTION ATTACH_OPTION
+bundles_are_sent() {
+    prepare
+    start_target --lun mem:16M "$2"
+    start_attach "${both_paths[@]}" "$3"
+    start_load 1
+    wait "$load_pid"
+    local any_was='[.hcas[].counters.link_bundles_sent] | add > 0'
+    expect_status "($any_was) == $1"
+    [ "$1" = true ] || target_status_is "($any_was) == false"
+}
+run_case bundles_are_sent true --dscp=0 --dscp=0
+run_case bundles_are_sent false --plain-roce --dscp=0
+run_case bundles_are_sent false --dscp=0 --plain-roce
