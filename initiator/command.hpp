@@ -13,7 +13,7 @@ struct Outcome {
         answered,
         aborted,   // the target has confirmed that it will not touch it again
         lost,      // sent and never answered: it may yet take effect
-        not_sent,  // the path went down first
+        not_sent,  // the path went down first, or handed it back
     };
 
     bool is_good() const {
@@ -46,6 +46,9 @@ public:
     bool allow_immediate_data = false;
     // It comes of no caller's request, so its data does not count among the DMA mappings.
     bool is_polling = false;
+    // While it waits for room, news that might have kept it from being submitted ends it as not
+    // sent.
+    bool may_be_handed_back = false;
     uint32_t pad_message_to = 0;
 
 protected:

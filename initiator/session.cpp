@@ -159,6 +159,20 @@ void Session::send_waiting() {
     }
 }
 
+// The LUN may now be another disk, or another host's.
+void Session::hand_back_held_commands() {
+    IntrusiveList<Command> held;
+    for (auto next = waiting_.begin(); holds_data_back_ && next != waiting_.end();) {
+        if (Command& command = *next++; command.may_be_handed_back) {
+            command.unlink();
+            held.push_back(command);
+        }
+    }
+    while (!held.empty()) {
+        take_front(held).on_finished({.kind = Outcome::Kind::not_sent});
+    }
+}
+
 Result<void> Session::send(Command& command) {
     Slot& slot = slots_[free_slots_.back()];
     srp::Command message{
@@ -276,6 +290,10 @@ void Session::on_response(const srp::Response& response) {
         } else if (outcome.sense.key == scsi::SenseKey::unit_attention) {
             observer_.on_unit_attention(slot->command->lun, outcome.sense.code);
         }
+        if (outcome.sense.key == scsi::SenseKey::unit_attention ||
+            outcome.status == scsi::Status::reservation_conflict) {
+            hand_back_held_commands();
+        }
         note_work_done(*slot->command);
         finish(*slot, outcome);
     } else if (!management_.empty() && management_.front().message.tag == response.tag) {
@@ -287,6 +305,7 @@ void Session::on_response(const srp::Response& response) {
 void Session::on_async_event(srp::Lun lun, ConstBytes sense) {
     if (const std::optional<scsi::Sense> parsed = scsi::parse_sense(sense)) {
         observer_.on_unit_attention(lun, parsed->code);
+        hand_back_held_commands();
     }
 }
 

@@ -95,6 +95,7 @@ private:
     bool needs_room(const Command& command) const;
     Result<Admission> admit(const Command& command);
     void send_waiting();
+    void hand_back_held_commands();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
     Result<void> register_data(const Command& command, Slot& slot);

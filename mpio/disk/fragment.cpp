@@ -17,7 +17,9 @@ uint64_t limit_in_bytes(uint32_t stated_blocks, uint32_t block_size, uint64_t ce
 Fragment::Fragment(Scheduler& scheduler, Handler on_outcome,
                    const std::function<void(Fragment&)>& on_due)
     : retry_delay(scheduler, [this, on_due] { on_due(*this); }),
-      on_outcome_(std::move(on_outcome)) {}
+      on_outcome_(std::move(on_outcome)) {
+    may_be_handed_back = true;
+}
 
 void Fragment::cut_from(Request& whole, uint64_t issued, const DiskPath& via) {
     const bool deallocates =

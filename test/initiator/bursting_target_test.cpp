@@ -2,6 +2,7 @@
 
 #include "hca_emu/cm/messages.hpp"
 #include "hca_emu/wire/packet.hpp"
+#include "initiator/scsi/commands.hpp"
 #include "test/support/network.hpp"
 #include "test/support/stack.hpp"
 
@@ -51,6 +52,7 @@ protected:
             ASSERT_EQ(write(kMiB, data, each), mpio::IoStatus::ok);
         }
         std::vector<Io*> reads;
+        reads.reserve(16);
         for (size_t index = 0; index < 16; ++index) {
             reads.push_back(
                 &submit(mpio::Operation::read, kMiB, kMiB, disks[index % disks.size()]));
@@ -104,6 +106,37 @@ TEST_F(BurstingTarget, TheReadsOfALunThatHangsDelayAnotherOnlyOnce) {
     store().release();
     EXPECT_EQ(finish(stuck), mpio::IoStatus::ok);
     EXPECT_EQ(overruns(), 0);
+}
+
+TEST_F(BurstingTarget, ACommandThatWaitsForRoomIsHandedBackOnAUnitAttention) {
+    struct Recorded final : initiator::Command {
+        void on_finished(const initiator::Outcome& outcome) override { end = outcome.kind; }
+
+        Buffer buffer = Buffer(64 * kKiB);
+        std::optional<initiator::Outcome::Kind> end;
+    };
+    start_bursting(send_as_hardware);
+    initiator::Path& path = *host->path(0).path;
+    store().holds = true;
+    std::array<Recorded, 2> reads;
+    for (Recorded& each : reads) {
+        each.cdb = scsi::read({0, 128});
+        each.direction = srp::DataDirection::from_target;
+        each.data = each.buffer;
+        each.may_be_handed_back = true;
+        path.submit(each);
+    }
+    scheduler.run_for(10ms);
+    EXPECT_FALSE(reads[1].end);
+
+    must(target.service->resize_lun(0, 2 * kDiskSize));
+    Recorded question;
+    path.submit(question);
+    scheduler.run_for(10ms);
+    EXPECT_EQ(reads[1].end, initiator::Outcome::Kind::not_sent);
+    store().release();
+    scheduler.run_for(10ms);
+    EXPECT_EQ(reads[0].end, initiator::Outcome::Kind::answered);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "transport/ibverbs/locked_memory.hpp"
 
+#include <gtest/gtest.h>
+
 #include "transport/io/bytes.hpp"
 
 namespace twinpath::test {

@@ -106,7 +106,7 @@ std::vector<std::string> target_command_line(const Arguments& arguments,
     for (const std::string& lun : luns.specs) {
         words.push_back("--lun=" + lun);
     }
-    for (const char* name : {"size", "block-size", "link"}) {
+    for (const char* name : {"size", "block-size", "link", "dscp"}) {
         if (const std::optional<std::string> value = arguments.value(name)) {
             words.push_back(fmt::format("--{}={}", name, *value));
         }

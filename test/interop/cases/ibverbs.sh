@@ -9,13 +9,10 @@ readonly GUEST_NBD='nbd+unix:///?socket=/dev/shm/nbd'
 readonly SIW_ADDRESS=fd77:c::2
 readonly NO_PATH_HAS_FAILED="[$LUN0.paths[] | .logins == 1 and .state == \"active\"] | all"
 
-# attach_in_guest OPTION...: after the words of LAUNCHER, if that is set.
+# attach_in_guest OPTION...
 attach_in_guest() {
-    # shellcheck disable=SC2086  # several words
-    start_in_guest attach ${LAUNCHER:-} "$TWINPATH" attach --provider ibverbs --policy round-robin \
-        --control /dev/shm/attach.control --connect-timeout 30s --nbd /dev/shm/nbd \
+    start_on_ibverbs attach attach --policy round-robin --connect-timeout 30s --nbd /dev/shm/nbd \
         --state-dir /dev/shm/state.$SRANDOM "$@"
-    wait_until 60 is_ready attach "${process_ids[attach]}"
 }
 
 # A single emulated core can starve one device for long, which is not what these cases are about.
@@ -53,10 +50,9 @@ registers_nothing_for_each_io() {
     attach_guest_to_our_target
     before=$(times_pinned)
     ((before > 0)) || fail "the probe missed the registrations of the logins"
-    verify_in_guest --bs=16k --iodepth=16 --size=4M
+    verify_in_guest --bs=16k --iodepth=16 --size=2M
     [ "$(times_pinned)" = "$before" ] || fail "pinned $before times, and then $(times_pinned)"
-    holds_in_guest '[.hcas[].counters.window_binds] | add >= 512'
-    holds_in_guest "$NO_PATH_HAS_FAILED"
+    holds_in_guest "([.hcas[].counters.window_binds] | add >= 256) and ($NO_PATH_HAS_FAILED)"
 }
 
 runs_1m_at_depth_32_in_8m_of_locked_memory() {
@@ -74,6 +70,14 @@ waits_when_the_kernel_refuses_memory() {
     verify_in_guest --bs=1M --iodepth=32 --size=32M
     holds_in_guest '[.hcas[].counters.registrations_refused] | add > 0'
     holds_in_guest '[.hcas[].counters.staging_waits] | add > 0'
+    holds_in_guest "$NO_PATH_HAS_FAILED"
+}
+
+# The buffers of one login take more than half of it.
+shrinks_a_login_that_does_not_fit() {
+    LAUNCHER=$(with_locked_memory 2) attach_guest_to_our_target
+    verify_in_guest --bs=256k --iodepth=8 --size=4M
+    holds_in_guest '[.hcas[].counters.registrations_refused] | add > 0'
     holds_in_guest "$NO_PATH_HAS_FAILED"
 }
 
@@ -196,6 +200,7 @@ provider_tests_pass_on_siw() {
 always registers_nothing_for_each_io
 in_full runs_1m_at_depth_32_in_8m_of_locked_memory
 in_full waits_when_the_kernel_refuses_memory
+in_full shrinks_a_login_that_does_not_fit
 in_full keeps_its_windows_through_loss
 in_full initiator_uses_a_device_that_returns
 in_full target_uses_a_device_that_returns

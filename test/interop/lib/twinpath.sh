@@ -142,9 +142,11 @@ stop_in_guest() {
     await "$1"
 }
 
-# start_on_ibverbs NAME ARGUMENT...
+# start_on_ibverbs NAME ARGUMENT...: by way of the command in LAUNCHER, if that is set.
 start_on_ibverbs() {
-    start_in_guest "$1" "$TWINPATH" "${@:2}" --provider ibverbs --control "/dev/shm/$1.control"
+    # shellcheck disable=SC2086  # several words
+    start_in_guest "$1" ${LAUNCHER:-} "$TWINPATH" "${@:2}" --provider ibverbs \
+        --control "/dev/shm/$1.control"
     wait_until 60 is_ready "$1" "${process_ids[$1]}"
 }
 

@@ -45,6 +45,7 @@ TEST(OptionTable, EachOptionReachesItsOwnSetting) {
                               {"provider", "ibverbs"},
                               {"link", "roce"},
                               {"threads", "3"},
+                              {"dscp", "26"},
                               {"capture", "a.pcap"},
                               {"log-level", "off"}};
     ASSERT_EQ(given.size(), stack::all_options().size());
@@ -72,6 +73,7 @@ TEST(OptionTable, EachOptionReachesItsOwnSetting) {
     EXPECT_EQ(hcas.provider, host::Provider::ibverbs);
     EXPECT_EQ(must(settings_from({{"link", "shm"}})).initiator.hcas.link, host::LinkKind::shm);
     EXPECT_EQ(hcas.threads, 3U);
+    EXPECT_EQ(hcas.dscp, 26U);
     EXPECT_EQ(hcas.capture_file, "a.pcap");
     EXPECT_EQ(settings.log_level, log::Level::off);
 }
@@ -82,6 +84,7 @@ TEST(OptionTable, AnErrorNamesWhereTheValueCameFrom) {
     };
     EXPECT_TRUE(refuses({{"path-timeout", "1ms"}}, "<path-timeout>: '1ms' is too short"));
     EXPECT_TRUE(refuses({{"link", "smh"}}, "choose roce or shm; did you mean 'shm'?"));
+    EXPECT_TRUE(refuses({{"dscp", "64"}}, "63"));
     EXPECT_TRUE(refuses({{"queue_depth", "1"}}, "no such option; did you mean 'queue-depth'?"));
     EXPECT_TRUE(refuses({{"read-only", "maybe"}}, "<read-only>: 'maybe'"));
     EXPECT_TRUE(refuses({{"link", "shm"}, {"provider", "ibverbs"}}, "is for emulated HCAs"));
