@@ -3,6 +3,7 @@ add_subdirectory(link)
 twinpath_library(twinpath_hca_emu FOLDER hca_emu
   SOURCES
     cm/connection_manager.cpp
+    cm/datagram_directory.cpp
     cm/exchange.cpp
     cm/handles.cpp
     cm/messages.cpp
@@ -18,6 +19,7 @@ twinpath_library(twinpath_hca_emu FOLDER hca_emu
     memory/iommu.cpp
     memory/memory_view.cpp
     memory/regions.cpp
+    memory/windows.cpp
     port.cpp
     queue_pair.cpp
     rc/congestion.cpp

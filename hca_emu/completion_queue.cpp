@@ -78,6 +78,18 @@ void CompletionQueue::arm(verbs::WakeOn condition) {
     }
 }
 
+Result<void> CompletionQueue::resize(uint32_t capacity) {
+    TWINPATH_TRY(check_live());
+    TWINPATH_TRY(check_range("the capacity of the CQ", capacity,
+                             std::max<size_t>(entries_.size(), 1), kMaxCompletions));
+    Ring<Entry> resized(capacity);
+    for (; !entries_.empty(); entries_.pop()) {
+        resized.push() = entries_.front();
+    }
+    entries_ = std::move(resized);
+    return {};
+}
+
 void CompletionQueue::add(verbs::QpNumber source, const verbs::Completion& completion,
                           bool solicited) {
     if (has_overrun_ || entries_.full()) {

@@ -43,6 +43,7 @@ public:
 
     size_t poll(std::span<verbs::Completion> completions) override;
     void arm(verbs::WakeOn condition) override;
+    Result<void> resize(uint32_t capacity) override;
 
     bool has_overrun() const { return has_overrun_; }
     void add(verbs::QpNumber source, const verbs::Completion& completion, bool solicited);

@@ -21,8 +21,24 @@ public:
     ~ProtectionDomain() override { release(); }
 
     Result<MemoryRegion> register_memory(Bytes memory, Flags<Access> access) override {
+        return register_memory_at(memory, reinterpret_cast<uintptr_t>(memory.data()), access);
+    }
+
+    Result<MemoryRegion> register_memory_at(Bytes memory, uint64_t address,
+                                            Flags<Access> access) override {
         TWINPATH_TRY(check_live());
-        return engine().regions.add_virtual(id_, memory, access);
+        return engine().regions.add_virtual(id_, memory, address, access);
+    }
+
+    Result<void> register_again(MemoryRegion& region, Bytes memory, uint64_t address,
+                                Flags<Access> access) override {
+        TWINPATH_TRY(check_live());
+        return engine().regions.change_virtual(region, id_, memory, address, access);
+    }
+
+    Result<MemoryRegion> allocate_window(verbs::WindowType type) override {
+        TWINPATH_TRY(check_live());
+        return engine().regions.add_window(id_, type);
     }
 
     Result<MemoryRegion> register_physical(std::span<const verbs::DmaRange> ranges,

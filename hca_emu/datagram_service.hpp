@@ -11,6 +11,7 @@ public:
 
     verbs::Mtu mtu() const { return mtu_; }
 
+    void set_queue_key(verbs::QKey queue_key) { queue_key_ = queue_key; }
     void start_sending(verbs::Psn first_psn) { next_psn_ = first_psn; }
     Result<void> check(const verbs::SendRequest& request) const;
     void on_posted() { sender_.wake(); }

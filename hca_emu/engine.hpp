@@ -22,6 +22,7 @@ struct Engine : Pinned {
           regions(iommu, random.next()),
           queue_pairs(random.next()),
           first_psn(options.first_psn),
+          on_work_done(options.on_work_done),
           queue_pairs_by_thread_(options.threads) {}
 
     // The table must have room.
@@ -37,6 +38,7 @@ struct Engine : Pinned {
     RegionTable regions;
     QueuePairTable queue_pairs;
     const std::optional<verbs::Psn> first_psn;
+    const std::function<void(const FinishedWork&)> on_work_done;
 
     uint64_t domains_ever_created = 0;
     size_t protection_domains = 0;

@@ -88,6 +88,8 @@ public:
         return all;
     }
 
+    cm::ConnectionManager& connections() { return parts_.connections; }
+
 private:
     Link& link() const { return engine_.port.link(); }
 
@@ -148,6 +150,10 @@ private:
 std::shared_ptr<verbs::Device> create_hca(Scheduler& scheduler, std::unique_ptr<Link> link,
                                           const HcaOptions& options) {
     return std::make_shared<Hca>(scheduler, std::move(link), options);
+}
+
+cm::ConnectionManager& connection_manager_of(verbs::Device& device) {
+    return dynamic_cast<Hca&>(device).connections();
 }
 
 }  // namespace twinpath::emu

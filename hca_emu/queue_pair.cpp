@@ -161,6 +161,19 @@ Result<void> QueuePair::move_to_ready_to_send(const verbs::SendAttributes& attri
     return {};
 }
 
+Result<void> QueuePair::adjust(const verbs::InitAttributes& attributes, uint8_t rnr_timer_code) {
+    TWINPATH_TRY(check_live());
+    TWINPATH_TRY(check_range("the RNR timer code", rnr_timer_code, 0, kMaxTimerCode));
+    init_ = attributes;
+    if (responder_) {
+        responder_->adjust(attributes.remote_access, rnr_timer_code);
+    }
+    if (datagrams_) {
+        datagrams_->set_queue_key(attributes.queue_key);
+    }
+    return {};
+}
+
 void QueuePair::fail_if_connected() {
     if (type_ == verbs::QpType::reliable_connection && state_ == verbs::QpState::ready_to_send) {
         raise(verbs::EventKind::qp_fatal);
@@ -175,6 +188,9 @@ void QueuePair::move_to_error() {
     state_ = QpState::error;
     stop_transport();
     queues_->flush();
+    if (has_shared_receives()) {
+        raise(verbs::EventKind::qp_last_receive);
+    }
 }
 
 void QueuePair::move_to_reset() {
@@ -198,28 +214,32 @@ void QueuePair::stop_transport() {
     }
 }
 
-Result<void> QueuePair::post_send(const verbs::SendRequest& request) {
+Result<void> QueuePair::check_send(const verbs::SendRequest& request, size_t earlier) const {
     if (state_ == QpState::error) {
         TWINPATH_TRY(check_live());
-        TWINPATH_TRY(queues_->post_send(request));
-        queues_->flush();
-        return {};
+        return queues_->check_send(request, earlier);
     }
     TWINPATH_TRY(check_state(QpState::ready_to_send, "send"));
     if (datagrams_) {
         TWINPATH_TRY(datagrams_->check(request));
-        TWINPATH_TRY(queues_->post_send(request));
-        datagrams_->on_posted();
-        return {};
-    }
-    if (fetches(request.opcode) && !requester_->can_fetch()) {
+    } else if (fetches(request.opcode) && !requester_->can_fetch()) {
         return Error{Errc::invalid_argument,
                      "the initiator depth is 0, which allows no READ or atomic; connect with more, "
                      "to a peer that has responder resources"};
     }
-    const Result<SendWork*> work = queues_->post_send(request);
-    TWINPATH_TRY(work);
-    requester_->on_posted(**work);
+    return queues_->check_send(request, earlier);
+}
+
+Result<void> QueuePair::post_send(const verbs::SendRequest& request) {
+    TWINPATH_TRY(check_send(request, 0));
+    SendWork& work = queues_->post_send(request);
+    if (state_ == QpState::error) {
+        queues_->flush();
+    } else if (datagrams_) {
+        datagrams_->on_posted();
+    } else {
+        requester_->on_posted(work);
+    }
     return {};
 }
 

@@ -25,10 +25,12 @@ public:
     Result<void> move_to_init(const verbs::InitAttributes& attributes) override;
     Result<void> move_to_ready_to_receive(const verbs::ReceiveAttributes& attributes) override;
     Result<void> move_to_ready_to_send(const verbs::SendAttributes& attributes) override;
+    Result<void> adjust(const verbs::InitAttributes& attributes, uint8_t rnr_timer_code) override;
     void move_to_error() override;
     void move_to_reset() override;
 
     Result<void> post_send(const verbs::SendRequest& request) override;
+    Result<void> check_send(const verbs::SendRequest& request, size_t earlier) const override;
     Result<void> post_receive(const verbs::ReceiveRequest& request) override;
     void resend() override;
     std::optional<size_t> max_invited_bytes() const override;

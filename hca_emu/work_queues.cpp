@@ -23,6 +23,7 @@ bool is_allowed(Opcode opcode, verbs::QpType type) {
         case Opcode::compare_and_swap:
         case Opcode::fetch_and_add:
         case Opcode::local_invalidate:
+        case Opcode::bind_window:
             return type == verbs::QpType::reliable_connection;
         case Opcode::receive:
         case Opcode::receive_rdma_write_with_immediate:
@@ -55,8 +56,8 @@ WorkQueues::WorkQueues(Engine& engine, QueuePairControl& control, verbs::QpNumbe
       receives_(options.shared_receives == nullptr
                     ? own_receives_
                     : static_cast<SharedReceiveQueue*>(options.shared_receives)->queue()),
-      memory_(engine.regions, domain, [this] { on_dma_fault(); }),
-      receive_memory_(engine.regions, receives_.domain(), [this] { on_dma_fault(); }) {
+      memory_(engine.regions, {domain, number}, [this] { on_dma_fault(); }),
+      receive_memory_(engine.regions, {receives_.domain(), number}, [this] { on_dma_fault(); }) {
     sends_.for_each_slot([&](SendWork& work) {
         work.segments.reserve(options.max_segments);
         work.inline_data.reserve(options.max_inline_bytes);
@@ -64,12 +65,8 @@ WorkQueues::WorkQueues(Engine& engine, QueuePairControl& control, verbs::QpNumbe
     receive_.segments.reserve(kMaxSegments);
 }
 
-WorkQueues::~WorkQueues() {
-    send_completions_.remove_entries_of(number_);
-    receive_completions_.remove_entries_of(number_);
-}
-
-Result<void> WorkQueues::check_send(const verbs::SendRequest& request, uint64_t length) const {
+Result<void> WorkQueues::check_send(const verbs::SendRequest& request, size_t earlier) const {
+    const uint64_t length = total_length(request.segments);
     if (!is_allowed(request.opcode, options_.type)) {
         return Error{Errc::invalid_argument,
                      "this kind of queue pair cannot send that opcode; use another"};
@@ -81,6 +78,9 @@ Result<void> WorkQueues::check_send(const verbs::SendRequest& request, uint64_t 
         return Error{Errc::invalid_argument,
                      "an atomic returns 8 bytes; give it a local buffer of that size"};
     }
+    if (request.opcode == Opcode::bind_window && request.binding == nullptr) {
+        return Error{Errc::invalid_argument, "the request has no binding; give it one"};
+    }
     if (request.flags.has(WorkFlag::inline_data)) {
         if (fetches(request.opcode)) {
             return Error{Errc::invalid_argument,
@@ -89,26 +89,27 @@ Result<void> WorkQueues::check_send(const verbs::SendRequest& request, uint64_t 
         TWINPATH_TRY(
             check_range("the length of inline data", length, 0, options_.max_inline_bytes));
     }
-    if (sends_.full()) {
+    if (sends_.size() + earlier >= sends_.capacity()) {
         return Error{Errc::exhausted, "the send queue is full; wait for a completion"};
     }
     return {};
 }
 
-Result<SendWork*> WorkQueues::post_send(const verbs::SendRequest& request) {
-    const uint64_t length = total_length(request.segments);
-    TWINPATH_TRY(check_send(request, length));
-
+SendWork& WorkQueues::post_send(const verbs::SendRequest& request) {
     SendWork& work = sends_.push();
     work.id = request.id;
     work.opcode = request.opcode;
     work.flags = request.flags;
-    work.length = static_cast<uint32_t>(length);
+    work.length = static_cast<uint32_t>(total_length(request.segments));
     work.remote = request.remote;
     work.immediate = request.immediate;
     work.invalidate = request.invalidate;
     work.compare = request.compare;
     work.swap_or_add = request.swap_or_add;
+    work.posted_at = engine_.scheduler.now();
+    if (request.binding != nullptr) {
+        work.binding = *request.binding;
+    }
     if (request.destination != nullptr) {
         work.destination = *request.destination;
     }
@@ -117,7 +118,7 @@ Result<SendWork*> WorkQueues::post_send(const verbs::SendRequest& request) {
     } else {
         work.segments.assign(request.segments.begin(), request.segments.end());
     }
-    return &work;
+    return work;
 }
 
 std::optional<Pieces> WorkQueues::payload_of(SendWork& work, size_t offset, size_t length) {
@@ -132,8 +133,20 @@ std::optional<Pieces> WorkQueues::payload_of(SendWork& work, size_t offset, size
                         fetches(work.opcode) ? verbs::Access::local_write : kLocalRead);
 }
 
+WorkStatus WorkQueues::carry_out(const SendWork& work) {
+    if (work.opcode == Opcode::bind_window) {
+        return memory_.bind(work.binding) ? WorkStatus::success : WorkStatus::window_bind_error;
+    }
+    return memory_.invalidate(work.invalidate) ? WorkStatus::success
+                                               : WorkStatus::local_protection_error;
+}
+
 void WorkQueues::complete_oldest_send(WorkStatus status) {
     const SendWork& work = sends_.front();
+    if (engine_.on_work_done) {
+        engine_.on_work_done(
+            {work.opcode, status, work.length, engine_.scheduler.now() - work.posted_at});
+    }
     if (status != WorkStatus::success || !work.flags.has(WorkFlag::unsignalled)) {
         const verbs::Completion completion{
             .id = work.id,
@@ -179,6 +192,9 @@ WorkStatus WorkQueues::fill_receive(size_t offset, ConstBytes bytes) {
 void WorkQueues::complete_receive(verbs::Completion completion, bool solicited) {
     assert(is_receiving_);
     is_receiving_ = false;
+    if (engine_.on_work_done) {
+        engine_.on_work_done({completion.opcode, completion.status, completion.length});
+    }
     completion.id = receive_.id;
     completion.flags = receive_.flags & kConsumerFlags;
     completion.queue_pair_context = options_.consumer_context;
@@ -201,6 +217,8 @@ void WorkQueues::discard() {
     sends_.clear();
     own_receives_.clear();
     is_receiving_ = false;
+    send_completions_.remove_entries_of(number_);
+    receive_completions_.remove_entries_of(number_);
 }
 
 void WorkQueues::on_dma_fault() {

@@ -18,6 +18,8 @@ struct SendWork {
     uint64_t compare = 0;
     uint64_t swap_or_add = 0;
     verbs::DatagramDestination destination;
+    verbs::WindowBinding binding;
+    Instant posted_at;
     std::vector<verbs::LocalSegment> segments;
     std::vector<std::byte> inline_data;
 
@@ -44,17 +46,21 @@ public:
     // The options have been checked.
     WorkQueues(Engine& engine, QueuePairControl& control, verbs::QpNumber number, DomainId domain,
                const verbs::QueuePairOptions& options);
-    ~WorkQueues();
 
     Engine& engine() const { return engine_; }
     QueuePairControl& control() const { return control_; }
     verbs::QpNumber number() const { return number_; }
     MemoryView& memory() { return memory_; }
 
-    Result<SendWork*> post_send(const verbs::SendRequest& request);
+    // There must also be room for `earlier` others.
+    Result<void> check_send(const verbs::SendRequest& request, size_t earlier) const;
+    // The request has been checked.
+    SendWork& post_send(const verbs::SendRequest& request);
     Ring<SendWork>& sends() { return sends_; }
     // Empty on a protection error or a DMA fault.
     std::optional<Pieces> payload_of(SendWork& work, size_t offset, size_t length);
+    // For an opcode that needs no packet.
+    verbs::WorkStatus carry_out(const SendWork& work);
     void complete_oldest_send(verbs::WorkStatus status);
 
     Result<void> post_receive(const verbs::ReceiveRequest& request);
@@ -66,10 +72,10 @@ public:
     void complete_receive(verbs::Completion completion, bool solicited = false);
 
     void flush();
+    // Completions that have not been polled go too.
     void discard();
 
 private:
-    Result<void> check_send(const verbs::SendRequest& request, uint64_t length) const;
     void on_dma_fault();
 
     Engine& engine_;

@@ -20,7 +20,8 @@ ConnectionManager::ConnectionManager(Engine& engine, ManagementService& manageme
                                      std::shared_ptr<Siblings> siblings)
     : engine_(engine),
       management_(management),
-      siblings_(siblings ? std::move(siblings) : std::make_shared<Siblings>()) {
+      siblings_(siblings ? std::move(siblings) : std::make_shared<Siblings>()),
+      datagram_directory_(engine, management) {
     siblings_->managers.push_back(this);
     management.subscribe(
         verbs::ManagementClass::connection_management,
@@ -52,6 +53,12 @@ void ConnectionManager::add_listener(uint16_t port, RequestHandler on_request) {
         std::make_shared<RequestHandler>(std::move(on_request));
 }
 
+void ConnectionManager::abandon_all() {
+    for (auto& [id, exchange] : exchanges_) {
+        exchange.abandon();
+    }
+}
+
 void ConnectionManager::on_mad(const IpAddress& sender, const verbs::Mad& mad) {
     if (mad.header.class_version != kClassVersion ||
         mad.header.method != verbs::ManagementMethod::send) {
@@ -68,6 +75,12 @@ void ConnectionManager::on_mad(const IpAddress& sender, const verbs::Mad& mad) {
             return;
         case Attribute::disconnect_request:
             on_disconnect_request(sender, mad, exchange);
+            return;
+        case Attribute::lookup_request:
+            datagram_directory_.on_request(sender, mad);
+            return;
+        case Attribute::lookup_reply:
+            datagram_directory_.on_reply(sender, message_of<LookupReply>(mad));
             return;
         case Attribute::receipt:
             if (exchange != nullptr) {

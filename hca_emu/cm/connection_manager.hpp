@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hca_emu/cm/datagram_directory.hpp"
 #include "hca_emu/cm/exchange.hpp"
 
 namespace twinpath::emu::cm {
@@ -24,6 +25,10 @@ public:
     void add_listener(uint16_t port, RequestHandler on_request);
     void remove_listener(uint16_t port) { listeners_.erase(verbs::service_id_of(port)); }
 
+    DatagramDirectory& datagram_directory() { return datagram_directory_; }
+    // Tells every peer, as a kernel does for a process that ends. No observer is called.
+    void abandon_all();
+
 private:
     void on_mad(const IpAddress& sender, const verbs::Mad& mad);
     void on_request(const IpAddress& sender, const verbs::Mad& mad);
@@ -42,6 +47,7 @@ private:
     Engine& engine_;
     ManagementService& management_;
     std::shared_ptr<Siblings> siblings_;
+    DatagramDirectory datagram_directory_;
     std::map<uint32_t, Exchange> exchanges_;
     std::map<uint64_t, SharedCallback<RequestHandler>> listeners_;  // by service ID
 };

@@ -28,6 +28,10 @@ verbs::ConnectFailure rejection(RejectReason reason, ConstBytes private_data = {
     return {{Errc::rejected, explain(reason)}, reason, {private_data.begin(), private_data.end()}};
 }
 
+bool was_connected(Exchange::State state) {
+    return state == Exchange::State::established || state == Exchange::State::disconnecting;
+}
+
 }  // namespace
 
 Exchange::Exchange(Engine& engine, ManagementService& management, uint32_t id,
@@ -44,13 +48,30 @@ Exchange::Exchange(Engine& engine, ManagementService& management, uint32_t id,
 void Exchange::connect(QueuePair& queue_pair, const verbs::ConnectOptions& options, verbs::Mtu mtu,
                        verbs::ConnectionObserver& observer) {
     attach(queue_pair, options.connection, observer);
+    send_request(static_cast<uint16_t>(kFirstDynamicPort + local_.communication_id % kDynamicPorts),
+                 options, mtu);
+}
+
+void Exchange::connect(const Offer& own, uint16_t source_port, const verbs::ConnectOptions& options,
+                       BareObserver& observer) {
+    observe(observer);
+    take_offer(own);
+    send_request(source_port, options, options.max_mtu);
+}
+
+void Exchange::take_offer(Offer own) {
+    own.communication_id = local_.communication_id;
+    own.guid = local_.guid;
+    local_ = own;
+}
+
+void Exchange::send_request(uint16_t source_port, const verbs::ConnectOptions& options,
+                            verbs::Mtu mtu) {
     transaction_id_ = engine_.random.next();
     mtu_ = mtu;
     ack_timeout_code_ = options.ack_timeout_code;
     state_ = State::requesting;
-    const Endpoint source{
-        engine_.port.link().address(),
-        static_cast<uint16_t>(kFirstDynamicPort + local_.communication_id % kDynamicPorts)};
+    const Endpoint source{engine_.port.link().address(), source_port};
     Request request = make_request(local_, source, mtu, options);
     // Linux sends in the class that the request names.
     request.traffic_class = verbs::traffic_class_of(engine_.port.link().dscp());
@@ -75,13 +96,24 @@ void Exchange::accept(QueuePair& queue_pair, const verbs::ConnectionOptions& opt
     assert(started);
     // Data from the peer shows as well as an RTU does that the reply has arrived.
     queue_pair.schedule_on_next_packet(&on_first_packet_);
+    send_reply(options.private_data);
+}
+
+void Exchange::accept(const Offer& own, ConstBytes private_data) {
+    assert(state_ == State::deciding);
+    take_offer(own);
+    send_reply(private_data);
+}
+
+void Exchange::send_reply(ConstBytes private_data) {
     state_ = State::replying;
-    const Reply reply = make_reply(local_, remote_.communication_id, options.private_data);
+    const Reply reply = make_reply(local_, remote_.communication_id, private_data);
     keep_sending(make_mad(transaction_id_, reply), kPatienceForReadyToUse);
 }
 
 void Exchange::reject(ConstBytes private_data) {
-    close_with(make_reject(ids(), Subject::request, RejectReason::consumer, private_data));
+    const Subject subject = state_ == State::confirming ? Subject::reply : Subject::request;
+    close_with(make_reject(ids(), subject, RejectReason::consumer, private_data));
 }
 
 void Exchange::abandon() {
@@ -91,6 +123,7 @@ void Exchange::abandon() {
             close_with(make_timeout_reject(ids(), engine_.guid));
             break;
         case State::deciding:
+        case State::confirming:
             reject({});
             break;
         case State::replying:
@@ -118,6 +151,7 @@ void Exchange::on_repeated_request() {
                                                           RejectReason::stale_connection))));
             break;
         case State::requesting:
+        case State::confirming:
         case State::established:
             break;
     }
@@ -133,7 +167,7 @@ void Exchange::on_reject(const Reject& reject) {
     if (state_ == State::closed) {
         return;
     }
-    const bool was_established = state_ == State::established;
+    const bool was_established = was_connected(state_);
     verbs::ConnectionObserver* observer = detach();
     close();
     if (observer == nullptr) {
@@ -159,16 +193,26 @@ void Exchange::on_reply(const Reply& reply) {
 
 void Exchange::complete_connection(const Reply& reply) {
     remote_ = offer_of(reply);
+    if (bare_observer_ != nullptr) {
+        timer_.cancel();
+        state_ = State::confirming;
+        bare_observer_->on_reply(reply.private_data);
+        return;
+    }
     if (const Result<void> started = start_queue_pair(); !started) {
         verbs::ConnectionObserver* observer = detach();
         close_with(make_reject(ids(), Subject::reply, RejectReason::no_queue_pair));
         observer->on_connect_failed({started.error()});
         return;
     }
+    confirm();
+    observer_->on_established(reply.private_data);
+}
+
+void Exchange::confirm() {
     timer_.cancel();
     state_ = State::established;
     send(make_mad(transaction_id_, ReadyToUse{ids()}));
-    observer_->on_established(reply.private_data);
 }
 
 void Exchange::on_stale_reply(const Reply& reply) {
@@ -201,7 +245,7 @@ void Exchange::on_disconnect_request() {
 
 void Exchange::on_disconnect_reply() {
     if (state_ == State::disconnecting) {
-        close();
+        on_disconnect_request();
     }
 }
 
@@ -220,7 +264,7 @@ void Exchange::report_end(verbs::ConnectionObserver* observer, State before) {
     if (observer == nullptr) {
         return;
     }
-    if (before == State::established) {
+    if (was_connected(before)) {
         observer->on_disconnected();
     } else {
         observer->on_connect_failed(
@@ -267,6 +311,7 @@ verbs::ConnectionObserver* Exchange::detach() {
         queue_pair->schedule_on_next_packet(nullptr);
         queue_pair->move_to_error();
     }
+    bare_observer_ = nullptr;
     return std::exchange(observer_, nullptr);
 }
 
@@ -302,11 +347,10 @@ void Exchange::on_timer() {
 }
 
 void Exchange::give_up() {
-    verbs::ConnectionObserver* observer = detach();
     if (state_ == State::disconnecting) {
-        close();
-        return;
+        return on_disconnect_reply();
     }
+    verbs::ConnectionObserver* observer = detach();
     close_with(make_timeout_reject(ids(), engine_.guid));
     const std::optional<std::string> cause = engine_.port.link().explain_silence_of(peer_);
     observer->on_connect_failed(

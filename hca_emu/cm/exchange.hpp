@@ -6,6 +6,17 @@
 
 namespace twinpath::emu::cm {
 
+// Of a bare exchange: one whose consumer moves the queue pair itself, as those of RDMA-CM do.
+// The end that connects gets on_reply() instead of on_established(). on_disconnected() also
+// follows Exchange::hang_up().
+class BareObserver : public verbs::ConnectionObserver {
+public:
+    virtual void on_reply(ConstBytes private_data) = 0;
+
+protected:
+    ~BareObserver() = default;
+};
+
 // One end of one connection, from the first message to a while after the last.
 //
 // An observer may destroy anything, so calling it is always the last thing that a method does.
@@ -15,6 +26,7 @@ public:
         requesting,  // REQ sent
         deciding,    // REQ received, and held by the consumer
         replying,    // REP sent
+        confirming,  // REP received, and held by the consumer of a bare exchange
         established,
         disconnecting,  // DREQ sent
         closed,         // kept for a while, so that a late REQ is not taken for a new one
@@ -38,12 +50,21 @@ public:
                  verbs::ConnectionObserver& observer);
     void hold(const Request& request, uint64_t transaction_id);
 
-    // Both only while deciding.
+    // Both only while deciding. A bare exchange may also be rejected while confirming.
     void accept(QueuePair& queue_pair, const verbs::ConnectionOptions& options,
                 verbs::ConnectionObserver& observer);
     void reject(ConstBytes private_data);
     // The consumer has let go, and hears no more.
     void abandon();
+
+    // For a bare exchange, which fills in the ID and the GUID of `own`.
+    void connect(const Offer& own, uint16_t source_port, const verbs::ConnectOptions& options,
+                 BareObserver& observer);
+    void observe(BareObserver& observer) { observer_ = bare_observer_ = &observer; }
+    void accept(const Offer& own, ConstBytes private_data);
+    void confirm();
+    // While replying or established.
+    void hang_up() { disconnect(); }
 
     void on_repeated_request();
     void on_receipt();
@@ -64,6 +85,9 @@ private:
 
     void attach(QueuePair& queue_pair, const verbs::ConnectionOptions& options,
                 verbs::ConnectionObserver& observer);
+    void take_offer(Offer own);
+    void send_request(uint16_t source_port, const verbs::ConnectOptions& options, verbs::Mtu mtu);
+    void send_reply(ConstBytes private_data);
     void complete_connection(const Reply& reply);
     Result<void> start_queue_pair();
     verbs::ConnectionObserver* detach();
@@ -93,6 +117,7 @@ private:
     uint8_t retry_count_ = 0;
     QueuePair* queue_pair_ = nullptr;
     verbs::ConnectionObserver* observer_ = nullptr;
+    BareObserver* bare_observer_ = nullptr;  // the same, if the exchange is bare
     std::weak_ptr<const void> anchor_;
     std::optional<Reject> rejection_;
 

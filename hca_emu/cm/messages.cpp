@@ -23,6 +23,13 @@ std::array<uint8_t, 16> ip_header_address(const IpAddress& address) {
 
 }  // namespace
 
+IpHeader IpHeader::between(const Endpoint& source, const IpAddress& destination) {
+    return {.ip_version = source.address.is_v4() ? kIpv4 : kIpv6,
+            .source_port = source.port,
+            .source = ip_header_address(source.address),
+            .destination = ip_header_address(destination)};
+}
+
 std::optional<verbs::Mtu> Request::mtu() const {
     const unsigned code = mtu_rdc_rnr_retry_count >> 4;
     if (code == 0 || code > code_of(verbs::Mtu::b32768)) {
@@ -38,7 +45,8 @@ Offer offer_of(const Request& request) {
             .starting_psn = verbs::Psn(request.starting_psn.get()),
             .responder_resources = request.responder_resources,
             .initiator_depth = request.initiator_depth,
-            .rnr_retry_count = request.rnr_retry_count()};
+            .rnr_retry_count = request.rnr_retry_count(),
+            .has_shared_receives = request.has_shared_receives()};
 }
 
 Offer offer_of(const Reply& reply) {
@@ -48,7 +56,8 @@ Offer offer_of(const Reply& reply) {
             .starting_psn = verbs::Psn(reply.starting_psn.get()),
             .responder_resources = reply.responder_resources,
             .initiator_depth = reply.initiator_depth,
-            .rnr_retry_count = reply.rnr_retry_count()};
+            .rnr_retry_count = reply.rnr_retry_count(),
+            .has_shared_receives = reply.has_shared_receives()};
 }
 
 Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
@@ -74,10 +83,7 @@ Request make_request(const Offer& offer, const Endpoint& source, verbs::Mtu mtu,
         .recipient_gid = options.remote.address,
         .hop_limit = kHopLimit,
         .ack_timeout = static_cast<uint8_t>(options.ack_timeout_code << 3),
-        .ip = {.ip_version = source.address.is_v4() ? IpHeader::kIpv4 : IpHeader::kIpv6,
-               .source_port = source.port,
-               .source = ip_header_address(source.address),
-               .destination = ip_header_address(options.remote.address)},
+        .ip = IpHeader::between(source, options.remote.address),
     };
     copy_bytes(options.connection.private_data, request.private_data);
     return request;

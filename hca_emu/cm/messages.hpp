@@ -16,6 +16,8 @@ struct IpHeader {
     static constexpr uint8_t kIpv4 = 0x40;
     static constexpr uint8_t kIpv6 = 0x60;
 
+    static IpHeader between(const Endpoint& source, const IpAddress& destination);
+
     uint8_t version = 0;
     uint8_t ip_version = 0;
     Be16 source_port;
@@ -29,6 +31,8 @@ struct Request {
 
     bool is_reliable_connection() const { return (cm_timeout_transport_flow_control & 0x06) == 0; }
     std::optional<verbs::Mtu> mtu() const;
+    uint8_t retry_count() const { return cm_timeout_retry_count & 0x07; }
+    bool has_shared_receives() const { return (cm_retries_srq_extended_transport & 0x08) != 0; }
     uint8_t rnr_retry_count() const { return mtu_rdc_rnr_retry_count & 0x07; }
     uint8_t ack_timeout_code() const { return ack_timeout >> 3; }
 
@@ -88,6 +92,7 @@ struct Reply {
     static constexpr Attribute kAttribute = Attribute::reply;
 
     uint8_t rnr_retry_count() const { return rnr_retry_count_srq >> 5; }
+    bool has_shared_receives() const { return (rnr_retry_count_srq & 0x10) != 0; }
 
     CommunicationIds ids;
     Be32 queue_key;
@@ -109,6 +114,34 @@ struct ReadyToUse {
 
     CommunicationIds ids;
     Reserved<224> private_data{};
+};
+
+// SIDR: asks which UD queue pair serves a port.
+struct LookupRequest {
+    static constexpr Attribute kAttribute = Attribute::lookup_request;
+
+    Be32 id;
+    Be16 partition;
+    Reserved<2> reserved{};
+    Be64 service_id;
+    IpHeader ip;
+    std::array<std::byte, 180> private_data{};
+};
+
+enum class LookupStatus : uint8_t { found = 0, no_listener = 1, rejected = 2 };
+
+struct LookupReply {
+    static constexpr Attribute kAttribute = Attribute::lookup_reply;
+
+    Be32 id;
+    LookupStatus status{};
+    Reserved<3> reserved1{};
+    Be24 queue_pair;
+    uint8_t reserved2 = 0;
+    Be64 service_id;
+    Be32 queue_key;
+    Reserved<72> information{};
+    std::array<std::byte, 136> private_data{};
 };
 
 // What each end tells the other of itself.

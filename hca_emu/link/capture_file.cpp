@@ -68,14 +68,24 @@ Result<std::shared_ptr<CaptureFile>> CaptureFile::create(const std::string& path
         return system_error(cause, "cannot create the capture " + quoted_text(path),
                             "name a file in a directory that you can write to");
     }
+    std::shared_ptr<CaptureFile> capture(new CaptureFile(path, std::move(file)));
+    capture->append(bytes_of(FileHeader{}));
+    capture->write_buffer();
+    return capture;
+}
+
+Result<std::shared_ptr<CaptureFile>> CaptureFile::join(const std::string& path) {
+    FileDescriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    if (!file) {
+        const int cause = errno;
+        return system_error(cause, "cannot add to the capture " + quoted_text(path));
+    }
     return std::shared_ptr<CaptureFile>(new CaptureFile(path, std::move(file)));
 }
 
 CaptureFile::CaptureFile(std::string path, FileDescriptor file)
     : path_(std::move(path)), file_(std::move(file)) {
     buffer_.reserve(kFlushSize);
-    append(bytes_of(FileHeader{}));
-    write_buffer();
 }
 
 void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {

@@ -17,6 +17,8 @@ class CaptureFile : Pinned {
 public:
     // Replaces the file. A new one is for its owner's eyes only, as packets carry disk data.
     static Result<std::shared_ptr<CaptureFile>> create(const std::string& path);
+    // Adds to one that create() made. Several processes may, as each writes whole records.
+    static Result<std::shared_ptr<CaptureFile>> join(const std::string& path);
     ~CaptureFile() { flush(); }
 
     // `payload` is a packet with its ICRC. After a write error, records are discarded.

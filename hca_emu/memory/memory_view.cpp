@@ -16,8 +16,9 @@ void gather(Pieces from, Bytes to) {
     }
 }
 
-MemoryView::MemoryView(RegionTable& regions, DomainId domain, std::function<void()> on_dma_fault)
-    : regions_(regions), domain_(domain), on_dma_fault_(std::move(on_dma_fault)) {
+MemoryView::MemoryView(RegionTable& regions, const KeyUser& user,
+                       std::function<void()> on_dma_fault)
+    : regions_(regions), user_(user), on_dma_fault_(std::move(on_dma_fault)) {
     pieces_.reserve(kMaxSegments);
 }
 
@@ -49,7 +50,7 @@ bool MemoryView::append(const KeyedRange& range, Flags<verbs::Access> wanted) {
     if (range.length == 0) {
         return true;
     }
-    const Fault fault = regions_.resolve(domain_, range, wanted, pieces_);
+    const Fault fault = regions_.resolve(user_, range, wanted, pieces_);
     if (fault == Fault::dma) {
         on_dma_fault_();
     }

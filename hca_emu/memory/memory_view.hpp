@@ -15,11 +15,11 @@ void gather(Pieces from, Bytes to);
 
 constexpr Flags<verbs::Access> kLocalRead;
 
-// Host memory as one protection domain may reach it. A lookup gives all of a range or nothing, and
+// Host memory as one queue pair may reach it. A lookup gives all of a range or nothing, and
 // its result must be used at once: the next lookup overwrites it, and keys can be revoked.
 class MemoryView {
 public:
-    MemoryView(RegionTable& regions, DomainId domain, std::function<void()> on_dma_fault);
+    MemoryView(RegionTable& regions, const KeyUser& user, std::function<void()> on_dma_fault);
 
     // Part of a scatter/gather list, which must be long enough.
     std::optional<Pieces> find(std::span<const verbs::LocalSegment> segments, size_t offset,
@@ -27,13 +27,14 @@ public:
     // An empty range needs no key.
     std::optional<Pieces> find(const KeyedRange& range, Flags<verbs::Access> wanted);
 
-    bool invalidate(verbs::RKey key) { return regions_.invalidate(domain_, key); }
+    bool bind(const verbs::WindowBinding& binding) { return regions_.bind(user_, binding); }
+    bool invalidate(verbs::RKey key) { return regions_.invalidate(user_.domain, key); }
 
 private:
     bool append(const KeyedRange& range, Flags<verbs::Access> wanted);
 
     RegionTable& regions_;
-    DomainId domain_;
+    KeyUser user_;
     std::function<void()> on_dma_fault_;
     std::vector<Bytes> pieces_;
 };

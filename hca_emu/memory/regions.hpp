@@ -3,12 +3,9 @@
 #include <vector>
 
 #include "hca_emu/memory/iommu.hpp"
-#include "transport/verbs/memory_region.hpp"
+#include "hca_emu/memory/windows.hpp"
 
 namespace twinpath::emu {
-
-// Names a protection domain. An HCA never uses one twice.
-enum class DomainId : uint64_t {};
 
 enum class Fault { none, protection, dma };
 
@@ -19,35 +16,49 @@ struct KeyedRange {
     size_t length = 0;
 };
 
-// One HCA's memory regions. Every access to host memory goes through resolve().
+// Who uses a key.
+struct KeyUser {
+    DomainId domain{};
+    verbs::QpNumber queue_pair{};
+};
+
+// One HCA's memory regions and windows. Every access to host memory goes through resolve().
 class RegionTable final : public verbs::KeyOwner, Pinned {
     static constexpr unsigned kIndexBits = 16;
 
 public:
     static constexpr uint32_t kCapacity = uint32_t{1} << kIndexBits;
 
-    RegionTable(Iommu& iommu, uint64_t seed) : iommu_(iommu), regions_(seed) {}
+    RegionTable(Iommu& iommu, uint64_t seed) : iommu_(iommu), regions_(seed), windows_(~seed) {}
     virtual ~RegionTable() = default;
 
     size_t size() const { return regions_.size(); }
 
-    Result<verbs::MemoryRegion> add_virtual(DomainId domain, Bytes memory,
+    Result<verbs::MemoryRegion> add_virtual(DomainId domain, Bytes memory, uint64_t address,
                                             Flags<verbs::Access> access);
+    Result<void> change_virtual(verbs::MemoryRegion& changed, DomainId domain, Bytes memory,
+                                uint64_t address, Flags<verbs::Access> access);
     Result<verbs::MemoryRegion> add_physical(DomainId domain,
                                              std::span<const verbs::DmaRange> ranges,
                                              uint64_t address, Flags<verbs::Access> access);
     Result<verbs::MemoryRegion> add_fast(DomainId domain, const verbs::DmaMapping& mapping,
                                          Flags<verbs::Access> access);
+    Result<verbs::MemoryRegion> add_window(DomainId domain, verbs::WindowType type) {
+        return windows_.add(domain, type);
+    }
 
     void revoke(uint64_t handle) override;
     bool is_untouched(uint64_t handle) override;
+    bool has_windows(uint64_t handle) override { return windows_.any_is_bound_to(handle); }
     void revoke_all(DomainId domain);
-    // False unless the key came from a fast registration in this domain.
+    // False, having changed nothing, if the window or the region does not allow it.
+    bool bind(const KeyUser& user, const verbs::WindowBinding& binding);
+    // False unless the key is that of a fast registration or a type 2 window, in this domain.
     bool invalidate(DomainId domain, verbs::RKey key);
 
     // Checks key, domain, rights, bounds and mapping, and appends the host memory to `pieces`.
     // No rights at all means local reading.
-    Fault resolve(DomainId domain, const KeyedRange& range, Flags<verbs::Access> wanted,
+    Fault resolve(const KeyUser& user, const KeyedRange& range, Flags<verbs::Access> wanted,
                   std::vector<Bytes>& pieces);
 
 private:
@@ -66,11 +77,16 @@ private:
         size_t length = 0;
         std::byte* memory = nullptr;  // if virtual
         std::vector<Extent> extents;  // if physical
+        uint64_t handle = 0;
         bool is_touched = false;
     };
 
     Result<verbs::MemoryRegion> add(Region region);
     Region* find(DomainId domain, uint32_t key);
+    Fault resolve_window(const KeyUser& user, const KeyedRange& range, Flags<verbs::Access> wanted,
+                         std::vector<Bytes>& pieces);
+    Fault locate(Region& region, size_t offset, size_t length, Flags<verbs::Access> wanted,
+                 std::vector<Bytes>& pieces);
     Fault translate(verbs::DmaRange range, verbs::DmaDirection direction,
                     std::vector<Bytes>& pieces);
     Fault translate_extents(const Region& region, size_t offset, size_t length,
@@ -78,6 +94,7 @@ private:
 
     Iommu& iommu_;
     SlotTable<Region, kIndexBits> regions_;
+    WindowTable windows_;
 };
 
 }  // namespace twinpath::emu

@@ -15,7 +15,9 @@ constexpr uint32_t kAckRequestsPerWindow = 4;
 constexpr Duration kStall = 50ms;
 
 std::optional<Duration> patience_of(const verbs::SendAttributes& attributes) {
-    if (attributes.retry_count == verbs::kRetryForever || attributes.ack_timeout_code == 0) {
+    const bool retries_for_ever =
+        attributes.retry_count == verbs::kRetryForever && !attributes.always_gives_up;
+    if (retries_for_ever || attributes.ack_timeout_code == 0) {
         return std::nullopt;
     }
     return (attributes.retry_count + 1) * wire::ack_timeout(attributes.ack_timeout_code);
@@ -65,9 +67,8 @@ void Requester::add_to(verbs::QueuePairStatus& status) const {
 }
 
 void Requester::on_posted(SendWork& work) {
-    const bool is_local = work.opcode == Opcode::local_invalidate;
     work.first_packet = unassigned_;
-    work.packets = is_local ? 0 : wire::packets_for(work.length, path_.mtu);
+    work.packets = is_local(work.opcode) ? 0 : wire::packets_for(work.length, path_.mtu);
     work.has_faulted = false;
     unassigned_ = work.end_packet();
     update_share_of_link();
@@ -87,7 +88,7 @@ SendOutcome Requester::send_one() {
         return SendOutcome::idle;
     }
     SendWork& work = sends_.at(next_work_);
-    if (work.has_faulted || work.opcode == Opcode::local_invalidate) {
+    if (work.has_faulted || is_local(work.opcode)) {
         // Completions keep their order, and earlier requests may still need the key.
         return next_work_ == sends_.head() ? finish_locally(work) : SendOutcome::idle;
     }
@@ -105,8 +106,10 @@ SendOutcome Requester::send_one() {
 }
 
 SendOutcome Requester::finish_locally(const SendWork& work) {
-    if (work.has_faulted || !queues_.memory().invalidate(work.invalidate)) {
-        fail(WorkStatus::local_protection_error);
+    const WorkStatus status =
+        work.has_faulted ? WorkStatus::local_protection_error : queues_.carry_out(work);
+    if (status != WorkStatus::success) {
+        fail(status);
         return SendOutcome::idle;
     }
     queues_.complete_oldest_send(WorkStatus::success);

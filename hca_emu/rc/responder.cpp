@@ -321,7 +321,8 @@ void Responder::accept_data(const wire::Packet& packet, const Message& message) 
         return;
     }
     // An empty message is a probe, and a request in mid-message comes from a full window.
-    if (packet.last && message.received > 0 && unacknowledged_ < kMostUnacknowledged) {
+    if (path_.gathers_acks && packet.last && message.received > 0 &&
+        unacknowledged_ < kMostUnacknowledged) {
         lazy_ack_timer_.arm_by(engine_.scheduler.now() + kLazyAckDelay);
     } else {
         owe(Answer::ack);

@@ -13,6 +13,10 @@ public:
               Flags<verbs::Access> remote_access);
 
     void add_to(verbs::QueuePairStatus& status) const;
+    void adjust(Flags<verbs::Access> remote_access, uint8_t rnr_timer_code) {
+        remote_access_ = remote_access;
+        path_.rnr_timer_code = rnr_timer_code;
+    }
 
     // Twinpath keeps to a window and resends early. Any other peer is taken for hardware.
     void note_peer(bool is_twinpath);
@@ -84,8 +88,8 @@ private:
 
     WorkQueues& queues_;
     Engine& engine_;
-    const verbs::ReceiveAttributes path_;
-    const Flags<verbs::Access> remote_access_;
+    verbs::ReceiveAttributes path_;
+    Flags<verbs::Access> remote_access_;
 
     verbs::Psn expected_;
     uint32_t message_number_ = 0;

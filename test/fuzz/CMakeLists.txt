@@ -3,6 +3,7 @@ add_executable(twinpath_fuzz EXCLUDE_FROM_ALL
   main.cpp
   messages.cpp
   nbd.cpp
+  rdma_cm.cpp
   scsi.cpp
   tampering.cpp
   text.cpp)

@@ -19,6 +19,7 @@ struct Fuzzer {
 };
 
 std::vector<Fuzzer> message_fuzzers();
+std::vector<Fuzzer> rdma_cm_fuzzers();
 std::vector<Fuzzer> scsi_fuzzers();
 std::vector<Fuzzer> tampering_fuzzers();
 std::vector<Fuzzer> nbd_fuzzers();

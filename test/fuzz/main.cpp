@@ -19,8 +19,8 @@ Fuzzer chosen_fuzzer;
 
 std::vector<Fuzzer> all_fuzzers() {
     std::vector<Fuzzer> all;
-    for (const auto group :
-         {message_fuzzers, tampering_fuzzers, scsi_fuzzers, nbd_fuzzers, text_fuzzers}) {
+    for (const auto group : {message_fuzzers, rdma_cm_fuzzers, tampering_fuzzers, scsi_fuzzers,
+                             nbd_fuzzers, text_fuzzers}) {
         std::ranges::copy(group(), std::back_inserter(all));
     }
     return all;

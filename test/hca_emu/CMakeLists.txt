@@ -8,6 +8,7 @@ twinpath_test(hca_emu_test
     scripted_peer_test.cpp
     testbed.cpp
     transfer_test.cpp
+    window_test.cpp
   USES twinpath_hca_emu)
 
 twinpath_test(hca_emu_allocation_test

@@ -78,6 +78,7 @@ Result<void> set_operation(ibv_send_wr& work, const verbs::SendRequest& request)
             return Error{Errc::unsupported,
                          "a kernel device cannot invalidate a key of userspace by a work request; "
                          "reset the region instead"};
+        case Opcode::bind_window:
         case Opcode::receive:
         case Opcode::receive_rdma_write_with_immediate:
             break;

@@ -17,6 +17,8 @@ enum class Attribute : uint16_t {
     ready_to_use = 0x14,
     disconnect_request = 0x15,
     disconnect_reply = 0x16,
+    lookup_request = 0x17,
+    lookup_reply = 0x18,
 };
 
 // Every message starts with these. In a request the recipient's is reserved.

@@ -15,6 +15,15 @@ class ProtectionDomain : public Handle {
 public:
     // Work requests name this memory by its virtual address.
     virtual Result<MemoryRegion> register_memory(Bytes memory, Flags<Access> access) = 0;
+    // Work requests name its first byte by `address`. Only on the emulated HCA, as are the next
+    // two.
+    virtual Result<MemoryRegion> register_memory_at(Bytes memory, uint64_t address,
+                                                    Flags<Access> access);
+    // Makes registered memory into this instead, in this domain, and keeps its keys.
+    virtual Result<void> register_again(MemoryRegion& region, Bytes memory, uint64_t address,
+                                        Flags<Access> access);
+    // A region with only a remote key, which reaches nothing until Opcode::bind_window.
+    virtual Result<MemoryRegion> allocate_window(WindowType type);
 
     // Privileged. Joins DMA ranges into one region that starts at `address`. They are checked
     // when the HCA touches them, as on hardware: one that is not mapped then is a DMA fault.
@@ -44,6 +53,7 @@ enum class EventKind {
     qp_fatal,
     cq_overrun,
     srq_limit_reached,
+    qp_last_receive,  // it has failed, and will take nothing more from its SRQ
 };
 
 // Port and device events go to every context, and the others to the one they concern.

@@ -75,6 +75,8 @@ std::string_view describe(WorkStatus status) {
             return "no acknowledgement after all retries";
         case WorkStatus::rnr_retries_exceeded:
             return "the peer had no receive buffer after all retries";
+        case WorkStatus::window_bind_error:
+            return "the memory window cannot be bound so";
     }
     return "unknown";
 }

@@ -38,6 +38,8 @@ public:
     virtual size_t poll(std::span<Completion> completions) = 0;
     // Asks for one wake-up, by the next completion to arrive. An error counts as solicited.
     virtual void arm(WakeOn condition) = 0;
+    // Keeps the entries, and refuses a capacity too small for them. Only on the emulated HCA.
+    virtual Result<void> resize(uint32_t capacity);
 
 protected:
     using Handle::Handle;
@@ -93,6 +95,8 @@ struct ReceiveAttributes {
     Mtu mtu = Mtu::b1024;
     uint8_t responder_resources = 1;  // READs and atomics served at once
     uint8_t rnr_timer_code = 12;      // 0.64 ms
+    // Whether an ACK may wait for more messages. That saves packets, and delays completions.
+    bool gathers_acks = true;
 };
 
 struct SendAttributes {
@@ -101,6 +105,8 @@ struct SendAttributes {
     uint8_t ack_timeout_code = 14;  // 4.096 us << code
     uint8_t retry_count = kRetryForever;
     uint8_t rnr_retry_count = kRetryForever;
+    // Makes a `retry_count` of 7 mean seven, as it does on hardware.
+    bool always_gives_up = false;
 };
 
 // How a queue pair checks the ICRC of what it receives; see docs/architecture.md.
@@ -141,6 +147,8 @@ public:
     virtual Result<void> move_to_init(const InitAttributes& attributes) = 0;
     virtual Result<void> move_to_ready_to_receive(const ReceiveAttributes& attributes) = 0;
     virtual Result<void> move_to_ready_to_send(const SendAttributes& attributes) = 0;
+    // Replaces what earlier transitions set, and keeps the state. Only on the emulated HCA.
+    virtual Result<void> adjust(const InitAttributes& attributes, uint8_t rnr_timer_code);
     // Flushes all posted work, and all that is posted later.
     virtual void move_to_error() = 0;
     // Discards posted work without completions.
@@ -149,6 +157,8 @@ public:
     // Work posted in one pass of the loop is sent as one batch. A slot of the send queue is free
     // again once its request, or a later signalled one, has completed.
     virtual Result<void> post_send(const SendRequest& request) = 0;
+    // Whether post_send() would take it after `earlier` others. Only on the emulated HCA.
+    virtual Result<void> check_send(const SendRequest& request, size_t earlier) const;
     // Allowed from init onwards.
     virtual Result<void> post_receive(const ReceiveRequest& request) = 0;
     // Sends the oldest unanswered packet again now, if the provider can.

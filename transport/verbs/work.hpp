@@ -22,7 +22,14 @@ enum class Opcode : uint8_t {
     // Only in completions:
     receive,
     receive_rdma_write_with_immediate,
+    // Only on the emulated HCA:
+    bind_window,
 };
+
+// Whether it is carried out with no packet.
+constexpr bool is_local(Opcode opcode) {
+    return opcode == Opcode::local_invalidate || opcode == Opcode::bind_window;
+}
 
 constexpr bool is_atomic(Opcode opcode) {
     return opcode == Opcode::compare_and_swap || opcode == Opcode::fetch_and_add;
@@ -62,6 +69,7 @@ struct SendRequest {
     uint64_t compare = 0;
     uint64_t swap_or_add = 0;
     const DatagramDestination* destination = nullptr;  // UD
+    const WindowBinding* binding = nullptr;
 };
 
 // On a UD queue pair the first kGlobalRouteHeaderSize bytes receive the sender's IP header.
@@ -84,6 +92,7 @@ enum class WorkStatus : uint8_t {
     remote_operation_error,
     retries_exceeded,
     rnr_retries_exceeded,
+    window_bind_error,
 };
 std::string_view describe(WorkStatus status);
 
