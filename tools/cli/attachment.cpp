@@ -158,11 +158,7 @@ private:
             report->outcomes.push_back({"the disk is detached cleanly", 0,
                                         lab::Outcome::Status::failed, stopped.error().message});
         }
-        log::flush();
-        std::fputs(lab::as_summary(*report).c_str(), own_output());
-        for (const lab::ReportFile& file : options_.experiment.reports) {
-            TWINPATH_TRY(file.write(*report));
-        }
+        TWINPATH_TRY(publish(*report, options_.experiment.reports, own_output()));
         return report->passed() ? 0 : 1;
     }
 

@@ -5,7 +5,6 @@
 #include "tools/options/export_options.hpp"
 #include "tools/options/foreground.hpp"
 #include "tools/options/initiator_options.hpp"
-#include "transport/io/log.hpp"
 
 namespace twinpath::cli {
 
@@ -20,10 +19,7 @@ Result<AttachmentOptions> AttachmentOptions::read(const Arguments& arguments) {
         TWINPATH_TRY(exports::check_nbd_socket_name(*options.daemon.nbd_socket));
     }
     TWINPATH_ASSIGN(options.daemon.control_path, own_control_path(arguments, "attach"));
-    TWINPATH_ASSIGN(options.experiment, read_scenario_options(arguments));
-    TWINPATH_TRY(arguments.for_each("report", lab::ReportFile::prepare, [&](lab::ReportFile file) {
-        options.experiment.reports.push_back(std::move(file));
-    }));
+    TWINPATH_ASSIGN(options.experiment, read_experiment_options(arguments));
     options.daemon.is_transient = options.command || options.experiment.is_recorded();
     return options;
 }
@@ -44,16 +40,18 @@ Result<lab::ExperimentOptions> read_scenario_options(const Arguments& arguments)
     return experiment;
 }
 
+Result<lab::ExperimentOptions> read_experiment_options(const Arguments& arguments) {
+    Result<lab::ExperimentOptions> experiment = read_scenario_options(arguments);
+    TWINPATH_TRY(experiment);
+    TWINPATH_TRY(arguments.for_each("report", lab::ReportFile::prepare, [&](lab::ReportFile file) {
+        experiment->reports.push_back(std::move(file));
+    }));
+    return experiment;
+}
+
 Result<void> fit_scenario(AttachmentOptions& options, const lab::Rig& rig) {
-    if (std::optional<lab::Scenario>& scenario = options.experiment.scenario) {
-        const Result<size_t> dropped = lab::fit_to_rig(*scenario, rig);
-        TWINPATH_TRY(dropped);
-        if (*dropped > 0) {
-            log::warning("{}: {} of its choices cannot be injected here, and are left out",
-                         scenario->name, *dropped);
-        }
-    }
-    return {};
+    std::optional<lab::Scenario>& scenario = options.experiment.scenario;
+    return scenario ? lab::fit_to_rig_and_warn(*scenario, rig) : Result<void>();
 }
 
 }  // namespace twinpath::cli

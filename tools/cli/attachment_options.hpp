@@ -28,6 +28,8 @@ struct AttachmentOptions {
 Options experiment_options();
 // The first two of those. It opens no file but the scenario.
 Result<lab::ExperimentOptions> read_scenario_options(const Arguments& arguments);
+// The same, and --report.
+Result<lab::ExperimentOptions> read_experiment_options(const Arguments& arguments);
 // Refuses a scenario that asks for what the rig lacks.
 Result<void> fit_scenario(AttachmentOptions& options, const lab::Rig& rig);
 

@@ -9,6 +9,7 @@ Command attach_command();
 Command lab_command();
 Command discover_command();
 Command doctor_command();
+Command exec_command();
 Command export_command();
 Command hca_command();
 Command check_command();

@@ -27,6 +27,7 @@ std::vector<Command> all_commands() {
                                   hca_command(),
                                   check_command(),
                                   sim_command()};
+    commands.push_back(exec_command());
     commands.push_back(export_command());
     std::ranges::move(control_commands(), std::back_inserter(commands));
     commands.push_back(restart_command());

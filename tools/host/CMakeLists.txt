@@ -7,6 +7,7 @@ twinpath_library(twinpath_host FOLDER tools/host
     event_history.cpp
     event_requests.cpp
     hca_set.cpp
+    lending.cpp
     reexec.cpp
     restart_requests.cpp
     settings.cpp

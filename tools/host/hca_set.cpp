@@ -22,17 +22,6 @@ namespace {
 constexpr size_t kMaxHcas = 32;
 constexpr Duration kArrivalInterval = 250ms;
 
-std::string read_pci_id(verbs::Device& device) {
-    const auto context = device.um_open_ca({});
-    std::array<uint8_t, 4> ids{};  // two little-endian words
-    const verbs::VendorCall call{.command = verbs::VendorCommand::read_configuration_space,
-                                 .output = std::as_writable_bytes(std::span(ids))};
-    if (!context || !(*context)->ci_call(call)) {
-        return {};
-    }
-    return fmt::format("{:02x}{:02x}:{:02x}{:02x}", ids[1], ids[0], ids[3], ids[2]);
-}
-
 Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::string> words,
                               events::Sink& events) {
     if (hca.link == nullptr) {
@@ -59,6 +48,17 @@ Result<void> apply_link_fault(const HcaSet::Hca& hca, std::span<const std::strin
 SocketHolder holder_of(const IpAddress& address, const HcaSetOptions& options) {
     return options.link == LinkKind::shm ? SocketHolder::of_abstract(emu::shm_link_name(address))
                                          : SocketHolder::of_udp({address, emu::kRoceUdpPort});
+}
+
+std::string read_pci_id(verbs::Device& device) {
+    const auto context = device.um_open_ca({});
+    std::array<uint8_t, 4> ids{};  // two little-endian words
+    const verbs::VendorCall call{.command = verbs::VendorCommand::read_configuration_space,
+                                 .output = std::as_writable_bytes(std::span(ids))};
+    if (!context || !(*context)->ci_call(call)) {
+        return {};
+    }
+    return fmt::format("{:02x}{:02x}:{:02x}{:02x}", ids[1], ids[0], ids[3], ids[2]);
 }
 
 uint64_t fresh_seed() {

@@ -31,6 +31,9 @@ struct HcaSetOptions {
 // Who has the address, if it is not free for an emulated HCA. It reads much of /proc.
 SocketHolder holder_of(const IpAddress& address, const HcaSetOptions& options);
 
+// As HcaSet::Hca has it.
+std::string read_pci_id(verbs::Device& device);
+
 // Different in every call and every run.
 uint64_t fresh_seed();
 

@@ -216,11 +216,7 @@ std::optional<Report> Experiment::conclude(const std::optional<std::string>& com
         report.outcomes.push_back({"the check passes", 0, Outcome::Status::failed, *failed_check_});
     }
     if (command) {
-        report.command = printable(*command);
-        report.outcomes.push_back(
-            {"the command succeeds", 0,
-             status == 0 ? Outcome::Status::passed : Outcome::Status::failed,
-             status ? fmt::format("exit status {}", *status) : "it has not ended"});
+        report.add_command(*command, status);
     }
     return report;
 }

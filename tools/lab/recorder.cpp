@@ -174,12 +174,16 @@ bool Recorder::is_calm() const {
 }
 
 void Recorder::note_request(Duration latency, bool is_write, bool has_failed, Instant now) {
+    note_requests({1, has_failed ? 1U : 0U, latency, latency}, is_write ? 1 : 0, now);
+}
+
+void Recorder::note_requests(const RequestTotals& requests, uint64_t writes, Instant now) {
     advance_to(now);
-    const RequestTotals request{1, has_failed ? 1U : 0U, latency, latency};
-    recording_.requests.add(request);
-    recording_.samples.back().requests.add(request);
-    recording_.workload_requests += is_workload_running_ ? 1 : 0;
-    recording_.workload_writes += is_workload_running_ && is_write ? 1 : 0;
+    recording_.requests.add(requests);
+    recording_.samples.back().requests.add(requests);
+    recording_.workload_requests += is_workload_running_ ? requests.count : 0;
+    recording_.workload_writes += is_workload_running_ ? writes : 0;
+    const Duration latency = requests.longest;
     const Duration submitted = recording_.length - latency;
     for (const OpenFault& open : open_) {
         FaultRecord& fault = recording_.faults[open.index];
@@ -187,7 +191,7 @@ void Recorder::note_request(Duration latency, bool is_write, bool has_failed, In
         // What strikes once takes no time, so its aftermath counts.
         const bool has_met = !fault.end || fault.end == fault.start ||
                              submitted <= std::max(*fault.end, open.unwell_until);
-        fault.requests += is_workload_running_ && has_met ? 1 : 0;
+        fault.requests += is_workload_running_ && has_met ? requests.count : 0;
     }
 }
 

@@ -63,6 +63,7 @@ struct Recording {
     static constexpr size_t kMaxFaults = 4000;
     static constexpr size_t kMaxPaths = 512;
 
+    bool has_disk = true;
     Duration length{};
     Duration interval = 25ms;  // of each sample; it doubles when there are too many
     std::vector<Sample> samples;
@@ -81,6 +82,8 @@ public:
 
     void observe(const Observation& observation, Instant now);
     void note_request(Duration latency, bool is_write, bool has_failed, Instant now);
+    // Some that have all ended just now.
+    void note_requests(const RequestTotals& requests, uint64_t writes, Instant now);
     // Its subject is not "any". Gives its place among the recording's faults, if it has one.
     std::optional<size_t> note_fault(const Fault& fault, Instant now);
     void note_strike(size_t fault) { recording_.faults.at(fault).has_struck = true; }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 
 namespace twinpath::lab {
@@ -17,6 +18,9 @@ Result<void> check_hca(const Rig& rig, const std::string& subject) {
         if (subject == fmt::format("hca{}", number)) {
             return {};
         }
+    }
+    if (subject == kDisk && !rig.has_disk) {
+        return missing("under 'twinpath exec' there is no disk; expect the state of an HCA");
     }
     if (!is_hca_name(subject)) {
         return {};
@@ -52,6 +56,10 @@ Result<size_t> fit_choices(Injection& injection, const Rig& rig, std::string_vie
 }  // namespace
 
 Result<void> Rig::admits(const Fault& fault) const {
+    if (!has_disk && (fault.is_on_target() || fault.kind == Fault::Kind::remove)) {
+        return Error{Errc::unsupported,
+                     "'twinpath exec' breaks only links; use a fault such as down, cut or loss"};
+    }
     if (!fault.is_on_target()) {
         if (!has_emulated_hcas) {
             return Error{Errc::unsupported,
@@ -99,6 +107,16 @@ Result<size_t> fit_to_rig(Scenario& scenario, const Rig& rig) {
         }
     }
     return dropped;
+}
+
+Result<void> fit_to_rig_and_warn(Scenario& scenario, const Rig& rig) {
+    const Result<size_t> dropped = fit_to_rig(scenario, rig);
+    TWINPATH_TRY(dropped);
+    if (*dropped > 0) {
+        log::warning("{}: {} of its choices cannot be injected here, and are left out",
+                     scenario.name, *dropped);
+    }
+    return {};
 }
 
 }  // namespace twinpath::lab

@@ -92,6 +92,18 @@ std::string target_text(const Json& status) {
            faults_text(status, "the target");
 }
 
+std::string program_text(const Json& status) {
+    Json hcas = status.at("hcas");
+    for (Json& hca : hcas) {
+        hca.update(Json(hca.at("objects")));
+        hca.update(Json(hca.at("counters")));
+        hca["process"] = hca.at("process").is_null() ? "none" : hca.at("process");
+    }
+    return field(status, "command") + "\n" +
+           table(hcas, {"name", "address", "port_state", "process", "queue_pairs", "packets_sent",
+                        "packets_received", "retransmitted_packets"});
+}
+
 std::string controllers_text(const Json& status, const Json& hca) {
     std::string text;
     for (const Json& controller : status.value("controllers", Json::array())) {
@@ -128,8 +140,10 @@ std::string one_hca_text(const Json& hca) {
 
 Result<std::string> status_text(const std::string& json) {
     return render(json, [](const Json& status) {
-        std::string text =
-            status.at("role") == "target" ? target_text(status) : initiator_text(status);
+        const Json& role = status.at("role");
+        std::string text = role == "target" ? target_text(status)
+                           : role == "exec" ? program_text(status)
+                                            : initiator_text(status);
         for (const Json& hca : status.at("hcas")) {
             text += faults_text(hca, field(hca, "name"));
         }

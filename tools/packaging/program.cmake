@@ -8,6 +8,9 @@ install(DIRECTORY examples/ ../lab/scenarios DESTINATION ${examples})
 install(DIRECTORY ../fio/jobs/ DESTINATION ${examples}/fio)
 install(FILES 61-twinpath.rules DESTINATION lib/udev/rules.d)
 
+if(TARGET twinpath-preload)
+  install(TARGETS twinpath-preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/twinpath)
+endif()
 # The engine is built only where fio's headers are at hand.
 if(TARGET twinpath-fio)
   install(TARGETS twinpath-fio LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/twinpath OPTIONAL)

@@ -18,6 +18,8 @@ public:
     void exchange() override;
     void wait(std::optional<Duration> limit) override;
     bool peek() override;
+    // Readable when an exchange would bring results.
+    int descriptor() const { return epoll_.get(); }
 
 private:
     // The operations that wait for one descriptor. Each registration with epoll reports once, so

@@ -41,9 +41,13 @@ public:
 
     IoBackend& backend() { return *backend_; }
 
-private:
+    // For an owner that does the sleeping itself, between calls of run_once().
     void read_clock();
     bool has_work();
+    // When the next pass is due if no I/O ends, or Instant::max().
+    Instant next_work() { return has_work() ? now() : next_deadline().value_or(Instant::max()); }
+
+private:
     bool poll_for_work();
     void yield();
     void sleep();

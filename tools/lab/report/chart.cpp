@@ -163,7 +163,9 @@ private:
                                                           : PathCondition::removed);
             });
         }
-        draw_state_row("disk", [](const Sample& sample) { return name_of(sample.disk); });
+        if (recording_.has_disk) {
+            draw_state_row("disk", [](const Sample& sample) { return name_of(sample.disk); });
+        }
     }
 
     void draw_state_row(std::string_view label,

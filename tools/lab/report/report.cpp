@@ -8,6 +8,7 @@
 
 #include "transport/io/file_descriptor.hpp"
 #include "transport/io/files.hpp"
+#include "transport/io/log.hpp"
 #include "transport/io/text.hpp"
 #include "transport/io/units.hpp"
 
@@ -33,6 +34,13 @@ std::string Report::start_time() const {
     std::array<char, 32> text{};
     std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&seconds, &parts));
     return text.data();
+}
+
+void Report::add_command(std::string_view text, std::optional<int> status) {
+    command = printable(text);
+    outcomes.push_back({"the command succeeds", 0,
+                        status == 0 ? Outcome::Status::passed : Outcome::Status::failed,
+                        status ? fmt::format("exit status {}", *status) : "it has not ended"});
 }
 
 Result<ReportFile> ReportFile::prepare(std::string_view path) {
@@ -80,6 +88,15 @@ Result<void> ReportFile::write(const Report& report) const {
         open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kReportMode));
     if (!file || !write_all(file.get(), text_bytes(text))) {
         return unwritable_report(errno, path_);
+    }
+    return {};
+}
+
+Result<void> publish(const Report& report, std::span<const ReportFile> files, std::FILE* output) {
+    log::flush();
+    std::fputs(as_summary(report).c_str(), output);
+    for (const ReportFile& file : files) {
+        TWINPATH_TRY(file.write(report));
     }
     return {};
 }

@@ -12,6 +12,8 @@ struct Report {
     std::string name() const { return scenario.empty() ? "run" : scenario; }
     // "2026-01-31T12:00:00Z"
     std::string start_time() const;
+    // Names the command, and expects it to have succeeded.
+    void add_command(std::string_view text, std::optional<int> status);
 
     std::string scenario;
     std::string title;
@@ -50,6 +52,9 @@ private:
     std::string path_;
     Format format_;
 };
+
+// Prints the summary after the log, and writes the files.
+Result<void> publish(const Report& report, std::span<const ReportFile> files, std::FILE* output);
 
 // For the formats.
 

@@ -49,11 +49,11 @@ std::string as_summary(const Report& report) {
                             outcome.detail.empty() ? name_of(outcome.status) : outcome.detail);
     }
     return text +
-           fmt::format("\n{} {}: {} requests in {}, {} failed, the longest {}; fence {}, seed {}\n",
+           fmt::format("\n{} {}: {} requests in {}, {} failed, the longest {}; {}seed {}\n",
                        report.name(), report.passed() ? "passed" : "FAILED",
                        recording.requests.count, format_duration(recording.length),
                        recording.requests.errors, format_duration(recording.requests.longest),
-                       report.fence, report.seed);
+                       report.fence.empty() ? "" : "fence " + report.fence + ", ", report.seed);
 }
 
 }  // namespace twinpath::lab
