@@ -20,7 +20,7 @@ prepare_exec() {
     exec_as_user+=(twinpath exec)
 }
 
-hca_is() { twinpath status --json --control "$work/$1.control" 2>/dev/null | json_is ".hcas[0] | $2"; }
+hca_is() { twinpath status --json --control "$work/$1.control" | json_is ".hcas[0] | $2"; } 2>/dev/null
 listens_on_tcp() { ss -Hltn "sport = $port" | grep -q .; }
 has_opened_its_hca() { hca_is server .process; }
 
@@ -96,6 +96,7 @@ exec_runs_fi_pingpong() {
     run_pair listens_on_tcp "$program -B $port" "$program -P $port $server"
 }
 run_case exec_runs_fi_pingpong msg
+run_case exec_runs_fi_pingpong rdm
 run_case exec_runs_fi_pingpong dgram
 
 # exec_runs_fio VERB. fio allows no RNR retry, so the server posts all its receives at once.

@@ -10,6 +10,14 @@ constexpr uint8_t kExactly = 2;
 // Linux's, which makes for an ACK timeout of about half a second.
 constexpr uint8_t kPacketLifetimeCode = 16;
 
+// As on Linux, localhost does too. libfabric counts on that.
+bool stands_for_any_hca(const IpAddress& address) {
+    const bool is_localhost =
+        address == IpAddress::from_v4(INADDR_LOOPBACK) || address == *IpAddress::parse("::1");
+    return address.is_unspecified() ||
+           (is_localhost && std::ranges::count(hca_addresses(), address) == 0);
+}
+
 }  // namespace
 
 Result<Endpoint> endpoint_of(const sockaddr* address) {
@@ -24,10 +32,12 @@ Result<Endpoint> endpoint_of(const sockaddr* address) {
 
 Result<void> Place::bind(const Endpoint& wanted) {
     const CmDevice* device = nullptr;
-    if (!wanted.address.is_unspecified()) {
+    claim_.local = wanted;
+    if (stands_for_any_hca(wanted.address)) {
+        claim_.local.address = wanted.address.is_v4() ? IpAddress::from_v4(0) : IpAddress{};
+    } else {
         TWINPATH_ASSIGN(device, host_.device_with(wanted.address));
     }
-    claim_.local = wanted;
     TWINPATH_TRY(host_.claim(claim_));
     if (device != nullptr) {
         settle_on(*device);
