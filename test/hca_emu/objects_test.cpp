@@ -281,8 +281,10 @@ TEST_F(QueuePairs, ShareReceivesAndReportTheLimitOnce) {
     second.run({});
     EXPECT_THAT(first_server.poll(), SizeIs(1));
     EXPECT_EQ(second_server.next_completion().id, 1);
-    ASSERT_THAT(b.event_kinds(), ElementsAre(EventKind::srq_limit_reached));
-    EXPECT_EQ(b.events[0].object_context, this);
+    ASSERT_THAT(b.event_kinds(),
+                ElementsAre(EventKind::qp_last_receive, EventKind::srq_limit_reached));
+    EXPECT_EQ(b.events[0].object_context, &first_server);
+    EXPECT_EQ(b.events[1].object_context, this);
 }
 
 struct Datagrams : TwoHosts {

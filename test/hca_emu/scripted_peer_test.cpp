@@ -183,8 +183,9 @@ TEST_F(Scripted, AWrongLengthOrOrderIsAnInvalidRequest) {
     expect_invalid(fetch_add, rdma_header(memory.region.remote(4), 0) + std::string(24, '0'), 0);
 
     side.post_receive({memory.region.local(0, 4)});
-    expect_invalid(send_only, {}, 8);
+    send(send_only, kTheirs, {}, 8);
     EXPECT_EQ(side.next_completion().status, WorkStatus::local_length_error);
+    expect_refusal("11 100 61", EventKind::qp_request_error);
 }
 
 TEST_F(Scripted, MoreReadsThanAgreedAreAnInvalidRequest) {

@@ -28,7 +28,7 @@ private:
 
     EventLoop& loop_;
     std::shared_ptr<emu::CaptureFile> capture_;
-    // First, so that the supervisor learns that the HCA is free only once its port is.
+    // Outlasts the HCA, so that the supervisor learns that it is free only once its port is.
     std::unique_ptr<SupervisorLink> supervisor_;
     host::HcaSet::Hca hca_;
     int udp_socket_ = -1;

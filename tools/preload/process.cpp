@@ -60,7 +60,6 @@ Result<Process*> Process::current() {
     std::call_once(hooks, [] {
         pthread_atfork([] { start_mutex.lock(); }, [] { start_mutex.unlock(); },
                        after_fork_in_child);
-        std::atexit(at_exit);
     });
     const std::scoped_lock lock(start_mutex);
     if (own_process == nullptr) {

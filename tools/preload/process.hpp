@@ -46,7 +46,8 @@ private:
 
     static Error inherited_error();
     static void after_fork_in_child();
-    static void at_exit();
+    // After the program's own handlers, which may still use their connections.
+    [[gnu::destructor]] static void at_exit();
 
     SharedLoop& shared_loop_;
     std::vector<std::weak_ptr<Adapter>> adapters_;

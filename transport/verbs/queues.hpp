@@ -151,7 +151,7 @@ public:
     virtual Result<void> adjust(const InitAttributes& attributes, uint8_t rnr_timer_code);
     // Flushes all posted work, and all that is posted later.
     virtual void move_to_error() = 0;
-    // Discards posted work without completions.
+    // Discards posted work without completions. Those that have not been polled may go too.
     virtual void move_to_reset() = 0;
 
     // Work posted in one pass of the loop is sent as one batch. A slot of the send queue is free

@@ -51,6 +51,7 @@ Result<const CmDevice*> CmHost::device(size_t index) {
     CmDevice& device = devices_[index];
     if (device.context == nullptr) {
         TWINPATH_ASSIGN(device.context, Context::open(process_, index));
+        device.context->keep_open();
     }
     if (device.default_domain == nullptr) {
         TWINPATH_ASSIGN(device.default_domain, ProtectionDomain::create(*device.context));

@@ -146,6 +146,16 @@ Context::~Context() {
     }
 }
 
+Result<void> Context::close() {
+    return process_.call([this]() -> Result<void> {
+        if (is_kept_open_) {
+            return invalid("the context belongs to RDMA-CM, which keeps it open");
+        }
+        delete this;
+        return {};
+    });
+}
+
 Result<void> Context::check_owns(const ibv_context* owner, std::string_view what) const {
     if (owner != &context) {
         return invalid(fmt::format("the {} belongs to another context", what));
@@ -206,11 +216,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
 }
 
 int ibv_close_device(ibv_context* context) {
-    Context& closed = Context::of(context);
-    return as_minus_one(closed.process().call([&]() -> Result<void> {
-        delete &closed;
-        return {};
-    }));
+    return as_minus_one(Context::of(context).close());
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {

@@ -54,6 +54,10 @@ public:
     Adapter& adapter() const { return *adapter_; }
     verbs::Context& engine() const { return *engine_; }
 
+    // For one that RDMA-CM has opened, which is not the program's to close.
+    void keep_open() { is_kept_open_ = true; }
+    Result<void> close();
+
     // Refuses what another context made.
     Result<void> check_owns(const ibv_context* owner, std::string_view what) const;
     int take_async_event(ibv_async_event& event);
@@ -75,6 +79,7 @@ private:
     EventQueue<AsyncEvent> async_events_;
     std::unique_ptr<verbs::Context> engine_;
     IntrusiveList<Object> objects_;
+    bool is_kept_open_ = false;
 };
 
 inline Process& Object::process() const {

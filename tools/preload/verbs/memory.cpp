@@ -37,8 +37,12 @@ Result<void> check_memory(const Registration& wanted) {
     }
     const size_t lead = start % getpagesize();
     const bool writes = (wanted.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-    if (madvise(memory.data() - lead, lead + memory.size(),
-                writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0) {
+    const Bytes pages(memory.data() - lead, lead + memory.size());
+    // Before Linux 5.14 it can only be told whether the pages are mapped.
+    static const bool can_populate = madvise(nullptr, 0, MADV_POPULATE_READ) == 0;
+    const int advice = writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+    if ((can_populate ? madvise(pages.data(), pages.size(), advice)
+                      : msync(pages.data(), pages.size(), MS_ASYNC)) != 0) {
         return bad_memory(fmt::format("not all of the range is memory that can be {}",
                                       writes ? "written" : "read"));
     }
