@@ -22,7 +22,8 @@ struct Engine : Pinned {
           regions(iommu, random.next()),
           queue_pairs(random.next()),
           first_psn(options.first_psn),
-          takes_bundles(options.takes_bundles) {}
+          takes_bundles(options.takes_bundles),
+          on_work_done(options.on_work_done) {}
 
     // The table must have room.
     verbs::QpNumber add_queue_pair(QueuePair& queue_pair);
@@ -38,6 +39,7 @@ struct Engine : Pinned {
     QueuePairTable queue_pairs;
     const std::optional<verbs::Psn> first_psn;
     const bool takes_bundles;
+    const std::function<void(const FinishedWork&)> on_work_done;
 
     uint64_t domains_ever_created = 0;
     size_t protection_domains = 0;
