@@ -59,7 +59,7 @@ TEST_F(Joining, SlicesOfTwoBundlesNeverMakeOne) {
     EXPECT_TRUE(joined.empty());
     EXPECT_EQ(joiner.stray_slices(), of_first.size() - 2);
     std::ranges::for_each(of_second, [&](const Buffer& slice) { add(1, slice); });
-    EXPECT_EQ(joined, std::vector{second});
+    EXPECT_THAT(joined, testing::ElementsAre(second));
 }
 
 struct BundlingLinks : RoceFixture {
