@@ -229,6 +229,21 @@ exec_passes_on_status_and_signals() {
 }
 run_case exec_passes_on_status_and_signals
 
+exec_runs_a_sanitized_program_and_shows_it_no_leak() {
+    prepare_exec g++
+    g++ -fsanitize=address -x c - -o program -libverbs <<'EOF' || skip "g++ has no AddressSanitizer"
+#include <infiniband/verbs.h>
+int main(void) {
+    struct ibv_device** devices = ibv_get_device_list(0);
+    struct ibv_context* context = ibv_open_device(devices[0]);
+    ibv_free_device_list(devices);
+    return ibv_close_device(context);
+}
+EOF
+    "${exec_as_user[@]}" --address "$server" -- setarch -R ./program
+}
+run_case exec_runs_a_sanitized_program_and_shows_it_no_leak
+
 exec_refuses_bad_input() {
     prepare
     refuses 2 "name a program" twinpath exec --address "$net.1"

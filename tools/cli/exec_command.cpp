@@ -121,6 +121,12 @@ std::string addresses_variable(const exec::Supervisor& supervisor) {
     return fmt::format("{}={}", host::lending::kAddressesVariable, fmt::join(texts, ","));
 }
 
+// A program built with GCC's AddressSanitizer refuses to start after any preloaded library.
+std::string sanitizer_variable() {
+    const char* own = std::getenv("ASAN_OPTIONS");
+    return fmt::format("ASAN_OPTIONS=verify_asan_link_order=0:{}", own != nullptr ? own : "");
+}
+
 Result<int> run_exec(const Arguments& arguments) {
     const Result<exec::SupervisorOptions> options = read_exec_options(arguments);
     TWINPATH_TRY(options);
@@ -138,7 +144,7 @@ Result<int> run_exec(const Arguments& arguments) {
 
     const tools::SpawnOptions spawn{
         .argv = arguments.words(),
-        .environment = {library->variable(), addresses_variable(**supervisor),
+        .environment = {library->variable(), addresses_variable(**supervisor), sanitizer_variable(),
                         fmt::format("{}={}", host::lending::kLogLevelVariable,
                                     log::name_of(*level)),
                         "TWINPATH_CONTROL=" + options->control_path},

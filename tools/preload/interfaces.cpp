@@ -18,8 +18,7 @@ struct InventedInterface : ifaddrs {
 };
 
 bool is_on_loopback(const IpAddress& address) {
-    return address.is_v4() ? address.v4() >> 24 == kLoopbackNetwork
-                           : address == *IpAddress::parse("::1");
+    return address.is_v4() ? address.v4() >> 24 == kLoopbackNetwork : is_localhost(address);
 }
 
 // They are never freed: freeifaddrs() frees one block, and does not follow the list.
@@ -52,6 +51,7 @@ bool is_in_libfabric(const void* code) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out
 extern "C" int getifaddrs(ifaddrs** ifap) noexcept {
     static const auto real =
         reinterpret_cast<decltype(&::getifaddrs)>(dlsym(RTLD_NEXT, "getifaddrs"));

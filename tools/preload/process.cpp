@@ -1,5 +1,7 @@
 #include "tools/preload/process.hpp"
 
+#include <netinet/in.h>
+
 #include "tools/host/lending.hpp"
 #include "tools/host/settings.hpp"
 #include "transport/io/files.hpp"
@@ -53,6 +55,11 @@ std::vector<IpAddress> read_environment() {
 std::span<const IpAddress> hca_addresses() {
     static const auto* addresses = new std::vector(read_environment());
     return *addresses;
+}
+
+bool is_localhost(const IpAddress& address) {
+    return address == IpAddress::from_v4(INADDR_LOOPBACK) ||
+           address == IpAddress{std::to_array(in6addr_loopback.s6_addr)};
 }
 
 Result<Process*> Process::current() {

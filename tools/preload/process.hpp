@@ -9,6 +9,8 @@ namespace twinpath::preload {
 
 // Those of `twinpath exec`, in the order of the HCAs' names.
 std::span<const IpAddress> hca_addresses();
+// 127.0.0.1 or ::1.
+bool is_localhost(const IpAddress& address);
 
 // The HCAs that this process has open, and their loop. The child of a fork has neither the thread
 // nor the ports, so it starts afresh, and what it has inherited refuses every call.

@@ -23,7 +23,11 @@ int move_queue_pair(rdma_cm_id* id, ibv_qp_state state, const rdma_conn_param* o
 
 // For a queue that the program has given no CQ. Only a CQ with its channel in the ID is ours.
 bool make_cq(rdma_cm_id* id, uint32_t size, ibv_comp_channel*& channel, ibv_cq*& queue) {
-    if (queue == nullptr && (channel = ibv_create_comp_channel(id->verbs)) != nullptr) {
+    if (queue != nullptr) {
+        return true;
+    }
+    channel = ibv_create_comp_channel(id->verbs);
+    if (channel != nullptr) {
         queue = ibv_create_cq(id->verbs, static_cast<int>(std::max(size, 1U)), id, channel, 0);
     }
     return queue != nullptr;
@@ -153,9 +157,11 @@ void rdma_destroy_qp(rdma_cm_id* id) {
 int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
     ibv_pd* domain =
         as_pointer(id->srq == nullptr ? domain_for(*id, pd) : invalid("the ID has an SRQ already"));
-    if (domain == nullptr || (id->srq = ibv_create_srq(domain, attr)) == nullptr) {
+    ibv_srq* made = domain != nullptr ? ibv_create_srq(domain, attr) : nullptr;
+    if (made == nullptr) {
         return -1;
     }
+    id->srq = made;
     id->pd = domain;
     return 0;
 }

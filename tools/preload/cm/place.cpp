@@ -12,10 +12,8 @@ constexpr uint8_t kPacketLifetimeCode = 16;
 
 // As on Linux, localhost does too. libfabric counts on that.
 bool stands_for_any_hca(const IpAddress& address) {
-    const bool is_localhost =
-        address == IpAddress::from_v4(INADDR_LOOPBACK) || address == *IpAddress::parse("::1");
     return address.is_unspecified() ||
-           (is_localhost && std::ranges::count(hca_addresses(), address) == 0);
+           (is_localhost(address) && std::ranges::count(hca_addresses(), address) == 0);
 }
 
 }  // namespace

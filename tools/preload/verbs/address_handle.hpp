@@ -21,7 +21,7 @@ private:
 
 struct Route {
     IpAddress peer;
-    verbs::Mtu mtu{};  // the largest that fits
+    verbs::Mtu mtu = verbs::Mtu::b256;  // the largest that fits
 };
 
 // Refuses one that does not lead from the HCA's one GID to a peer that it can reach.
