@@ -22,8 +22,8 @@ struct Engine : Pinned {
           regions(iommu, random.next()),
           queue_pairs(random.next()),
           first_psn(options.first_psn),
-          on_work_done(options.on_work_done),
-          queue_pairs_by_thread_(options.threads) {}
+          takes_bundles(options.takes_bundles),
+          on_work_done(options.on_work_done) {}
 
     // The table must have room.
     verbs::QpNumber add_queue_pair(QueuePair& queue_pair);
@@ -38,14 +38,12 @@ struct Engine : Pinned {
     RegionTable regions;
     QueuePairTable queue_pairs;
     const std::optional<verbs::Psn> first_psn;
+    const bool takes_bundles;
     const std::function<void(const FinishedWork&)> on_work_done;
 
     uint64_t domains_ever_created = 0;
     size_t protection_domains = 0;
     size_t completion_queues = 0;
-
-private:
-    std::vector<size_t> queue_pairs_by_thread_;
 };
 
 }  // namespace twinpath::emu

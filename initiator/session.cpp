@@ -159,6 +159,20 @@ void Session::send_waiting() {
     }
 }
 
+// The LUN may now be another disk, or another host's.
+void Session::hand_back_held_commands() {
+    IntrusiveList<Command> held;
+    for (auto next = waiting_.begin(); holds_data_back_ && next != waiting_.end();) {
+        if (Command& command = *next++; command.may_be_handed_back) {
+            command.unlink();
+            held.push_back(command);
+        }
+    }
+    while (!held.empty()) {
+        take_front(held).on_finished({.kind = Outcome::Kind::not_sent});
+    }
+}
+
 Result<void> Session::send(Command& command) {
     Slot& slot = slots_[free_slots_.back()];
     srp::Command message{
@@ -223,8 +237,8 @@ Result<void> Session::register_data(const Command& command, Slot& slot) {
     return {};
 }
 
-// Immediate data saves a round trip. But a command that spills into a short second packet cannot
-// share a system call with the next, which under load costs more.
+// Immediate data saves a round trip. But without bundles, a command that spills into a short second
+// packet cannot share a system call with the next, which under load costs more.
 bool Session::travels_as_immediate_data(const Command& command) const {
     if (command.direction != srp::DataDirection::to_target || !command.allow_immediate_data) {
         return false;
@@ -234,8 +248,7 @@ bool Session::travels_as_immediate_data(const Command& command) const {
     if (!login.immediate_data || size > login.max_initiator_iu) {
         return false;
     }
-    return !options_.batches_equal_packets || outstanding() == 0 ||
-           size <= to_underlying(channel_->queue_pair_status().mtu);
+    return size <= largest_command_under_load_ || outstanding() == 0;
 }
 
 // The count in the high half exposes a late response to a slot that has been reused.
@@ -262,6 +275,10 @@ void Session::finish(Slot& slot, Outcome outcome) {
 }
 
 void Session::on_logged_in() {
+    const verbs::QueuePairStatus status = channel_->queue_pair_status();
+    if (options_.batches_equal_packets && !status.bundles_packets) {
+        largest_command_under_load_ = to_underlying(status.mtu);
+    }
     observer_.on_logged_in();
 }
 
@@ -272,6 +289,10 @@ void Session::on_response(const srp::Response& response) {
             observer_.on_deferred_error(slot->command->lun);
         } else if (outcome.sense.key == scsi::SenseKey::unit_attention) {
             observer_.on_unit_attention(slot->command->lun, outcome.sense.code);
+        }
+        if (outcome.sense.key == scsi::SenseKey::unit_attention ||
+            outcome.status == scsi::Status::reservation_conflict) {
+            hand_back_held_commands();
         }
         note_work_done(*slot->command);
         finish(*slot, outcome);
@@ -284,6 +305,7 @@ void Session::on_response(const srp::Response& response) {
 void Session::on_async_event(srp::Lun lun, ConstBytes sense) {
     if (const std::optional<scsi::Sense> parsed = scsi::parse_sense(sense)) {
         observer_.on_unit_attention(lun, parsed->code);
+        hand_back_held_commands();
     }
 }
 

@@ -95,6 +95,7 @@ private:
     bool needs_room(const Command& command) const;
     Result<Admission> admit(const Command& command);
     void send_waiting();
+    void hand_back_held_commands();
     Result<void> send(Command& command);
     Result<void> describe_data(const Command& command, Slot& slot, srp::DataBuffer& data);
     Result<void> register_data(const Command& command, Slot& slot);
@@ -122,6 +123,7 @@ private:
     std::vector<uint32_t> free_slots_;
     size_t polls_outstanding_ = 0;
     uint32_t tags_issued_ = 0;
+    size_t largest_command_under_load_ = SIZE_MAX;
     IntrusiveList<Command> waiting_;
     bool holds_data_back_ = false;  // one of those has a tag to spare, and no room for its data
     std::deque<ManagementRequest> management_;  // one at a time, from the front

@@ -94,7 +94,6 @@ void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {
     UdpHeader udp = UdpHeader::around(datagram, packet_size);
     const size_t most_needed = sizeof(RecordHeader) + sizeof(Ipv6Header) + udp.length.get();
 
-    const std::scoped_lock lock(mutex_);
     if (buffer_.size() + most_needed > kFlushSize) {
         write_buffer();
     }
@@ -123,7 +122,6 @@ void CaptureFile::record(const Datagram& datagram, ConstBytes payload) {
 }
 
 void CaptureFile::flush() {
-    const std::scoped_lock lock(mutex_);
     write_buffer();
 }
 

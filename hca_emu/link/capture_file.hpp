@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -11,7 +10,7 @@
 
 namespace twinpath::emu {
 
-// A pcap of RoCEv2 packets, which links on any thread may share. The IP and UDP headers are
+// A pcap of RoCEv2 packets, which several links may share. The IP and UDP headers are
 // rebuilt: all that the ICRC covers is as it was on the wire, and TTL and TOS are nominal.
 class CaptureFile : Pinned {
 public:
@@ -31,7 +30,6 @@ private:
     void write_buffer();
 
     std::string path_;
-    std::mutex mutex_;
     FileDescriptor file_;
     std::vector<std::byte> buffer_;
 };
