@@ -258,16 +258,18 @@ void RoceSender::split_first() {
                   .segments = 1,
                   .was_refused_whole = index == 0};
         if (whole.is_bundle) {
+            single.packets = index == 0 ? whole.packets : 0;
+            single.packet_bytes = index == 0 ? whole.packet_bytes : 0;
             continue;
         }
         const ConstBytes packet = payload.first(payload.size() - kIcrcSize);
+        single.packets = 1;
+        single.packet_bytes = packet.size();
         // Alone, each has ID 0. Applying only the difference keeps injected damage detectable.
         const uint32_t difference = compute_icrc(datagram_for(whole.destination, index), packet) ^
                                     compute_icrc(datagram_for(whole.destination, 0), packet);
         store_icrc(payload, load_icrc(payload) ^ difference);
     }
-    batches_.front().packets = whole.packets;
-    batches_.front().packet_bytes = whole.packet_bytes;
 }
 
 }  // namespace twinpath::emu

@@ -99,7 +99,7 @@ TEST_F(BundlingLinks, AnyMixArrivesWholeAndInOrder) {
     Random random(1);
     for (int round = 0; round < 300; ++round) {
         const size_t largest = 64U << random.below(7);
-        std::vector<Buffer> packets(1 + random.below(4096 * 40 / (largest + 256)));
+        std::vector<Buffer> packets(1 + random.below(160 * kKiB / (largest + 256)));
         for (Buffer& packet : packets) {
             packet = numbered_packet(
                 round, random.chance(0.5) ? largest : 16 + 4 * random.below(largest / 4));

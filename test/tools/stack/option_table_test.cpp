@@ -45,6 +45,7 @@ TEST(OptionTable, EachOptionReachesItsOwnSetting) {
                               {"provider", "ibverbs"},
                               {"link", "roce"},
                               {"threads", "3"},
+                              {"plain-roce", ""},
                               {"dscp", "26"},
                               {"capture", "a.pcap"},
                               {"log-level", "off"}};
@@ -73,6 +74,7 @@ TEST(OptionTable, EachOptionReachesItsOwnSetting) {
     EXPECT_EQ(hcas.provider, host::Provider::ibverbs);
     EXPECT_EQ(must(settings_from({{"link", "shm"}})).initiator.hcas.link, host::LinkKind::shm);
     EXPECT_EQ(hcas.threads, 3U);
+    EXPECT_TRUE(hcas.plain_roce);
     EXPECT_EQ(hcas.dscp, 26U);
     EXPECT_EQ(hcas.capture_file, "a.pcap");
     EXPECT_EQ(settings.log_level, log::Level::off);
