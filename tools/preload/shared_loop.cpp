@@ -13,6 +13,8 @@ constexpr Duration kShortestNap = 50us;
 constexpr Duration kLongestNap = 1ms;
 // Fewer are a program that drains a CQ, not one that waits for it.
 constexpr unsigned kEmptyPollsOfWaiter = 2;
+// Enough for a round trip between two queue pairs of this process.
+constexpr int kPassesToCatchUp = 4;
 constexpr Duration kExitRetryPause = 1ms;
 
 }  // namespace
@@ -22,6 +24,9 @@ SharedLoop::Turn::Turn(SharedLoop& shared, Purpose purpose) : shared_(shared), p
     shared.lock(purpose);
     if (purpose == Purpose::other || purpose == Purpose::post_send) {
         shared.loop_.read_clock();
+    }
+    if (purpose == Purpose::other && std::exchange(shared.sends_in_burst_, 0) > 0) {
+        shared.catch_up();
     }
 }
 
@@ -82,6 +87,14 @@ void SharedLoop::lock(Purpose purpose) {
         ++queueing_threads_;
         mutex_.lock();
         --queueing_threads_;
+    }
+}
+
+// Hardware would have sent what was posted by now, and this call may stop the queue pair.
+void SharedLoop::catch_up() {
+    for (int pass = 0; pass < kPassesToCatchUp && (loop_.has_work() || loop_.backend().peek());
+         ++pass) {
+        loop_.run_once();
     }
 }
 

@@ -63,6 +63,7 @@ private:
     SharedLoop(std::unique_ptr<EpollBackend> backend, Doorbell doorbell);
 
     void lock(Purpose purpose);
+    void catch_up();
     void end_turn(Purpose purpose);
     void note_poll(bool has_found);
     void wake_thread();

@@ -90,6 +90,19 @@ TEST_F(Verbs, ABatchThatDoesNotFitPostsNothing) {
     EXPECT_THAT(std::span(server.memory).first(4), testing::ElementsAre(0, 1, 2, 0));
 }
 
+TEST_F(Verbs, ABurstLeavesBeforeItsQueuePairIsDestroyed) {
+    for (int index = 0; index < 3; ++index) {
+        ASSERT_EQ(server.post_receive(), 0);
+    }
+    for (int index = 0; index < 3; ++index) {
+        ASSERT_EQ(client.post(IBV_WR_SEND, server), 0);
+    }
+    ASSERT_EQ(ibv_destroy_qp(client.queue_pair), 0);
+    for (int index = 0; index < 3; ++index) {
+        EXPECT_EQ(server.next_completion().status, IBV_WC_SUCCESS);
+    }
+}
+
 TEST_F(Verbs, AChannelWakesAProgramThatMakesNoCall) {
     ASSERT_EQ(fcntl(server.channel->fd, F_SETFL, O_NONBLOCK), 0);
     ibv_cq* woken = nullptr;
