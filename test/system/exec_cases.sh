@@ -257,3 +257,24 @@ exec_refuses_bad_input() {
     refuses 1 "is in use by" twinpath exec --address "$net.21" -- true
 }
 run_case exec_refuses_bad_input
+
+exec_ends_as_its_program_does() {
+    prepare_exec
+    exits_with 139 twinpath exec --address "$server" -- sh -c 'kill -SEGV $$' 2>errors
+    grep 'Segmentation fault' errors
+    # xargs gives 125 for a command that a signal has killed, and 123 for one that exits with 130.
+    exits_with 125 env --default-signal=INT xargs twinpath exec --address "$server" -- \
+        sh -c 'kill -INT $PPID; exec sleep 10' </dev/null
+}
+run_case exec_ends_as_its_program_does
+
+exec_sets_the_dscp_and_passes_over_a_type_of_service() {
+    prepare_exec ib_write_bw tshark
+    local bandwidth=(ib_write_bw -R --tos 104 -n 10 -F -p "$port")
+    start_end server -- "${bandwidth[@]}"
+    wait_until 20 has_opened_its_hca
+    start_end client --dscp 26 --capture out.pcap -- "${bandwidth[@]}" "$server"
+    wait "$started"
+    [ "$(tshark -r out.pcap -Y "ip.src == $client" -T fields -e ip.dsfield.dscp | sort -u)" = 26 ]
+}
+run_case exec_sets_the_dscp_and_passes_over_a_type_of_service

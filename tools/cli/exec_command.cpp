@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 
 #include "tools/cli/attachment_options.hpp"
@@ -11,6 +12,7 @@
 #include "tools/common/child_process.hpp"
 #include "tools/exec/supervisor.hpp"
 #include "tools/host/directories.hpp"
+#include "tools/host/value_parsers.hpp"
 #include "tools/options/foreground.hpp"
 #include "transport/io/text.hpp"
 
@@ -18,6 +20,7 @@ namespace twinpath::cli {
 namespace {
 
 constexpr size_t kMaxExecAddresses = 32;
+constexpr int kEndedBySignal = 128;
 constexpr const char* kPreloadName = "libtwinpath-preload.so";
 
 // The library beside this program in a build tree, or where it is installed.
@@ -63,6 +66,7 @@ public:
           watcher_(loop, queue_.get(), [this] { relay(); }) {}
 
     unsigned count() const { return count_; }
+    bool has_seen_interrupt() const { return has_seen_interrupt_; }
 
 private:
     static FileDescriptor block_and_queue() {
@@ -77,6 +81,7 @@ private:
 
     void relay() {
         for (signalfd_siginfo signal{}; read(queue_.get(), &signal, sizeof(signal)) > 0; ++count_) {
+            has_seen_interrupt_ |= signal.ssi_signo == SIGINT;
             if (signal.ssi_code != SI_KERNEL || signal.ssi_signo == SIGHUP) {
                 program_->send_signal(static_cast<int>(signal.ssi_signo));
             }
@@ -87,6 +92,7 @@ private:
     FileDescriptor queue_;
     ReadableWatcher watcher_;
     unsigned count_ = 0;
+    bool has_seen_interrupt_ = false;
 };
 
 Result<exec::SupervisorOptions> read_exec_options(const Arguments& arguments) {
@@ -105,6 +111,7 @@ Result<exec::SupervisorOptions> read_exec_options(const Arguments& arguments) {
         return wrong_usage(
             fmt::format("give each --address once, and at most {}", kMaxExecAddresses));
     }
+    TWINPATH_TRY(arguments.read("dscp", host::number_in(0, verbs::kMaxDscp), options.dscp));
     TWINPATH_ASSIGN(options.control_path, own_control_path(arguments, "exec"));
     options.control_path = host::absolute_path(options.control_path);
     TWINPATH_ASSIGN(options.experiment, read_experiment_options(arguments));
@@ -127,7 +134,26 @@ std::string sanitizer_variable() {
     return fmt::format("ASAN_OPTIONS=verify_asan_link_order=0:{}", own != nullptr ? own : "");
 }
 
-Result<int> run_exec(const Arguments& arguments) {
+// As a shell would have, had it run the program itself.
+void tell_of_crash(int status) {
+    for (const int signal : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {
+        if (status == kEndedBySignal + signal) {
+            log::error("the program has ended with status {}: {}", status, sigdescr_np(signal));
+        }
+    }
+}
+
+// A shell goes on with its script unless the command dies of the interrupt.
+void die_of_interrupt() {
+    log::flush();
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+    std::raise(SIGINT);
+}
+
+Result<int> run_exec(const Arguments& arguments, bool& was_interrupted) {
     const Result<exec::SupervisorOptions> options = read_exec_options(arguments);
     TWINPATH_TRY(options);
     const Result<log::Level> level = read_log_level(arguments, log::Level::warning);
@@ -153,6 +179,8 @@ Result<int> run_exec(const Arguments& arguments) {
     TWINPATH_ASSIGN(program,
                     tools::ChildProcess::spawn(**loop, spawn, [&](int ended) { status = ended; }));
     (*supervisor)->serve_until([&] { return status.has_value(); });
+    tell_of_crash(*status);
+    was_interrupted = signals.has_seen_interrupt() && *status == kEndedBySignal + SIGINT;
 
     const auto is_cancelled = [&, before = signals.count()] { return signals.count() > before; };
     const std::optional<lab::Report> report = (*supervisor)->conclude(*status, is_cancelled);
@@ -169,6 +197,7 @@ Command exec_command() {
     const Options own{
         {"address", "IP...", "one HCA for each (default: the first free one from 127.0.0.1)"},
         {"capture", "FILE", "write all packets to a pcap file"},
+        {"dscp", "N", "the DSCP of RoCE packets (0)"},
         {"log-level", "LEVEL", "warning by default; debug also says why a call was refused"},
         control_option()};
     return {.name = "exec",
@@ -182,7 +211,13 @@ Command exec_command() {
             .options = own + experiment_options(),
             .takes_words = true,
             .run = [](const Arguments& arguments) {
-                return run_guarding_reports(arguments, [&] { return run_exec(arguments); });
+                bool was_interrupted = false;
+                Result<int> status = run_guarding_reports(
+                    arguments, [&] { return run_exec(arguments, was_interrupted); });
+                if (status && was_interrupted) {
+                    die_of_interrupt();
+                }
+                return status;
             }};
 }
 

@@ -58,7 +58,8 @@ Result<void> Supervisor::add_hca(const IpAddress& address) {
     const host::lending::Welcome terms{
         .seed = Random(options_.experiment.seed + hcas_.size()).next(),
         .capture_file = options_.capture_file,
-        .wants_activity = options_.experiment.is_recorded()};
+        .wants_activity = options_.experiment.is_recorded(),
+        .dscp = static_cast<uint8_t>(options_.dscp)};
     const LentHca::Hooks hooks{.on_wanted = std::bind_front(&Supervisor::on_hca_wanted, this),
                                .on_activity = [this](const host::lending::Activity& activity) {
                                    if (trial_) {

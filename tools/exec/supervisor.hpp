@@ -8,6 +8,7 @@ namespace twinpath::exec {
 struct SupervisorOptions {
     std::vector<IpAddress> addresses;  // if there is none, the first free one on loopback
     std::optional<std::string> capture_file;
+    uint32_t dscp = 0;
     std::string control_path;
     std::string command;
     lab::ExperimentOptions experiment;

@@ -61,7 +61,8 @@ tools::Parcel Welcome::encode() const {
     parcel.set("refusal", refusal)
         .set_number("seed", seed)
         .set("capture", capture_file)
-        .set_flag("wants_activity", wants_activity);
+        .set_flag("wants_activity", wants_activity)
+        .set_number("dscp", dscp);
     for (size_t index = 0; index < faults.size(); ++index) {
         parcel.set_list(fault_name(index), faults[index]);
     }
@@ -72,7 +73,8 @@ Welcome Welcome::decode(const tools::Parcel& parcel) {
     Welcome welcome{.refusal = parcel.find("refusal"),
                     .seed = parcel.number("seed"),
                     .capture_file = parcel.find("capture"),
-                    .wants_activity = parcel.flag("wants_activity")};
+                    .wants_activity = parcel.flag("wants_activity"),
+                    .dscp = static_cast<uint8_t>(parcel.number("dscp"))};
     while (!parcel.list(fault_name(welcome.faults.size())).empty()) {
         welcome.faults.push_back(parcel.list(fault_name(welcome.faults.size())));
     }

@@ -31,6 +31,7 @@ struct Welcome {
     uint64_t seed = 0;
     std::optional<std::string> capture_file;
     bool wants_activity = false;
+    uint8_t dscp = 0;
 };
 
 // Its later ones. The process injects the fault, if there is one, and answers with its status.

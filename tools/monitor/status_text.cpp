@@ -147,7 +147,9 @@ Result<std::string> status_text(const std::string& json) {
         for (const Json& hca : status.at("hcas")) {
             text += faults_text(hca, field(hca, "name"));
         }
-        return text + fmt::format("I/O runs on {}\n", status.value("io_backend", "io_uring"));
+        return status.contains("io_backend")
+                   ? text + "I/O runs on " + field(status, "io_backend") + "\n"
+                   : text;
     });
 }
 

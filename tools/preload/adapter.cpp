@@ -38,7 +38,8 @@ Result<std::shared_ptr<Adapter>> Adapter::open(EventLoop& loop, size_t index,
     }
     const Endpoint port{address, emu::kRoceUdpPort};
     auto wire = host::take_udp_port(host::Phase::starting, port, [&] {
-        return emu::open_roce_link(loop, {.address = address, .capture = adapter->capture_});
+        return emu::open_roce_link(
+            loop, {.address = address, .capture = adapter->capture_, .dscp = welcome.dscp});
     });
     TWINPATH_TRY(wire);
     adapter->udp_socket_ = descriptor_bound_to(port);

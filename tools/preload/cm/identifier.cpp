@@ -1,6 +1,7 @@
 #include "tools/preload/cm/identifier.hpp"
 
 #include "hca_emu/limits.hpp"
+#include "tools/preload/verbs/address_handle.hpp"
 
 namespace twinpath::preload {
 namespace {
@@ -131,8 +132,8 @@ Result<void> Identifier::set_option(int level, int name, ConstBytes value) {
     if (is_of_id && name == RDMA_OPTION_ID_TOS) {
         const Result<uint8_t> type_of_service = option_value<uint8_t>(value);
         TWINPATH_TRY(type_of_service);
-        return *type_of_service == 0 ? Result<void>()
-                                     : not_supported("a type of service for one ID");
+        note_traffic_class(*type_of_service);
+        return {};
     }
     if (!is_of_id || (name != RDMA_OPTION_ID_REUSEADDR && name != RDMA_OPTION_ID_AFONLY)) {
         return not_supported("that option");

@@ -24,13 +24,17 @@ Result<Route> route_of(const ibv_ah_attr& vector, const Adapter& adapter) {
         return invalid(
             "on RoCE an address needs a GID; use a global route, GID index 0 and port 1");
     }
-    static bool has_warned = false;
-    if (vector.grh.traffic_class != 0 && !std::exchange(has_warned, true)) {
-        log::warning("the emulated HCA ignores the traffic class of an address");
-    }
+    note_traffic_class(vector.grh.traffic_class);
     Route route{.peer = {std::to_array(vector.grh.dgid.raw)}};
     TWINPATH_ASSIGN(route.mtu, adapter.mtu_to(route.peer));
     return route;
+}
+
+void note_traffic_class(uint8_t wanted) {
+    static bool has_warned = false;
+    if (wanted != 0 && !std::exchange(has_warned, true)) {
+        log::warning("an emulated HCA sends in one traffic class, which 'exec --dscp' sets");
+    }
 }
 
 ibv_ah_attr address_vector_to(const IpAddress& peer) {

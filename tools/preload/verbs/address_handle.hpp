@@ -27,5 +27,7 @@ struct Route {
 // Refuses one that does not lead from the HCA's one GID to a peer that it can reach.
 Result<Route> route_of(const ibv_ah_attr& vector, const Adapter& adapter);
 ibv_ah_attr address_vector_to(const IpAddress& peer);
+// Warns, once, that it is not followed.
+void note_traffic_class(uint8_t wanted);
 
 }  // namespace twinpath::preload
