@@ -1,6 +1,8 @@
 #pragma once
 
 #include "hca_emu/slot_table.hpp"
+#include "transport/io/pinned.hpp"
+#include "transport/io/result.hpp"
 #include "transport/verbs/memory_region.hpp"
 
 namespace twinpath::emu {
