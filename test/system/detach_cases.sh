@@ -57,7 +57,8 @@ detach_keeps_dirty_pages_while_the_target_is_full() {
     start_attach "${both_paths[@]}" --mount mnt --mkfs ext4
     cp data mnt/
     exits_with 1 dd if=/dev/zero of=small/filler bs=1M
-    refuses 1 "--force" twinpath detach
+    # ext4's own writes to blocks that the image has go on for 10 s, and the refusal comes 10 s later.
+    hang_seconds=40 refuses 1 "--force" twinpath detach
     expect_in_service
     rm small/filler
     sync -f mnt

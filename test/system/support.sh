@@ -89,7 +89,7 @@ disk_io() { qemu-io -f raw "$nbd" "$@"; }
 refuses() {
     local expected=$1 part=$2 message status=0
     shift 2
-    message=$(timeout 20 "$@" 2>&1 >/dev/null) || status=$?
+    message=$(timeout "${hang_seconds:-20}" "$@" 2>&1 >/dev/null) || status=$?
     message=$(grep -vE ' (info|warning): ' <<<"$message" || true)
     ((status == expected)) || fail "status $status, not $expected, from $*: $message"
     [[ $message == *"$part"* && $message != *$'\n'* ]] || fail "wrong message from $*: $message"
