@@ -8,10 +8,15 @@
 namespace twinpath {
 namespace {
 
+// A loop polls for the longer time while that is enough to find the next piece of work.
+constexpr Duration kShortPoll = 50us;
+constexpr Duration kLongPoll = 300us;
 // How long to poll without offering the core, while nobody else seems to want it.
 constexpr Duration kLongestSpin = 5us;
 // An offer that takes this long was taken up.
 constexpr Duration kShortestTurn = 3us;
+// Whoever took it up will likely be back within this time.
+constexpr Duration kSharingPeriod = 1ms;
 // Offers that often take this long go to a task that uses whole time slices. A sleeper gets the
 // core back from such a task when it is woken, but one that yields has to wait its turn.
 constexpr Duration kLongTurn = 1ms;
@@ -30,7 +35,8 @@ void EventLoop::run_for(Duration duration) {
     run_until([] { return false; }, duration);
 }
 
-SystemLoop::SystemLoop(std::unique_ptr<IoBackend> backend) : backend_(std::move(backend)) {
+SystemLoop::SystemLoop(std::unique_ptr<IoBackend> backend)
+    : backend_(std::move(backend)), poll_time_(kShortPoll) {
     read_clock();
 }
 
@@ -84,7 +90,7 @@ bool SystemLoop::poll_for_work() {
         if (has_work() || backend_->peek() || now() >= next_timer) {
             return true;
         }
-        if (core_is_shared_ || now() - last_yield_ >= kLongestSpin) {
+        if (now() < core_is_shared_until_ || now() - last_yield_ >= kLongestSpin) {
             yield();
         }
     }
@@ -97,7 +103,9 @@ void SystemLoop::yield() {
     sched_yield();
     read_clock();
     last_yield_ = now();
-    core_is_shared_ = now() - before >= kShortestTurn;
+    if (now() - before >= kShortestTurn) {
+        core_is_shared_until_ = now() + kSharingPeriod;
+    }
     ++yields_since_long_turn_;
     if (now() - before >= kLongTurn &&
         std::exchange(yields_since_long_turn_, 0) < kYieldsBetweenChanceLongTurns) {
@@ -138,9 +146,17 @@ void SystemLoop::handle_work() {
         run_deferred_work();
     }
     if (worked) {
-        read_clock();
-        last_work_ = now();
+        note_work();
     }
+}
+
+void SystemLoop::note_work() {
+    const Duration pause = now() - last_work_;
+    if (pause > kShortPoll) {
+        poll_time_ = pause <= kLongPoll ? kLongPoll : kShortPoll;
+    }
+    read_clock();
+    last_work_ = now();
 }
 
 }  // namespace twinpath

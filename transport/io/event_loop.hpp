@@ -36,8 +36,8 @@ public:
     void run_once() override;
 
     void add_poller(Poller& poller) { pollers_.push_back(poller); }
-    // How long to keep polling after the last piece of work, before sleeping.
-    void set_poll_time(Duration time) { poll_time_ = time; }
+    // Makes it sleep as soon as it has no work.
+    void stop_polling() { no_polling_until_ = Instant::max(); }
 
     IoBackend& backend() { return *backend_; }
 
@@ -52,15 +52,16 @@ private:
     void yield();
     void sleep();
     void handle_work();
+    void note_work();
 
     std::unique_ptr<IoBackend> backend_;
     IntrusiveList<Poller> pollers_;
-    Duration poll_time_ = std::chrono::microseconds(50);
+    Duration poll_time_;  // after the last piece of work
     Instant last_work_;
     Instant last_yield_;
     uint64_t yields_since_long_turn_ = 0;
     Instant no_polling_until_;
-    bool core_is_shared_ = false;
+    Instant core_is_shared_until_;
 };
 
 }  // namespace twinpath

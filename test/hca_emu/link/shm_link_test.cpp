@@ -90,7 +90,7 @@ TEST_F(ShmLink, WakesAReaderThatSleeps) {
     std::promise<void> listening;
     std::jthread echo([&] {
         const auto own_loop = must(EventLoop::create());
-        SystemLoop::of(*own_loop).set_poll_time(0s);
+        SystemLoop::of(*own_loop).stop_polling();
         Recorder recorder(*own_loop);
         const auto link = must(emu::open_shm_link(*own_loop, {.address = own_address(3)}));
         link->set_observer(&recorder);
@@ -101,7 +101,7 @@ TEST_F(ShmLink, WakesAReaderThatSleeps) {
         }
     });
     listening.get_future().wait();
-    SystemLoop::of(*loop).set_poll_time(0s);
+    SystemLoop::of(*loop).stop_polling();
     for (uint32_t number = 0; number < kRoundTrips; ++number) {
         ASSERT_TRUE(send(*a, own_address(3), numbered_packet(number, 64)));
         ASSERT_TRUE(wait_for(at_a, number + 1));
