@@ -3,12 +3,17 @@
 #include <netinet/in.h>
 #include <netinet/udp.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "transport/io/event_loop.hpp"
 
 namespace twinpath {
 namespace {
+
+// More than a window of RoCE, so that one pass sees all that a peer has sent.
+constexpr size_t kBytesPerPass = 576 * kKiB;
+constexpr size_t kSizesInAverage = 8;
 
 template <typename Value>
 Value value_in(const cmsghdr& option) {
@@ -30,7 +35,13 @@ Result<std::unique_ptr<DatagramReceiver>> DatagramReceiver::create(EventLoop& lo
     return receive_by_polling(loop, socket, handler);
 }
 
-void DatagramReceiver::deliver(msghdr message, ConstBytes data) const {
+uint16_t DatagramReceiver::buffers_to_offer() const {
+    static_assert(kBytesPerPass >= 2 * kLongestDatagram);
+    return static_cast<uint16_t>(std::min<size_t>(kBytesPerPass / (usual_size_ + 1), kBufferCount));
+}
+
+void DatagramReceiver::deliver(msghdr message, ConstBytes data) {
+    usual_size_ = (usual_size_ * (kSizesInAverage - 1) + data.size()) / kSizesInAverage;
     ReceivedDatagrams received{
         .source = Endpoint::from_socket_address(static_cast<const sockaddr*>(message.msg_name)),
         .bytes = data,

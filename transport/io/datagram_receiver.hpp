@@ -43,10 +43,13 @@ protected:
     explicit DatagramReceiver(Handler handler) : handler_(std::move(handler)) {}
 
     // `message` is as recvmsg() leaves it.
-    void deliver(msghdr message, ConstBytes data) const;
+    void deliver(msghdr message, ConstBytes data);
+    // Few while they come back full, so that a pass of the loop stays within the CPU's cache.
+    uint16_t buffers_to_offer() const;
 
 private:
     Handler handler_;
+    size_t usual_size_ = 0;  // a moving average
 };
 
 // By one multishot receive, over a ring of buffers. Only the ring's one page is locked memory.

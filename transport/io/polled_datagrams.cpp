@@ -52,7 +52,8 @@ private:
     void watch() { poll_.start(io::Poll{socket_, POLLIN}); }
 
     void receive() {
-        const int count = recvmmsg(socket_, messages_.data(), kBufferCount, MSG_DONTWAIT, nullptr);
+        const int count =
+            recvmmsg(socket_, messages_.data(), buffers_to_offer(), MSG_DONTWAIT, nullptr);
         if (count < 0 && errno != EAGAIN) {
             restart_.arm_after(kPauseAfterError);
             return;

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <vector>
 
 #include "transport/io/datagram_receiver.hpp"
 #include "transport/io/event_loop.hpp"
@@ -32,8 +33,9 @@ public:
         TWINPATH_ASSIGN(buffers_, PageBuffer::allocate(kBufferCount * kBufferSize));
         TWINPATH_ASSIGN(group_, register_first_free_group());
         for (uint16_t id = 0; id < kBufferCount; ++id) {
-            lend(id);
+            spare_.push_back(id);
         }
+        lend_spares();
         receive();
         return {};
     }
@@ -71,6 +73,12 @@ private:
         io_uring_buf_ring_advance(lent, 1);
     }
 
+    void lend_spares() {
+        for (; kBufferCount - spare_.size() < buffers_to_offer(); spare_.pop_back()) {
+            lend(spare_.back());
+        }
+    }
+
     void receive() { receive_.start(io::ReceiveMessages{socket_, &layout_, group_.value_or(0)}); }
 
     void on_result(int result) {
@@ -78,7 +86,8 @@ private:
             if (result >= static_cast<int>(kDataOffset)) {
                 unpack(buffer(*id).first(result));
             }
-            lend(*id);
+            spare_.push_back(*id);
+            lend_spares();
         }
         if (receive_.pending()) {
             return;
@@ -90,7 +99,7 @@ private:
         }
     }
 
-    void unpack(Bytes filled) const {
+    void unpack(Bytes filled) {
         io_uring_recvmsg_out header{};
         std::memcpy(&header, filled.data(), sizeof(header));
         deliver({.msg_name = &filled[sizeof(header)],
@@ -104,6 +113,7 @@ private:
     int socket_;
     PageBuffer lent_;
     PageBuffer buffers_;
+    std::vector<uint16_t> spare_;  // neither lent nor filled
     std::optional<uint16_t> group_;
     msghdr layout_{.msg_namelen = kNameSize, .msg_controllen = kControlSize};
     Timer restart_;
