@@ -1,5 +1,5 @@
 // ISA-L does the work, but for long runs on CPUs with 256-bit carry-less multiplication. Debian's
-// release uses half that width there, and cannot copy in the same pass.
+// release uses half that width unless there is AVX-512, and cannot copy in the same pass.
 
 #include "hca_emu/wire/crc32.hpp"
 
@@ -73,7 +73,9 @@ __attribute__((target("avx2,vpclmulqdq"))) CrcProgress fold(uint32_t so_far, Con
 CrcProgress fold_if_worthwhile(uint32_t so_far, ConstBytes from, std::byte* to) {
     static const bool can_fold =
         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq");
-    return from.size() >= 4 * kFoldBlock && can_fold ? fold(so_far, from, to) : CrcProgress{so_far};
+    static const bool library_is_wider = __builtin_cpu_supports("avx512f");
+    const bool pays = from.size() >= 4 * kFoldBlock && (to != nullptr || !library_is_wider);
+    return can_fold && pays ? fold(so_far, from, to) : CrcProgress{so_far};
 }
 
 #else

@@ -65,7 +65,7 @@ uint32_t icrc_of_beginning(const Datagram& datagram, ConstBytes beginning, size_
     size_t bth = store(masked, 0, kMaskedRouteHeader);
     bth = store_masked_ip_header(masked, bth, datagram, packet_size);
     bth = store(masked, bth, udp);
-    std::memcpy(&masked[bth], head.data(), head.size());
+    copy_bytes(head, Bytes(masked).subspan(bth));
     masked[bth + kIcrcMaskedByte] = std::byte{0xff};
 
     const uint32_t of_head = crc32(0, std::span(masked).first(bth + head.size()));
