@@ -1,6 +1,7 @@
 #include "hca_emu/memory/memory_view.hpp"
 
 #include "hca_emu/limits.hpp"
+#include "transport/io/prefetch.hpp"
 
 namespace twinpath::emu {
 
@@ -14,6 +15,10 @@ void gather(Pieces from, Bytes to) {
     for (const Bytes piece : from) {
         to = to.subspan(copy_bytes(piece, to));
     }
+}
+
+void prefetch_after(Pieces pieces) {
+    prefetch_page(std::to_address(pieces.back().end()));
 }
 
 MemoryView::MemoryView(RegionTable& regions, const KeyUser& user,

@@ -12,6 +12,8 @@ using Pieces = std::span<const Bytes>;
 // The sizes must be equal.
 void scatter(ConstBytes from, Pieces to);
 void gather(Pieces from, Bytes to);
+// For the next packet of a message, whose memory most likely follows that of this one.
+void prefetch_after(Pieces pieces);
 
 constexpr Flags<verbs::Access> kLocalRead;
 

@@ -143,6 +143,8 @@ SendOutcome Requester::send_data(SendWork& work) {
     };
     if (headers.last) {
         describe_end_of_message(work, headers);
+    } else {
+        prefetch_after(*payload);
     }
     headers.ack_request = headers.last || in_flight + 1 >= limit || throttle_.is_about_to_wait() ||
                           sent_since_ack_request_ + 1 >= limit / kAckRequestsPerWindow;
@@ -315,6 +317,9 @@ void Requester::on_fetched(const wire::Packet& packet, uint64_t number) {
     if (!destination) {
         fail(WorkStatus::local_protection_error);
         return;
+    }
+    if (index + 1 < work.packets) {
+        prefetch_after(*destination);
     }
     scatter(data, *destination);
     if (number < next_ && index + 1 == end_of_chunk(work, index)) {

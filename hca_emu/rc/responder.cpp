@@ -192,6 +192,9 @@ void Responder::on_write(const wire::Packet& packet) {
         report_not_ready();
         return;
     }
+    if (!packet.last) {
+        prefetch_after(*pieces);
+    }
     scatter(packet.payload, *pieces);
     message.received += static_cast<uint32_t>(size);
     if (has_immediate) {
@@ -438,6 +441,9 @@ SendOutcome Responder::send_reply() {
         .ack = {syndrome::kAck, message_number_},
         .original_value = reply.original_value.value_or(0),
     };
+    if (!headers.last) {
+        prefetch_after(*payload);
+    }
     if (!engine_.port.send(path_.peer, headers, *payload)) {
         return SendOutcome::blocked;
     }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "tools/target/scsi/store_steps.hpp"
+#include "transport/io/prefetch.hpp"
 
 namespace twinpath::target {
 
@@ -66,13 +67,7 @@ std::optional<verbs::LocalSegment> LogicalUnit::read_in_place(Task& task) {
     }
     task.count_in(counters_);
     // The HCA copies at the end of this pass. Until then, the misses of a whole batch overlap.
-    constexpr size_t kPrefetchedBytes = 4 * kKiB;
-    constexpr size_t kPrefetchStep = 64;
-    const std::byte* data = store_->contents().data() + plan.offset;
-    for (size_t ahead = 0; ahead < std::min<size_t>(kPrefetchedBytes, plan.length);
-         ahead += kPrefetchStep) {
-        __builtin_prefetch(data + ahead);
-    }
+    prefetch_page(store_->contents().data() + plan.offset);
     return region.local(plan.offset, task.transfer_length());
 }
 
