@@ -21,6 +21,9 @@ constexpr size_t kMaxUnsegmentedDestinations = 64;
 // A bundle's datagrams are no larger than its largest packet, or than any route must take.
 constexpr uint16_t kLeastSliceSize = to_underlying(verbs::Mtu::b256) + kShortestRocePacket;
 
+// A longer one costs more to copy into a bundle and out again than to send by itself.
+constexpr size_t kLongestBundledBatch = 20 * kKiB;
+
 // EIO: the device has no checksum offload, or the route uses IPsec. The others can also mean that
 // the segments exceed the MTU, and a shorter last one may still fit.
 bool may_pass_singly(int error_number) {
@@ -158,8 +161,8 @@ size_t RoceSender::make_bundle(std::span<const Batch> batches, Batch& bundle) {
         const uint16_t datagram_size = std::max(made.segment_size, batch.segment_size);
         const size_t with_it = total + sizeof(bundle::RunHeader) + batch.bytes.size();
         const size_t datagrams = bundle::datagrams_for(with_it, datagram_size);
-        if (!batch.may_bundle || batch.destination != made.destination ||
-            datagrams > kMaxSegments ||
+        if (!batch.may_bundle || batch.bytes.size() > kLongestBundledBatch ||
+            batch.destination != made.destination || datagrams > kMaxSegments ||
             with_it + datagrams * sizeof(bundle::SliceHeader) >
                 std::min(kLongestBatch, room.size())) {
             break;

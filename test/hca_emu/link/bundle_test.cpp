@@ -95,6 +95,17 @@ TEST_F(BundlingLinks, MixedSizesTakeOneSendButOnlyWhereThatIsAllowed) {
     EXPECT_EQ(counter(*sender, "link_bytes_sent"), counter(*receiver, "link_bytes_received"));
 }
 
+TEST_F(BundlingLinks, ALongRunOfOneSizeGoesByItself) {
+    std::vector<Buffer> packets{numbered_packet(0, 80)};
+    for (uint32_t number = 1; number <= 10; ++number) {
+        packets.push_back(numbered_packet(number, 4108));
+    }
+    send_mixed(packets, true);
+    ASSERT_TRUE(wait_for(at_b, packets.size()));
+    EXPECT_EQ(counter(*sender, "link_batches_sent"), 2U);
+    EXPECT_EQ(counter(*sender, "link_bundles_sent"), 0U);
+}
+
 TEST_F(BundlingLinks, AnyMixArrivesWholeAndInOrder) {
     Random random(1);
     for (int round = 0; round < 300; ++round) {
