@@ -20,7 +20,6 @@ namespace twinpath::cli {
 namespace {
 
 constexpr size_t kMaxExecAddresses = 32;
-constexpr int kEndedBySignal = 128;
 constexpr const char* kPreloadName = "libtwinpath-preload.so";
 
 // The library beside this program in a build tree, or where it is installed.
@@ -137,7 +136,7 @@ std::string sanitizer_variable() {
 // As a shell would have, had it run the program itself.
 void tell_of_crash(int status) {
     for (const int signal : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {
-        if (status == kEndedBySignal + signal) {
+        if (status == tools::kKilledBySignal + signal) {
             log::error("the program has ended with status {}: {}", status, sigdescr_np(signal));
         }
     }
@@ -180,7 +179,7 @@ Result<int> run_exec(const Arguments& arguments, bool& was_interrupted) {
                     tools::ChildProcess::spawn(**loop, spawn, [&](int ended) { status = ended; }));
     (*supervisor)->serve_until([&] { return status.has_value(); });
     tell_of_crash(*status);
-    was_interrupted = signals.has_seen_interrupt() && *status == kEndedBySignal + SIGINT;
+    was_interrupted = signals.has_seen_interrupt() && *status == tools::kKilledBySignal + SIGINT;
 
     const auto is_cancelled = [&, before = signals.count()] { return signals.count() > before; };
     const std::optional<lab::Report> report = (*supervisor)->conclude(*status, is_cancelled);

@@ -22,7 +22,6 @@ namespace twinpath::tools {
 namespace {
 
 constexpr int kCannotRun = 127;
-constexpr int kKilledBySignal = 128;
 constexpr int kStandardDescriptors = 3;
 constexpr Duration kReapInterval = 200ms;
 

@@ -13,6 +13,9 @@
 
 namespace twinpath::tools {
 
+// As in a shell, the exit status of a child that a signal has ended is this plus the signal.
+constexpr int kKilledBySignal = 128;
+
 struct SpawnOptions {
     std::vector<std::string> argv;         // a first word without a slash is looked up in PATH
     std::optional<std::string> program;    // the file to run, if the first word is only a name
