@@ -96,7 +96,10 @@ add_rxe0() { in_guest sh -c '[ -d /sys/class/infiniband/rxe0 ] || rdma link add 
 remove_rxe0() {
     linux_target down
     defer add_rxe0
-    GUEST_TIMEOUT=30 in_guest rdma link delete rxe0
+    GUEST_TIMEOUT=30 in_guest rdma link delete rxe0 && return
+    # shellcheck disable=SC2016  # for the guest's shell
+    in_guest sh -c 'cat "/proc/$(pidof rdma)/stack"; ls -l /proc/[0-9]*/fd | grep infiniband; dmesg | tail -n 20'
+    fail "rxe0 cannot be removed"
 }
 
 initiator_uses_a_device_that_returns() {
