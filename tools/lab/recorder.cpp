@@ -144,7 +144,8 @@ void Recorder::note_failure(const PathRecord& path, bool has_doubt) {
 bool Recorder::follow(OpenFault& open, bool has_doubt) {
     FaultRecord& fault = recording_.faults[open.index];
     const Duration now = recording_.length;
-    if (open.awaits_fence && !has_doubt) {
+    const bool was_fencing = open.awaits_fence;
+    if (was_fencing && !has_doubt) {
         open.awaits_fence = false;
         fault.fence = now - fault.start - *fault.detect;
     }
@@ -153,7 +154,7 @@ bool Recorder::follow(OpenFault& open, bool has_doubt) {
         is_well &= !strikes(open, recording_.paths[index]) || is_up(tracks_[index].condition);
     }
     const bool was_well = std::exchange(open.is_well, is_well);
-    open.unwell_until = is_well && was_well ? open.unwell_until : now;
+    open.unwell_until = is_well && was_well && !was_fencing ? open.unwell_until : now;
     if (!is_well || !fault.end || now < *fault.end) {
         open.well_since.reset();
         return true;
@@ -187,11 +188,13 @@ void Recorder::note_requests(const RequestTotals& requests, uint64_t writes, Ins
     const Duration submitted = recording_.length - latency;
     for (const OpenFault& open : open_) {
         FaultRecord& fault = recording_.faults[open.index];
-        fault.longest_request = std::max(fault.longest_request, latency);
         // What strikes once takes no time, so its aftermath counts.
         const bool has_met = !fault.end || fault.end == fault.start ||
                              submitted <= std::max(*fault.end, open.unwell_until);
-        fault.requests += is_workload_running_ && has_met ? requests.count : 0;
+        if (has_met) {
+            fault.longest_request = std::max(fault.longest_request, latency);
+            fault.requests += is_workload_running_ ? requests.count : 0;
+        }
     }
 }
 

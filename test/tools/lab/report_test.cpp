@@ -68,6 +68,15 @@ TEST_F(RecorderTest, AFaultIsMetOnlyByTheWorkloadsRequestsWhileItLasts) {
     EXPECT_EQ(recording.workload_writes, 1U);
 }
 
+TEST_F(RecorderTest, AFaultThatIsOverIsNotChargedWithTheNextOnesStall) {
+    fault_at(1s, {"hca0", "cut", "for", "100ms"});
+    recorder.note_request(15ms, true, false, Instant(1020ms));
+    fault_at(1200ms, {"all", "down", "for", "50ms"});
+    recorder.note_request(60ms, true, false, Instant(1255ms));
+    EXPECT_EQ(recording.faults.at(0).longest_request, 15ms);
+    EXPECT_EQ(recording.faults.at(1).longest_request, 60ms);
+}
+
 TEST_F(RecorderTest, StaysBoundedAndKeepsItsTotalsInALongRun) {
     constexpr uint64_t kSeconds = 6000;
     observe_at(0s);
