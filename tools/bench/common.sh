@@ -59,7 +59,8 @@ await() {
 }
 
 count_ready() { grep -c ^ready "$work/log" || true; }
-has_more_ready_than() { (($(count_ready) > $1)); }
+# has_started ID READY_BEFORE: also if it has ended.
+has_started() { (($(count_ready) > $2)) || ! kill -0 "$1"; }
 
 # serve ARGUMENT...: starts twinpath through $launcher, and returns when it is ready. $! is its ID.
 launcher=()
@@ -68,7 +69,8 @@ serve() {
     touch "$work/log"
     before=$(count_ready)
     start "${launcher[@]}" "$twinpath" "$@"
-    await has_more_ready_than "$before"
+    await has_started "$!" "$before"
+    (($(count_ready) > before)) || die "twinpath $1 did not start:"$'\n'"$(tail "$work/log")"
 }
 
 # start_lab OPTION...: exports NBD on $work/twinpath.sock.
