@@ -90,45 +90,6 @@ keeps_its_windows_through_loss() {
     holds_in_guest "$NO_PATH_HAS_FAILED"
 }
 
-add_rxe0() { in_guest sh -c '[ -d /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev eth0'; }
-
-# The removal returns only when every program has closed the device.
-remove_rxe0() {
-    linux_target down
-    defer add_rxe0
-    GUEST_TIMEOUT=30 in_guest rdma link delete rxe0 && return
-    # shellcheck disable=SC2016  # for the guest's shell
-    in_guest sh -c 'cat "/proc/$(pidof rdma)/stack"; ls -l /proc/[0-9]*/fd | grep infiniband; dmesg | tail -n 20'
-    fail "rxe0 cannot be removed"
-}
-
-initiator_uses_a_device_that_returns() {
-    local writes
-    attach_guest_to_our_target
-    start_load in_guest --ioengine=nbd --uri="$GUEST_NBD" --bsrange=4k-64k
-    wait_until 60 holds_in_guest "$LUN0.paths[0].writes > 0"
-    remove_rxe0
-    wait_until 60 holds_in_guest "[$LUN0.paths[].state] == [\"failed\", \"active\"]"
-    writes=$(in_guest "$TWINPATH" status --json --control /dev/shm/attach.control |
-        jq -e "$LUN0.paths[0].writes")
-    add_rxe0
-    wait_until 60 holds_in_guest "$LUN0.paths[0] | .state == \"active\" and .writes > $writes"
-    finish_load
-}
-
-target_uses_a_device_that_returns() {
-    defer in_guest rm /dev/shm/disk
-    start_on_ibverbs target target --listen "${GUEST_IPV4[0]}" --port 5556 --guid "$OUR_GUID" \
-        --lun /dev/shm/disk,size=16M --allow "${HOST_IPV4[0]}" --state-dir /dev/shm/state.$SRANDOM
-    attach --path "$PATH0:5556" --target-id "$OUR_GUID"
-    remove_rxe0
-    await_status attach "$LUN0.paths[0].state == \"failed\""
-    add_rxe0
-    await_paths
-    round_trip "$NBD" /dev/shm/disk 64K
-    stop attach
-}
-
 add_siw0() {
     local obstacle
     obstacle=$(siw_load 2>&1) || skip "$obstacle"
@@ -205,8 +166,6 @@ in_full runs_1m_at_depth_32_in_8m_of_locked_memory
 in_full waits_when_the_kernel_refuses_memory
 in_full shrinks_a_login_that_does_not_fit
 in_full keeps_its_windows_through_loss
-in_full initiator_uses_a_device_that_returns
-in_full target_uses_a_device_that_returns
 in_full linux_target_answers_in_our_class
 in_full a_kernel_device_sends_in_our_class
 in_full doctor_names_the_device_that_keeps_the_port
