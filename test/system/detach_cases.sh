@@ -180,6 +180,7 @@ lose_the_targets_cache() {
     reboot_the_target
     twinpath fault all qp-error
     wait_until 15 sh -c 'twinpath status | grep "lost its cache"'
+    await_status '.disks[0].state == "healthy"'
 }
 
 a_lost_cache_fails_every_flush_of_a_device() {
