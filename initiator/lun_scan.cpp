@@ -71,6 +71,7 @@ void LunScan::send_for_step() {
         case Step::activation:
             return send_activation();
         case Step::large_send:
+        case Step::large_send_again:
             // One packet. Several would leave as a batch, which a virtual link passes at any MTU.
             pad_message_to =
                 std::min(kLargestMtu, to_underlying(session_.channel().queue_pair_status().mtu));
@@ -200,6 +201,8 @@ LunScan::Step LunScan::take_reply(ConstBytes reply) {
         case Step::activation:
             return Step::capacity;
         case Step::large_send:
+            return Step::large_send_again;
+        case Step::large_send_again:
             return current_.block_size != 0 ? Step::large_read : Step::done;
         case Step::large_read:
         case Step::done:

@@ -43,8 +43,7 @@ public:
     LunScan(Scheduler& scheduler, Session& session, Extras extras, Handler on_done);
 
     bool is_checking_mtu() const {
-        return step_ == Step::list_many_luns || step_ == Step::large_send ||
-               step_ == Step::large_read;
+        return step_ == Step::list_many_luns || (step_ >= Step::large_send && step_ < Step::done);
     }
     // Whether the target's messages are stuck behind a large packet, though its HCA acknowledges.
     bool is_stuck() const { return is_stuck_; }
@@ -64,6 +63,7 @@ private:
         port_groups,
         activation,
         large_send,
+        large_send_again,  // one of the two may share its batch with an ACK, but not both
         large_read,
         done,
     };
