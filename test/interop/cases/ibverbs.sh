@@ -9,8 +9,8 @@ readonly GUEST_NBD='nbd+unix:///?socket=/dev/shm/nbd'
 readonly SIW_ADDRESS=fd77:c::2
 readonly NO_PATH_HAS_FAILED="[$LUN0.paths[] | .logins == 1 and .state == \"active\"] | all"
 
-# attach_in_guest OPTION...
-attach_in_guest() {
+# attach_nbd_in_guest OPTION...
+attach_nbd_in_guest() {
     start_on_ibverbs attach attach --policy round-robin --connect-timeout 30s --nbd /dev/shm/nbd \
         --state-dir /dev/shm/state.$SRANDOM "$@"
 }
@@ -18,7 +18,7 @@ attach_in_guest() {
 # A single emulated core can starve one device for long, which is not what these cases are about.
 attach_guest_to_our_target() {
     DISK_SIZE=32M serve
-    attach_in_guest --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" --target-id "$OUR_GUID" \
+    attach_nbd_in_guest --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" --target-id "$OUR_GUID" \
         --path "${GUEST_IPV4[1]},${HOST_IPV4[1]}" --path-timeout 5s
     wait_until 60 holds_in_guest "[$LUN0.paths[].state] == [\"active\", \"active\"]"
 }
@@ -111,7 +111,7 @@ logs_in_to_linux_over_siw() {
     refuses 'denies access.*; add initiator port ID' "${discover[@]}" $path
     refuses 'nothing listens on that port' "${discover[@]}" "$SIW_ADDRESS,[$SIW_ADDRESS]:5556"
     count_pinning
-    attach_in_guest --path $path --target-id "$(linux_target guid)" --initiator-id $id
+    attach_nbd_in_guest --path $path --target-id "$(linux_target guid)" --initiator-id $id
     before=$(times_pinned)
     verify_in_guest --bs=16k --iodepth=16 --size=4M
     [ "$(times_pinned)" = "$before" ] || fail "pinned $before times, and then $(times_pinned)"
@@ -137,7 +137,7 @@ linux_target_answers_in_our_class() {
 
 a_kernel_device_sends_in_our_class() {
     serve --capture "$WORK/capture"
-    attach_in_guest --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" --target-id "$OUR_GUID" --dscp 26
+    attach_nbd_in_guest --path "${GUEST_IPV4[0]},${HOST_IPV4[0]}" --target-id "$OUR_GUID" --dscp 26
     stop_in_guest attach
     stop target
     only_dscp_26_from "${GUEST_IPV4[0]}"
