@@ -5,8 +5,14 @@ namespace {
 
 using Finding = DrainChecks::Finding;
 
-// Every disk with a write in doubt calls for a question.
-constexpr Duration kShortestQuestionInterval = 2ms;
+// Every disk with a write in doubt calls for a question. A busy target queues them ahead of the
+// very teardown that they ask about, so they thin out as the drain goes on.
+Duration question_interval(Duration age_of_drain) {
+    constexpr Duration kShortest = 2ms;
+    constexpr Duration kLongest = 25ms;
+    constexpr int kIntervalsInAge = 5;
+    return std::clamp(age_of_drain / kIntervalsInAge, kShortest, kLongest);
+}
 
 }  // namespace
 
@@ -80,10 +86,12 @@ void Drains::fence(const initiator::Login& login, const initiator::Path& via) {
 void Drains::ask(const verbs::ConnectionName& connection, const initiator::Path& via) {
     using Question = verbs::ConnectionQuery::Question;
     Drain& drain = drains_[connection];
-    if (scheduler_.now() - kShortestQuestionInterval < drain.asked_at) {
+    const Instant now = scheduler_.now();
+    if (now < drain.next_question) {
         return;
     }
-    drain.asked_at = scheduler_.now();
+    drain.began = std::min(drain.began, now);
+    drain.next_question = now + question_interval(now - drain.began);
     if (!drain.queries.contains(&via)) {
         auto query = verbs::ConnectionQuery::open(
             *via.hca().context, via.portal().address, connection,

@@ -21,7 +21,7 @@ public:
     bool is_disconnected(const initiator::Login& login) const;
     // False if the login cannot be drained through this path. True includes "not known yet".
     bool may_work(const initiator::Login& login, const initiator::Path& via);
-    // Asks once. Call it again and again until the login is fenced.
+    // Asks at most once. Call it again and again until the login is fenced.
     void fence(const initiator::Login& login, const initiator::Path& via);
 
     void abandon_attempts_via(const initiator::Path& via);
@@ -32,7 +32,8 @@ private:
 
     struct Drain {
         Progress progress = Progress::connected;
-        Instant asked_at = Instant::min();
+        Instant began = Instant::max();
+        Instant next_question = Instant::min();
         std::map<const initiator::Path*, std::unique_ptr<verbs::ConnectionQuery>> queries;
     };
 

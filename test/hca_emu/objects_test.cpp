@@ -4,6 +4,8 @@
 
 #include "test/hca_emu/testbed.hpp"
 #include "transport/io/text.hpp"
+#include "transport/verbs/cm_messages.hpp"
+#include "transport/verbs/connection_query.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -363,6 +365,21 @@ TEST_F(Management, EveryAgentOfAClassGetsADatagramUnlessItHasBeenDestroyed) {
     network.settle();
     EXPECT_THAT(called, ElementsAre(0, 2));
     EXPECT_EQ(b.counter("dropped_mads"), 1);
+}
+
+TEST_F(Management, AQueryTakesTheReplyToAnothersDisconnectForThatAloneAndNoOtherConnections) {
+    using Question = ConnectionQuery::Question;
+    std::vector<Question> answers;
+    const auto query = must(ConnectionQuery::open(
+        *a.context, b.address, {.peer = b.address, .local_id = 7, .remote_id = 9},
+        [&](Question answered) { answers.push_back(answered); }));
+    const auto peer = must(b.context->open_management(ManagementClass::connection_management, {}));
+    peer->send(a.address, cm::make_mad(42, cm::DisconnectReply{{.sender = 9, .recipient = 8}}));
+    network.settle();
+    EXPECT_THAT(answers, IsEmpty());
+    peer->send(a.address, cm::make_mad(42, cm::DisconnectReply{{.sender = 9, .recipient = 7}}));
+    network.settle();
+    EXPECT_THAT(answers, ElementsAre(Question::end_it));
 }
 
 }  // namespace

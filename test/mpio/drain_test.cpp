@@ -1,4 +1,5 @@
 #include "test/mpio/stack_test.hpp"
+#include "test/support/results.hpp"
 
 namespace twinpath::test {
 namespace {
@@ -68,6 +69,21 @@ TEST_F(Drain, OutlastsTheReplyToTheDisconnectRequest) {
     const Io& io = hold_a_write();
     host->hcas[0].fault("cut");
     await([&] { return !target.status().channels.front().is_open; });
+    expect_to_wait_for_the_held_write(io);
+}
+
+TEST_F(Drain, AsksLessOftenAsItGoesOn) {
+    start_checked();
+    const Io& io = hold_a_write();
+    unsigned questions = 0;
+    const auto context = must(target.ports[1].device->open_ca({}));
+    const auto listener =
+        must(context->open_management(verbs::ManagementClass::connection_management,
+                                      [&](const IpAddress&, const verbs::Mad&) { ++questions; }));
+    host->hcas[0].fault("cut");
+    await([&] { return questions > 0; });
+    scheduler.run_for(150ms);
+    EXPECT_THAT(questions, testing::AllOf(testing::Ge(10), testing::Le(20)));
     expect_to_wait_for_the_held_write(io);
 }
 

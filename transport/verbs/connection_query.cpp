@@ -49,8 +49,11 @@ void ConnectionQuery::on_mad(const IpAddress& sender, const Mad& mad) {
     for (const Question question :
          {Question::is_anyone_there, Question::is_it_forgotten, Question::end_it}) {
         const cm::CommunicationIds asked = request_for(question, connection_).ids;
-        if (mad.header.transaction_id.get() == transaction_id_of(question) &&
-            answered.sender.get() == asked.recipient.get() &&
+        // Linux repeats its reply to the first real request, which may have been the path's own.
+        const bool is_its_transaction =
+            question == Question::end_it ||
+            mad.header.transaction_id.get() == transaction_id_of(question);
+        if (is_its_transaction && answered.sender.get() == asked.recipient.get() &&
             answered.recipient.get() == asked.sender.get()) {
             // A copy, since it may destroy this.
             const Handler on_answer = on_answer_;
