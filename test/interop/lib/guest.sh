@@ -161,8 +161,9 @@ guest_launch() {
         nics+=(-netdev "tap,id=link$link,ifname=tap$link,script=no,downscript=no,vnet_hdr=off"
             -device "virtio-net-pci,netdev=link$link,mac=52:54:00:77:0$link:02,romfile=")
     done
+    # QEMU 7.2's emulation of cmpxchg16b can corrupt the flags, which panics a busy guest.
     spawn_in_host setpriv --pdeathsig KILL qemu-system-x86_64 \
-        -accel "${GUEST_ACCEL:-$(guest_accelerator)}" -accel tcg -cpu max -smp 1 -m 2G \
+        -accel "${GUEST_ACCEL:-$(guest_accelerator)}" -accel tcg -cpu max,-cx16 -smp 1 -m 2G \
         -nodefaults -display none -no-reboot -serial stdio \
         -kernel "$kernel"/boot/vmlinuz-* -initrd "$kernel/initrd" \
         -append "console=ttyS0 quiet panic=-1 mitigations=off $settings GUEST_MODULES=\"$kernel\"" \
