@@ -85,6 +85,12 @@ void Path::connect_now() {
     }
 }
 
+void Path::connect_no_sooner_than(Instant when) {
+    if (reconnect_.armed() && reconnect_.deadline() < when) {
+        reconnect_.arm_at(when);
+    }
+}
+
 void Path::connect() {
     state_ = PathState::connecting;
     options_.channel.epoch = srp::channel_epoch_after(options_.channel.epoch);

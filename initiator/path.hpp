@@ -105,6 +105,8 @@ public:
     void disable();
     // Ends a wait between attempts, or a disable().
     void connect_now();
+    // Lengthens a wait between attempts, if there is one.
+    void connect_no_sooner_than(Instant when);
 
 private:
     void connect();

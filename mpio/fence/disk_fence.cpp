@@ -199,9 +199,24 @@ bool DiskFence::try_drain(const Doubt& doubt) {
         return false;
     }
     drains_.fence(doubt.login, via->path());
+    put_off_next_login(doubt);
     const bool may_wait_for_another_lun = via->path().luns().size() > 1 && !doubt.was_slow_before;
     return !may_wait_for_another_lun || !drains_.is_disconnected(doubt.login) ||
            scheduler_.now() - doubt.began < kLongestDrain;
+}
+
+// Linux's target takes long to set up a login, and the teardown that writes wait for would queue
+// behind it.
+void DiskFence::put_off_next_login(const Doubt& doubt) {
+    const Instant now = scheduler_.now();
+    if (now - doubt.began >= kYouth) {
+        return;
+    }
+    for (const auto& path : paths_) {
+        if (path->path().login() == doubt.login) {
+            path->path().connect_no_sooner_than(now + kPollInterval);
+        }
+    }
 }
 
 bool DiskFence::are_packets_dead(const Doubt& doubt) const {

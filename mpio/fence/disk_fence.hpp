@@ -64,6 +64,7 @@ private:
     bool leads_to_node_of(const Doubt& doubt, const DiskPath& path) const;
     bool try_relogin(const Doubt& doubt);
     bool try_drain(const Doubt& doubt);
+    void put_off_next_login(const Doubt& doubt);
     bool are_packets_dead(const Doubt& doubt) const;
     DiskPath* next_answering_path(const std::function<bool(const DiskPath&)>& is_suitable);
     void advance_reset();

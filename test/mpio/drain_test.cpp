@@ -87,6 +87,16 @@ TEST_F(Drain, AsksLessOftenAsItGoesOn) {
     expect_to_wait_for_the_held_write(io);
 }
 
+TEST_F(Drain, GoesBeforeTheNextLoginButNotForLong) {
+    start_checked();
+    const Io& io = hold_a_write();
+    host->path(0).path->fail({Errc::timed_out, "as if it had been cut"});
+    const Duration absence = time_until([&] { return host->active_paths() == 2; });
+    EXPECT_GT(absence, 250ms);
+    EXPECT_LT(absence, 350ms);
+    expect_to_wait_for_the_held_write(io);
+}
+
 TEST_F(Drain, IsNotProvedByANewLoginOfTheSamePath) {
     start_checked();
     const Io& io = hold_a_write();
