@@ -17,8 +17,9 @@ constexpr Duration kStallBegins = 100ms;
 // The target has sent one request this often in vain, and has not stopped.
 constexpr uint32_t kRepeatsWhenStuck = 6;
 constexpr Duration kLongestRepeatInterval = 100ms;
-// With no better path to go to, a smaller MTU is all that a new login can bring.
-constexpr Duration kStuckAloneTimeout = 1s;
+// With no better path to go to, a smaller MTU is all that a new login can bring. With no I/O
+// waiting, there is time to see whether the path has only become slower.
+constexpr Duration kPatientStuckTimeout = 1s;
 
 constexpr Duration kFlapWindow = 30s;
 constexpr Duration kFirstFlapPenalty = 1s;
@@ -105,8 +106,9 @@ bool HealthMonitor::is_stuck(const MonitoredPath& monitored,
     const bool has_sibling = std::ranges::any_of(paths_, [&](const auto& other) {
         return other->answers() && monitored.shares_target_with(*other);
     });
+    const bool is_urgent = has_sibling && monitored.path->session().has_callers_waiting();
     return repeats.latest - repeats.first >=
-               (has_sibling ? timeout : std::max(timeout, kStuckAloneTimeout)) &&
+               (is_urgent ? timeout : std::max(timeout, kPatientStuckTimeout)) &&
            scheduler_.now() - repeats.latest <= kLongestRepeatInterval;
 }
 

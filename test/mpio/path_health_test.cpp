@@ -71,6 +71,22 @@ TEST_F(PathHealth, AFarPathBesideANearOneIsNeverSuspect) {
     EXPECT_EQ(failures(), 0);
 }
 
+TEST_F(PathHealth, APathThatBecomesFarAsItsLastReadEndsIsNotTakenForStuck) {
+    for (int reads = 1; reads <= 8; ++reads) {
+        SCOPED_TRACE(reads);
+        host.reset();
+        start();
+        prefer(1);
+        for (int done = 0; done < reads; ++done) {
+            EXPECT_EQ(read(0, 4 * kKiB).size(), 4 * kKiB);
+        }
+        // The target repeats what it has sent until the late acknowledgement comes.
+        host->hcas[1].fault("delay 25ms");
+        scheduler.run_for(2s);
+        EXPECT_EQ(failures(), 0);
+    }
+}
+
 TEST_F(PathHealth, ALongRoundTripLeavesAtLeastHalfOfTheWindowInUse) {
     link_options.receive_capacity = 512 * kKiB;
     target.ports.clear();
