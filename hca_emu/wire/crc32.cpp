@@ -9,6 +9,8 @@
 #include <immintrin.h>
 #endif
 
+#include "transport/io/prefetch.hpp"
+
 namespace twinpath::emu {
 namespace {
 
@@ -53,6 +55,8 @@ __attribute__((target("avx2,vpclmulqdq"))) CrcProgress fold(uint32_t so_far, Con
 
     const size_t end = from.size() - from.size() % kFoldBlock;
     for (size_t block = 0; block < end; block += kFoldBlock) {
+        // In a long message that is the next packet, which then does not wait for memory.
+        prefetch(&from[block] + kPrefetchPage, kFoldBlock);
 #pragma GCC unroll 4
         for (size_t index = 0; index < kFoldRegisters; ++index) {
             const size_t at = block + index * sizeof(__m256i);
