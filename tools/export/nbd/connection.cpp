@@ -15,8 +15,8 @@ using mpio::Operation;
 // straight to its own buffer.
 constexpr size_t kLargeWrite = 64 * kKiB;
 
-// The kernel lowers this to net.core.wmem_max.
-constexpr int kSendBufferSize = 2 * kMiB;
+// More is slower: the kernel then fills cold pages. It lowers this to net.core.wmem_max.
+constexpr int kSendBufferSize = 256 * kKiB;
 
 // In one reply. The client asks again for the rest.
 constexpr size_t kMaxExtents = 64;
